@@ -1,0 +1,66 @@
+"""Timing and peers on the CPU."""
+
+import platform
+import re
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+from ndpool.backends.numba.threads import thread_count
+
+
+class Cpu:
+    kind = "cpu"
+    dtypes = ("float32",)
+    packages = ("numba", "torch", "onnxruntime")
+
+    def __init__(self):
+        self.threads = thread_count()
+        self.rng = np.random.default_rng(0)
+
+    def name(self):
+        info = Path("/proc/cpuinfo")
+        model = re.search(r"model name\s*: (.*)", info.read_text() if info.exists() else "")
+        return f"{model[1] if model else platform.machine()}, {self.threads} threads"
+
+    def random(self, shape, dtype):
+        return self.rng.standard_normal(shape, np.float32).astype(dtype)
+
+    def to_host(self, array):
+        return np.asarray(array)
+
+    def microseconds(self, run):
+        """The median of at least five calls, or of as many as take a fifth of a second."""
+        times = []
+        while len(times) < 5 or sum(times) < 0.2:
+            start = time.perf_counter()
+            run()
+            times.append(time.perf_counter() - start)
+        return float(np.median(times)) * 1e6
+
+    def bandwidth(self):
+        """Bytes read and written per microsecond, by all threads copying arrays far larger than the caches."""
+        source, target = np.ones((2, self.threads, 2**28 // self.threads), np.uint8)
+        with ThreadPoolExecutor(self.threads) as pool:
+            return 2 * source.nbytes / self.microseconds(lambda: list(pool.map(np.copyto, target, source)))
+
+    def prepare(self, layers):
+        import torch
+
+        torch.set_num_threads(self.threads)
+
+    def peers(self, layer, x, dy):
+        from .onnx_peer import onnx_pass
+        from .torch_peer import torch_pass
+
+        yield "torch", torch_pass(layer, x, dy)
+        if dy is None:
+            yield "onnxruntime", onnx_pass(layer, x, self.threads)
+
+    def details(self, layer, run, training):
+        return {}
+
+    def overheads(self):
+        return {}

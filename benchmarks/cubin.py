@@ -1,0 +1,70 @@
+"""Compiles a kernel the way CuPy would on a given GPU, with none present, and reads the machine code."""
+
+import io
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+from unittest import mock
+
+
+class Compiled(NamedTuple):
+    code: bytes
+    log: str
+
+    @property
+    def registers(self):
+        return int(re.search(r"Used (\d+) registers", self.log)[1])
+
+    @property
+    def local_bytes(self):
+        """Stack frame and spills, both of which live in slow local memory."""
+        return sum(map(int, re.findall(r"(\d+) bytes (?:stack frame|spill)", self.log)))
+
+    def instructions(self):
+        """The disassembly, one string each, without the padding at the end."""
+        wheels = (tool for folder in sys.path for tool in Path(folder).glob("nvidia/*/bin/nvdisasm"))
+        with tempfile.NamedTemporaryFile() as file:
+            file.write(self.code + b"\0")  # CuPy drops a cubin's last byte
+            file.flush()
+            tool = shutil.which("nvdisasm") or next(wheels, "nvdisasm")
+            listing = subprocess.check_output([tool, "--print-code", file.name], text=True, stderr=subprocess.PIPE)
+        return [line for line in re.findall(r"/\*[0-9a-f]{4,}\*/\s+(.*?) *;", listing) if line != "NOP"]
+
+
+def widest(instructions, pattern):
+    """The bytes in the widest access among the opcodes that match, or 0."""
+    widths = [
+        re.search(r"\.[US]?(8|16|64|128)\b", opcode)
+        for opcode in re.findall(rf"\b(?:{pattern})\.\S*", " ".join(instructions))
+    ]
+    return max((int(width[1]) // 8 if width else 4 for width in widths), default=0)
+
+
+def compile_kernel(kernel, arch, output="cubin"):
+    """`output` is "cubin" or "ptx". Only the two steps that ask the driver are replaced."""
+    import cupy
+    from cupy.cuda import compiler, function
+
+    loaded = []
+
+    class Module(function.Module):
+        def load(self, code):
+            loaded.append(code)
+
+    target = f"-arch={'sm' if output == 'cubin' else 'compute'}_{arch}"
+    log = io.StringIO()
+    with (
+        mock.patch.object(compiler, "_get_arch_for_options_for_nvrtc", lambda arch=None: (target, output)),
+        mock.patch.object(function, "Module", Module),
+        # A cached kernel comes without its log, and NVRTC has a cache of its own.
+        mock.patch.dict(os.environ, CUPY_CACHE_IN_MEMORY="1", CUDA_CACHE_DISABLE="1"),
+    ):
+        cupy._core.core.compile_with_cache(
+            kernel.source(), ("--ptxas-options=-v",), arch=str(arch), prepend_cupy_headers=False, log_stream=log
+        )
+    return Compiled(loaded[0], log.getvalue())

@@ -1,0 +1,126 @@
+"""Timing and peers on a GPU."""
+
+import multiprocessing
+import os
+import time
+import timeit
+from concurrent.futures import ProcessPoolExecutor
+from unittest import mock
+
+import cupy
+import numpy as np
+
+import ndpool
+from ndpool.backends.cuda import launch
+
+_stall = cupy.RawKernel(
+    """extern "C" __global__ void stall(long long cycles) {
+        for (long long start = clock64(); clock64() - start < cycles;) {}
+    }""",
+    "stall",
+)
+HOST_CYCLES_PER_CALL = 1_000_000
+
+
+def in_parallel(function, items):
+    """For compiling: the workers leave their results in the disk caches."""
+    workers = min(len(os.sched_getaffinity(0)), 16, cupy.cuda.Device().mem_info[0] // (5 * 2**30) or 1)
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
+        return list(pool.map(function, items))
+
+
+def _compile_peer(layer):
+    import torch
+
+    from .torch_peer import torch_pass
+
+    torch._inductor.config.compile_threads = 1
+    x, dy = (layer.create(cupy.zeros, shape) for shape in (layer.shape, layer.pooling.output_shape))
+    for gradient in (None, dy):
+        torch_pass(layer, x, gradient, compiled=True)()
+    del x, dy, gradient
+    torch.cuda.empty_cache()
+    cupy.get_default_memory_pool().free_all_blocks()
+
+
+class Gpu:
+    kind = "gpu"
+    dtypes = ("float32", "float16")
+    packages = ("cupy", "torch")
+
+    def __init__(self):
+        self.rng = cupy.random.default_rng(0)
+
+    def name(self):
+        return cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)["name"].decode()
+
+    def random(self, shape, dtype):
+        return self.rng.standard_normal(shape, np.float32).astype(dtype)
+
+    def to_host(self, array):
+        return cupy.from_dlpack(array).get()
+
+    def microseconds(self, run, rounds=3, most_calls=10):
+        """Device time per call, back to back. The GPU is held until the host has queued them all."""
+
+        def timed(calls):
+            start, stop = cupy.cuda.Event(), cupy.cuda.Event()
+            _stall((1,), (1,), (calls * HOST_CYCLES_PER_CALL,))
+            start.record()
+            for _ in range(calls):
+                run()
+            stop.record()
+            stop.synchronize()
+            return cupy.cuda.get_elapsed_time(start, stop) * 1e3 / calls
+
+        calls = int(np.clip(5000 / timed(1), 1, most_calls))
+        return float(np.median([timed(calls) for _ in range(rounds)]))
+
+    def bandwidth(self):
+        """Bytes read and written per microsecond by a device-to-device copy of 1 GiB."""
+        source = self.random(2**28, "float32")
+        target = cupy.empty_like(source)
+        return (
+            2
+            * source.nbytes
+            / self.microseconds(lambda: target.data.copy_from_device_async(source.data, source.nbytes))
+        )
+
+    def prepare(self, layers):
+        in_parallel(_compile_peer, layers)
+
+    def peers(self, layer, x, dy):
+        from .cudnn_peer import cudnn_pass
+        from .torch_peer import torch_pass
+
+        yield "torch", torch_pass(layer, x, dy)
+        yield "torch.compile", torch_pass(layer, x, dy, compiled=True)
+        yield "cudnn", cudnn_pass(layer, x, dy)
+
+    def details(self, layer, run, training):
+        """`run` checks and times one of ndpool's own variants."""
+        with ndpool.use_backend("cuda-direct"):
+            details = {"direct_us": run()}
+        if training and layer.is_max and layer.pooling.problem.overlaps:
+            details["deterministic_us"] = run(deterministic=True)
+        return details
+
+    def overheads(self):
+        """Host time of a repeated call, of the kernel launch within it, and of a first call."""
+        x = self.random((1, 8, 32, 32), "float32")
+
+        def per_call(function):
+            return min(timeit.repeat(function, cupy.cuda.Device().synchronize, number=200, repeat=10)) / 200 * 1e6
+
+        with mock.patch.object(launch.TUNED, "run", wraps=launch.TUNED.run) as spy:
+            y = ndpool.max_pool2d(x, 3, 2, 1)
+        plan, kernel = spy.call_args.args[0], launch.raw_kernel(spy.call_args.args[0].kernel)
+        arguments = (plan.blocks,), (plan.threads,), (x, y, None, *plan.arguments)
+        overheads = {
+            "call_us": per_call(lambda: ndpool.max_pool2d(x, 3, 2, 1)),
+            "launch_us": per_call(lambda: kernel(*arguments)),
+        }
+        # A comment that no cache has seen forces a compile.
+        source = f"// {time.time_ns()}\n{plan.kernel.source()}"
+        overheads["compile_s"] = timeit.timeit(cupy.RawKernel(source, plan.kernel.name).compile, number=1)
+        return overheads

@@ -1,0 +1,127 @@
+"""Times ndpool beside its peers and the memory floor: python -m benchmarks.run cpu|gpu."""
+
+import argparse
+import hashlib
+import importlib
+import json
+import platform
+import re
+import subprocess
+import sys
+import traceback
+from pathlib import Path
+
+import numpy as np
+from tqdm import tqdm
+
+import ndpool
+
+from . import ROOT, record
+from .workloads import layers
+
+# The first and the last of a batch: the mirror would take minutes over all of it.
+SAMPLES = [0, -1]
+
+
+def ndpool_pass(layer, x, dy, **options):
+    function, arguments = layer.call
+    if dy is None:
+        return lambda: function(x, *arguments)
+    return lambda: ndpool.vjp(function, x, *arguments)[1](dy, **options)
+
+
+def strategy(layer, x, training):
+    function, arguments = layer.call
+    steps = "forward|kernel|backward" if training else "forward|kernel"
+    return " + ".join(re.findall(rf"^(?:{steps}): ([\w-]+)", ndpool.explain(function, x, *arguments), re.MULTILINE))
+
+
+def measure(machine, layer, training, bandwidth):
+    x = layer.create(machine.random, layer.shape)
+    dy = layer.create(machine.random, layer.pooling.output_shape) if training else None
+    with ndpool.use_backend("numpy"):
+        expected = ndpool_pass(layer, *(a if a is None else machine.to_host(a[SAMPLES]) for a in (x, dy)))()
+
+    def agrees(run):
+        exact = layer.is_max and not training
+        relative, absolute = (
+            (0, 0) if exact else (np.finfo(layer.dtype).eps, 4e-6 * float(np.abs(expected).max()) + 6e-8)
+        )
+        return np.allclose(machine.to_host(run()[SAMPLES]).astype(float), expected.astype(float), relative, absolute)
+
+    def check_and_time(**options):
+        run = ndpool_pass(layer, x, dy, **options)
+        if not agrees(run):
+            raise AssertionError(f"{layer} differs from the NumPy mirror")
+        return round(machine.microseconds(run), 1)
+
+    row = {
+        "case": layer.name,
+        "pass": "training" if training else "forward",
+        "dtype": layer.dtype,
+        "layout": layer.layout,
+        "strategy": strategy(layer, x, training),
+        "us": check_and_time(),
+        "floor_us": round(layer.least_bytes(training) / bandwidth, 1),
+        **machine.details(layer, check_and_time, training),
+        "peers_us": {},
+    }
+    for name, run in machine.peers(layer, x, dy):
+        if run is None:
+            continue
+        # A peer that rounds more or breaks ties differently is marked, and still competes.
+        if not agrees(run):
+            row.setdefault("peers_that_differ", []).append(name)
+        row["peers_us"][name] = round(machine.microseconds(run), 1)
+    return row
+
+
+def source_digest():
+    """Names the code that was measured, even where there is no repository to ask."""
+    files = sorted([*ROOT.glob("kernels/*.cu*"), *ROOT.glob("src/**/*.py")])
+    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:16]
+
+
+def head_commit():
+    return subprocess.run("git rev-parse HEAD", shell=True, cwd=ROOT, capture_output=True, text=True).stdout.strip()
+
+
+def run(machine, chosen, out, commit):
+    """Saves after every row, so that a run that is cut short leaves what it has. Returns the number that failed."""
+    packages = {name: importlib.import_module(name).__version__ for name in ("numpy", *machine.packages)}
+    result = {"kind": machine.kind, "device": machine.name(), "commit": commit, "source": source_digest()}
+    result |= {"versions": {"python": platform.python_version(), **packages}, **machine.overheads()}
+    machine.prepare(chosen)
+    bandwidth = machine.bandwidth()
+    result |= {"bandwidth_gb_s": round(bandwidth / 1e3, 1), "rows": []}
+    out.mkdir(parents=True, exist_ok=True)
+    path = out / (re.sub(r"[^a-z0-9]+", "-", result["device"].lower()).strip("-") + ".json")
+
+    passes = [(layer, training) for layer in chosen for training in (False, True)]
+    for layer, training in tqdm(passes, unit="row", mininterval=0.5 if sys.stderr.isatty() else 20):
+        try:
+            result["rows"].append(measure(machine, layer, training, bandwidth))
+        except Exception:
+            traceback.print_exc()
+        path.write_text(json.dumps(result, indent=1) + "\n")
+    if result["rows"]:
+        print(record.table(result), record.summary(result), f"Saved {path}", sep="\n\n")
+    return len(passes) - len(result["rows"])
+
+
+def main(argv=None):
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("kind", choices=["cpu", "gpu"])
+    parser.add_argument("--cases", nargs="+", default=(), help="names from workloads.json (default: all)")
+    parser.add_argument("--batch", type=int, help="in place of each layer's own")
+    parser.add_argument("--out", type=Path, default=ROOT / "benchmarks" / "results", help="the folder for the record")
+    parser.add_argument("--commit", default=head_commit(), help="for a copy of the tree that has no repository")
+    options = parser.parse_args(argv)
+    if reason := ndpool.backends()["cuda" if options.kind == "gpu" else "numba"]:
+        raise SystemExit(reason)
+    machine = getattr(importlib.import_module(f"benchmarks.{options.kind}"), options.kind.title())()
+    return run(machine, layers(machine.kind, machine.dtypes, options.cases, options.batch), options.out, options.commit)
+
+
+if __name__ == "__main__":
+    sys.exit(main() > 0)

@@ -1,0 +1,123 @@
+"""Races every strategy, and other values of the tuning table, on a GPU: python -m benchmarks.tune --out FILE."""
+
+import argparse
+import json
+from itertools import product
+from pathlib import Path
+
+import cupy
+
+from ndpool.backends.cuda import launch, plan
+from ndpool.backends.cuda.strategies.direct import tap_dtype
+from ndpool.backends.cuda.task import Task
+from ndpool.backends.cuda.tuning import Tuning
+
+from .gpu import Gpu, in_parallel
+from .workloads import layers
+
+THREADS = {"threads": (128, 256)}
+# The values in each group are tried in every combination.
+TRIALS = (
+    THREADS | {"rows_strip": (1, 2, 4, 7), "rows_gather_strip": (1, 2, 4)},
+    {
+        "channels_strip": (1, 2, 4),
+        "channels_gather_strip": (1, 2, 4),
+        "channels_bytes": (8, 16),
+        "slab_bytes": (128, 256, 2048),
+    },
+    THREADS
+    | {
+        "planes_strip": (4, 7),
+        "planes_gather_strip": (2, 4, 7),
+        "planes_tile_bytes": (16384, 32768, 49152),
+        "plane_lanes": (2, 4),
+    },
+    THREADS | {"separable_tile_bytes": (16384, 32768, 49152), "plane_lanes": (2, 4)},
+    THREADS | {"separable_bytes": (4, 8, 16), "separable_slab_bytes": (32, 64, 128)},
+    THREADS | {"scatter_tile_bytes": (8192, 16384, 32768, 49152), "scatter_slab_bytes": (32, 64, 128)},
+    {"scatter_lanes": (1, 2, 4), "scatter_batch": (1, 2, 4), "channels_bytes": (8, 16)},
+    {"ordered_tile_bytes": (16384, 32768, 49152), "scatter_slab_bytes": (32, 64)},
+    THREADS | {"batch": (2, 4, 8), "team_visits": (4, 16, 64)},
+    {"team_slab_bytes": (128, 256, 512), "team_visits": (16, 64, 256), "spread_rows": (4, 8, 16, 64)},
+)
+
+
+def tasks(layer):
+    problem = layer.pooling.problem
+    yield "forward", Task(problem)
+    yield "backward", Task(problem, backward=True)
+    if layer.is_max:
+        yield "forward with taps", Task(problem, keep_taps=True)
+    if layer.is_max and problem.overlaps:
+        yield "deterministic", Task(problem, backward=True, deterministic=True)
+
+
+def contenders(task, device):
+    """Each distinct launch as (strategy, changes to the table, launch), the current choice first."""
+    chosen = plan.Planner().plan(task, device)
+    found = {repr(chosen.launch): (chosen.strategy.name, {}, chosen.launch)}
+    settings = [dict(zip(group, values, strict=True)) for group in TRIALS for values in product(*group.values())]
+    changes = [{name: value for name, value in s.items() if value != getattr(Tuning(), name)} for s in settings]
+    for strategy, change in product(plan.REGISTRY, [{}, *sorted(changes, key=len)]):
+        if strategy.backward != task.backward or strategy in plan.DIRECT:
+            continue
+        # Only the current choice and its near rivals are worth their compiles.
+        rival = strategy != chosen.strategy and len(change) > 1
+        if not rival and (candidate := strategy.plan(task, device, Tuning(**change))):
+            found.setdefault(repr(candidate), (strategy.name, change, candidate))
+    return list(found.values())
+
+
+def compile_kernel(kernel):
+    launch.raw_kernel(kernel).compile()
+
+
+def race(gpu, layer, task, entries):
+    """Times the entries, each checked against the direct kernels over the whole array."""
+    problem = task.problem
+    x, dy = (gpu.random(shape, layer.dtype) for shape in (problem.input_shape, problem.output_shape))
+    y, dx = cupy.empty_like(dy), cupy.empty_like(x)
+    taps = launch.DIRECT.forward(problem, x, y, layer.is_max)
+    if task.backward:
+        launch.DIRECT.backward(problem, dy, taps, dx, False, False)
+        expected, arrays = [dx.copy()], (dy, taps, dx)
+        results = [dx]
+    else:
+        results = [cupy.empty_like(y), *[cupy.empty(y.shape, tap_dtype(problem))] * task.keep_taps]
+        expected, arrays = [y, taps], (x, *results, None)[:3]
+    tolerance = 2e-3 if layer.dtype == "float16" else 2e-5
+    for name, change, entry in entries:
+        for result in results:
+            result.fill(77)
+        us = gpu.microseconds(lambda entry=entry: launch.TUNED.run(entry, *arrays), rounds=1, most_calls=6)
+        right = all(cupy.allclose(*pair, tolerance, tolerance) for pair in zip(results, expected, strict=False))
+        yield {"strategy": name, "change": change, "us": round(us, 1), "right": right}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, required=True, help="a JSON file for all the times")
+    parser.add_argument("--cases", nargs="+", default=(), help="names from workloads.json (default: all)")
+    options = parser.parse_args()
+    gpu, device = Gpu(), launch.TUNED.device()
+    races = [
+        (layer, step, task, contenders(task, device))
+        for layer in layers("gpu", gpu.dtypes, options.cases)
+        for step, task in tasks(layer)
+    ]
+    in_parallel(compile_kernel, {entry.kernel for *_, entries in races for *_, entry in entries})
+    bandwidth, results = gpu.bandwidth(), []
+    for layer, step, task, entries in races:
+        floor = (layer.least_bytes(False) if step == "forward" else layer.least_bytes(True) / 2) / bandwidth
+        times = list(race(gpu, layer, task, entries))
+        best = min(times, key=lambda entry: entry["us"])
+        wrong = "" if all(entry["right"] for entry in times) else " WRONG RESULTS"
+        print(
+            f"{layer}, {step}: {floor / times[0]['us']:.0%}; best {floor / best['us']:.0%} {best['strategy']} {best['change']}{wrong}"
+        )
+        results.append({"layer": str(layer), "step": step, "floor_us": floor, "times": times})
+        options.out.write_text(json.dumps(results))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,103 @@
+// Where windows lie. The structs are filled by backends/cuda/structs.py, field for field.
+//
+// Arrays are dense, of shape (outer, *axes, inner). A cell is a position in the input. A tap is a
+// position in a window, numbered row-major from the window's corner, padding included.
+#pragma once
+#include "pack.cuh"
+
+// A run-time number that non-negative indices are divided by, with a multiply and a shift.
+struct Divisor {
+    Index value, multiplier, shift;
+
+    DEVICE operator Index() const { return value; }
+
+    DEVICE Index divide(Index n) const {
+        if (sizeof(Index) == 8) return n / value;
+        return (__umulhi(n, multiplier) + unsigned(n)) >> shift;
+    }
+
+    DEVICE Index divide_up(Index n) const { return divide(n + value - 1); }
+
+    // Takes the fastest-varying coordinate off a flat index.
+    DEVICE Index peel(Index& flat) const {
+        Index rest = divide(flat), coordinate = flat - rest * value;
+        flat = rest;
+        return coordinate;
+    }
+};
+
+struct Range {
+    Index begin, end;
+
+    DEVICE Index length() const { return end - begin; }
+    DEVICE Index clamp(Index i) const { return min(max(i, begin), end - 1); }
+    DEVICE bool holds(Index i) const { return i >= begin && i < end; }
+    DEVICE Range within(Range other) const { return {max(begin, other.begin), min(end, other.end)}; }
+};
+
+// One pooled axis; geometry.py explains the fields.
+struct Axis {
+    Divisor size, count, taps, step, den, dilation;
+    Index span, pad;
+    Range counted;  // the cells, padding among them or not, that count in an average's divisor
+
+    DEVICE Range cells() const { return {0, size}; }
+    DEVICE Range windows() const { return {0, count}; }
+
+    // The cells from window o's first tap to its last, padding included.
+    DEVICE Range window(Index o) const { return {den.divide(o * step) - pad, den.divide_up(o * step + span) - pad}; }
+
+    // The taps of window o that fall on `wanted`.
+    DEVICE Range taps_on(Index o, Range wanted) const {
+        Range whole = window(o), part = whole.within(wanted);
+        return {dilation.divide_up(part.begin - whole.begin), dilation.divide_up(max(part.end - whole.begin, Index(0)))};
+    }
+
+    // The windows that reach into `wanted`; a dilated one may still step over it.
+    DEVICE Range windows_over(Range wanted) const {
+        Index low = (wanted.begin + pad) * den - span, high = (wanted.end + pad) * den;
+        return {low < 0 ? 0 : step.divide(low) + 1, min(step.divide_up(high), count.value)};
+    }
+};
+
+// Division by a window's divisor.
+struct Scale {
+    Accumulator divisor, inverse;
+
+    DEVICE static Scale of(Accumulator divisor) { return {divisor, reciprocal(divisor)}; }
+
+    // One Newton step makes the product the rounded quotient, so that the mean of ones is one.
+    // Rounding to 16 bits hides the difference. The step turns infinities into NaN; they skip it.
+    DEVICE Accumulator apply(Accumulator sum) const {
+        Accumulator rough = multiply(sum, inverse);
+        if (sizeof(Value) == 2) return rough;
+        Accumulator exact = multiply_add(multiply_add(rough, -divisor, sum), inverse, rough);
+        return exact == exact ? exact : rough;
+    }
+};
+
+struct Geometry {
+    Scale fixed_scale;  // valid if FIXED_DIVISOR: all windows have the same divisor
+    Index outer;
+    Divisor inner;
+    Axis axis[RANK];
+
+    DEVICE Scale scale(const Index (&window)[RANK]) const {
+        if (FIXED_DIVISOR) return fixed_scale;
+        Index divisor = 1;
+#pragma unroll
+        for (int a = 0; a < RANK; ++a) divisor *= axis[a].taps_on(window[a], axis[a].counted).length();
+        return Scale::of(divisor);
+    }
+};
+
+// What darknet's rule records for a window in which nothing exceeds the lowest finite value.
+constexpr Tap NO_TAP = Tap(-1);
+
+DEVICE Value minus_infinity() { return cast<Value>(bit_cast<float>(0xff800000u)); }
+DEVICE Value lowest_finite() {
+    using Bits = Unsigned<sizeof(Value)>;
+    return bit_cast<Value>(Bits(bit_cast<Bits>(minus_infinity()) - 1));
+}
+
+DEVICE Index global_thread() { return Index(blockIdx.x) * Index(blockDim.x) + Index(threadIdx.x); }

@@ -1,0 +1,66 @@
+"""The only module that imports CuPy."""
+
+from contextlib import AbstractContextManager
+from functools import cache
+from typing import Any
+
+import cupy
+
+from ...arrays import Array
+from . import plan
+from .backend import CudaBackend
+from .source import Kernel
+from .task import Device, Launch
+
+
+@cache
+def raw_kernel(kernel: Kernel) -> Any:
+    return cupy.RawKernel(kernel.source(), kernel.name)
+
+
+@cache
+def properties(device_id: int) -> Device:
+    runtime = cupy.cuda.runtime
+    attributes = (
+        runtime.cudaDevAttrMultiProcessorCount,
+        runtime.cudaDevAttrMaxThreadsPerMultiProcessor,
+        runtime.cudaDevAttrMaxSharedMemoryPerBlock,
+    )
+    return Device(*(runtime.deviceGetAttribute(attribute, device_id) for attribute in attributes))
+
+
+class CupyBackend(CudaBackend):
+    def check_usable(self) -> None:
+        if int(cupy.__version__.split(".")[0]) < 14:
+            raise RuntimeError(f"CuPy {cupy.__version__} packs kernel arguments differently; 14 or later is needed")
+        try:
+            cupy.cuda.runtime.getDeviceCount()
+        except RuntimeError as error:
+            raise RuntimeError(f"CuPy is installed but finds no GPU: {error}") from error
+
+    def device_of(self, array: Array) -> AbstractContextManager[Any]:
+        # A Device remembers what to restore, so threads must not share one.
+        return cupy.cuda.Device(array.data.device_id)  # type: ignore[no-any-return]
+
+    def empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
+        return cupy.ndarray(shape, dtype)
+
+    def clear(self, array: Array) -> None:
+        array.data.memset_async(0, array.nbytes)
+
+    def dense(self, array: Array) -> Array:
+        return array if array.flags.c_contiguous else array.copy()
+
+    def address(self, array: Array) -> int:
+        return array.data.ptr  # type: ignore[no-any-return]
+
+    def device(self) -> Device:
+        return properties(cupy.cuda.runtime.getDevice())
+
+    def run(self, launch: Launch, *arrays: Array | None) -> None:
+        kernel = raw_kernel(launch.kernel)
+        kernel((launch.blocks,), (launch.threads,), arrays + launch.arguments, shared_mem=launch.shared_bytes)
+
+
+TUNED = CupyBackend("cuda", plan.Planner())
+DIRECT = CupyBackend("cuda-direct", plan.Planner(plan.DIRECT))

@@ -1,0 +1,55 @@
+"""Chooses a strategy and a launch shape. Pure: it needs no GPU and no CuPy."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from .strategies import direct, large, separable, small, tiles
+from .task import Device, Launch, Strategy, Task
+from .tuning import Tuning
+
+# In order of preference. The direct strategies accept everything that is left.
+REGISTRY = (
+    Strategy("rows", False, "small windows over aligned rows", small.rows),
+    Strategy("separable", False, "large 2-D windows of stride 1", separable.separable),
+    Strategy("planes", False, "small 2-D windows over rows of any width", small.planes),
+    Strategy("channels", False, "small windows", small.channels),
+    Strategy("reduce-runs", False, "windows that are one run of memory", large.reduce_runs),
+    Strategy("reduce-columns", False, "large or adaptive windows, channels first", large.reduce_columns),
+    Strategy("reduce-channels", False, "large or adaptive windows, channels last", large.reduce_channels),
+    Strategy("direct", False, "any problem", direct.forward),
+    Strategy("rows-gather", True, "small windows over aligned rows", small.rows),
+    Strategy("tile-ordered", True, "large overlapping 2-D max windows, in a fixed order", tiles.ordered),
+    Strategy("planes-gather", True, "small 2-D windows over rows of any width", small.planes),
+    Strategy("channels-gather", True, "small windows", small.channels),
+    Strategy("spread-planes", True, "global pooling, channels first", large.spread_planes),
+    Strategy("spread-columns", True, "large or adaptive averages", large.spread_columns),
+    Strategy("tile-scatter", True, "max windows, by atomicAdd in shared memory", tiles.scatter),
+    Strategy("direct-scatter", True, "any problem, by atomicAdd", direct.scatter),
+    Strategy("direct-gather", True, "any problem, in a fixed order", direct.gather),
+)
+DIRECT = tuple(strategy for strategy in REGISTRY if strategy.name.startswith("direct"))
+
+
+class Plan(NamedTuple):
+    strategy: Strategy
+    launch: Launch
+
+    def __str__(self) -> str:
+        launch = self.launch
+        return (
+            f"{self.strategy.name}, the first choice for {self.strategy.suits}: {launch.kernel.name}.cu on "
+            f"{launch.blocks} blocks of {launch.threads} threads with {launch.shared_bytes} bytes of shared memory"
+        )
+
+
+class Planner:
+    def __init__(self, strategies: tuple[Strategy, ...] = REGISTRY, tuning: Tuning | None = None) -> None:
+        self.strategies = strategies
+        self.tuning = tuning or Tuning()
+        self.plan = lru_cache(maxsize=1024)(self._plan)
+
+    def _plan(self, task: Task, device: Device) -> Plan:
+        for strategy in self.strategies:
+            if strategy.backward == task.backward and (launch := strategy.plan(task, device, self.tuning)):
+                return Plan(strategy, launch)
+        raise AssertionError("the direct strategies accept every task")

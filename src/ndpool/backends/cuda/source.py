@@ -1,0 +1,58 @@
+"""The source of a kernel: a prelude of named constants, then its file from kernels/."""
+
+import re
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+_PACKAGE = Path(__file__).parents[2]
+# In a wheel the kernels are inside the package; in a checkout they are beside src/.
+KERNELS = _PACKAGE / "kernels" if (_PACKAGE / "kernels").is_dir() else _PACKAGE.parents[1] / "kernels"
+
+C_TYPES = {
+    "float16": "Half",
+    "bfloat16": "BFloat16",
+    "float32": "float",
+    "float64": "double",
+    "int32": "int",
+    "int64": "long long",
+    "uint8": "unsigned char",
+    "uint16": "unsigned short",
+    "uint32": "unsigned",
+    "uint64": "unsigned long long",
+}
+
+
+class Kernel(NamedTuple):
+    """kernels/<name>.cu, with constants that are numbers, flags or keys of C_TYPES."""
+
+    name: str
+    constants: tuple[tuple[str, int | str], ...]
+
+    def source(self) -> str:
+        prelude = "".join(_declare(name, value) for name, value in self.constants)
+        return _join_includes(f'#include "scalars.cuh"\n{prelude}#include "{self.name}.cu"\n', set())
+
+
+def _declare(name: str, value: int | str) -> str:
+    if isinstance(value, str):
+        return f"using {name} = {C_TYPES[value]};\n"
+    return f"constexpr {'bool' if isinstance(value, bool) else 'int'} {name} = {value:d};\n"
+
+
+@cache
+def read(filename: str) -> str:
+    return (KERNELS / filename).read_text(encoding="utf-8")
+
+
+def _join_includes(text: str, seen: set[str]) -> str:
+    """CuPy's disk cache does not notice a changed header, so the headers go into the text that it hashes."""
+
+    def include(match: re.Match[str]) -> str:
+        filename = match[1]
+        if filename in seen:
+            return ""
+        seen.add(filename)
+        return _join_includes(read(filename).replace("#pragma once\n", ""), seen)
+
+    return re.sub(r'^#include "(.+)"\n', include, text, flags=re.MULTILINE)

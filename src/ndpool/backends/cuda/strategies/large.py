@@ -1,0 +1,152 @@
+"""Global, adaptive and large windows. Their geometry is never compiled in."""
+
+import numpy as np
+
+from ....geometry import ceil_div
+from ....problem import Problem
+from ..structs import Divisor, pack
+from ..task import INT32_LIMIT, VECTOR_BYTES, Device, Launch, Task, lanes_for, make_launch, sum_dtype
+from ..tuning import Tuning
+from .common import even_piece, even_threads, first_axis, strip_launch, tuned_view, with_height
+
+# With 16-bit values a thread counts its loads in 16 bits.
+MOST_VISITS = 2**16 - 2**8
+
+
+def _large_view(task: Task) -> Problem | None:
+    return None if task.problem.reduction.darknet else tuned_view(task)
+
+
+def _candidate_bytes(view: Problem, terms: int) -> int:
+    return 16 if sum_dtype(view, terms) == "float64" else 8
+
+
+def _team_size(loads: int, teams: int, most: int, device: Device, tuning: Tuning) -> int:
+    """Teams grow while their members have long work, or while the device is not full and they have any."""
+    size = 1
+    while size < most and loads > size * (
+        tuning.team_visits if teams * size >= device.resident_threads else tuning.batch
+    ):
+        size *= 2
+    return size
+
+
+def reduce_runs(task: Task, device: Device, tuning: Tuning) -> Launch | None:
+    view = _large_view(task)
+    if view is None or view.inner > 1 or first_axis(view) < 2:
+        return None
+    axis, lanes = view.axes[2], VECTOR_BYTES // view.itemsize
+    aligned = axis.den == 1 and all(n % lanes == 0 for n in (axis.size, axis.step, axis.span, axis.pad_lo))
+    loads, teams = ceil_div(axis.taps + (0 if aligned else lanes - 1), lanes), view.outer * axis.count
+    # A member's neighbours should take the rest of each cache line that it touches.
+    team = max(
+        _team_size(loads, teams, tuning.threads, device, tuning),
+        min(8, 1 << (ceil_div(loads, tuning.batch) - 1).bit_length()),
+    )
+    if loads > team * MOST_VISITS or teams * team >= INT32_LIMIT:
+        return None
+    return make_launch(
+        "reduce_runs",
+        task,
+        view,
+        ceil_div(teams * team, tuning.threads),
+        tuning.threads,
+        pack(Divisor(team)),
+        shared_bytes=tuning.threads * _candidate_bytes(view, loads // team),
+        terms=loads // team,
+        LANES=lanes,
+        BATCH=tuning.batch,
+        ALIGNED_RUNS=aligned,
+        TRACK_TAPS=True,
+    )
+
+
+def reduce_columns(task: Task, device: Device, tuning: Tuning) -> Launch | None:
+    view = _large_view(task)
+    if view is None or view.inner > 1 or first_axis(view) == 2:
+        return None
+    depth, height, width = view.axes
+    if width.taps < tuning.column_width or depth.taps * height.taps > MOST_VISITS:
+        return None
+    vector = VECTOR_BYTES // view.itemsize
+    lanes = vector if width.size % vector == 0 else 1
+    terms = max(height.taps, width.taps)
+    row_bytes = width.size * _candidate_bytes(view, terms)
+    packs, all_rows = width.size // lanes, view.outer * depth.count * height.count
+    rows = min(max(1, tuning.threads // packs), device.shared_bytes_per_block // row_bytes, all_rows)
+    if rows == 0:
+        return None
+    return make_launch(
+        "reduce_columns",
+        task,
+        view,
+        ceil_div(all_rows, rows),
+        even_threads(rows * packs, tuning),
+        pack(rows, Divisor(packs)),
+        shared_bytes=rows * row_bytes,
+        terms=terms,
+        LANES=lanes,
+        BATCH=tuning.batch * (1 if lanes > 1 else 3),
+        TRACK_TAPS=True,
+    )
+
+
+def reduce_channels(task: Task, device: Device, tuning: Tuning) -> Launch | None:
+    view = _large_view(task)
+    if view is None or view.inner == 1:
+        return None
+    lanes = lanes_for(view, view.inner)
+    all_packs = view.inner // lanes
+    packs = min(1 << (all_packs - 1).bit_length(), max(1, tuning.team_slab_bytes // VECTOR_BYTES))
+    slabs = ceil_div(all_packs, packs)
+    teams = view.outer * view.windows * slabs * packs
+    team = _team_size(view.taps, teams, tuning.threads // packs, device, tuning)
+    if view.taps > team * MOST_VISITS or teams * team >= INT32_LIMIT:
+        return None
+    return make_launch(
+        "reduce_channels",
+        task,
+        view,
+        ceil_div(teams * team, tuning.threads),
+        tuning.threads,
+        pack(Divisor(packs), Divisor(team), Divisor(slabs)),
+        terms=view.taps // team,
+        shared_bytes=tuning.threads * lanes * _candidate_bytes(view, view.taps // team),
+        LANES=lanes,
+        BATCH=tuning.batch,
+        FIRST_AXIS=first_axis(view),
+        TRACK_TAPS=True,
+    )
+
+
+def spread_planes(task: Task, device: Device, tuning: Tuning) -> Launch | None:
+    view = _large_view(task)
+    if view is None or view.inner > 1 or not view.is_global:
+        return None
+    lanes = VECTOR_BYTES // view.itemsize
+    lanes = lanes if view.cells >= lanes else 1
+    blocks = ceil_div(view.outer * view.cells, lanes * tuning.batch * tuning.threads)
+    return make_launch("spread_planes", task, view, blocks, tuning.threads, LANES=lanes, BATCH=tuning.batch)
+
+
+def spread_columns(task: Task, device: Device, tuning: Tuning) -> Launch | None:
+    view = _large_view(task)
+    if view is None or not view.reduction.average:
+        return None
+    view = with_height(view)
+    _, height, width = view.axes
+    along_row, vector = view.inner == 1, VECTOR_BYTES // view.itemsize
+    lanes = (vector if width.size % vector == 0 else 1) if along_row else lanes_for(view, view.inner)
+    rows = even_piece(height.size, tuning.spread_rows)
+    return strip_launch(
+        "spread_columns",
+        task,
+        view,
+        tuning,
+        1 if along_row else lanes,
+        width.size // (lanes if along_row else 1),
+        ceil_div(height.size, rows),
+        np.int32(rows),
+        LANES=lanes,
+        ALONG_ROW=along_row,
+    )

@@ -1,0 +1,117 @@
+"""What a strategy is given, and what it answers."""
+
+from collections.abc import Callable
+from math import prod
+from typing import Any, NamedTuple
+
+from ...geometry import ceil_div
+from ...problem import Problem
+from . import structs
+from .source import Kernel
+from .tuning import Tuning
+
+VECTOR_BYTES = 16
+# Leaves room for the threads and strips that reach past the end of an array.
+INT32_LIMIT = 2**31 - 2**24
+# A float32 sum drifts as it grows; a thread with more terms than this to add uses float64.
+FLOAT32_TERMS = 1024
+
+
+class Device(NamedTuple):
+    multiprocessors: int
+    threads_per_multiprocessor: int
+    shared_bytes_per_block: int
+
+    @property
+    def resident_threads(self) -> int:
+        return self.multiprocessors * self.threads_per_multiprocessor
+
+
+class Task(NamedTuple):
+    problem: Problem
+    backward: bool = False
+    keep_taps: bool = False  # forward: record each window's winning tap
+    accumulate: bool = False
+    deterministic: bool = False
+    aligned: bool = True  # every array starts on a multiple of VECTOR_BYTES
+
+    @property
+    def wants_atomics(self) -> bool:
+        """Where max windows overlap, gradients are accumulated with atomicAdd unless the user asks otherwise."""
+        return self.problem.overlaps and not (self.problem.reduction.average or self.deterministic)
+
+
+class Launch(NamedTuple):
+    kernel: Kernel
+    blocks: int
+    threads: int
+    shared_bytes: int
+    arguments: tuple[Any, ...]  # those that follow the arrays
+    adds_to_sums: bool = False  # it needs cleared sums in global memory, in place of dx
+
+
+class Strategy(NamedTuple):
+    name: str
+    backward: bool
+    suits: str
+    plan: Callable[[Task, Device, Tuning], Launch | None]  # None if it does not accept the task
+
+
+def tap_bytes(problem: Problem) -> int:
+    """The narrowest type that numbers all taps and has one value left for "none"."""
+    return next(size for size in (1, 2, 4, 8) if problem.taps < 256**size)
+
+
+def sum_dtype(problem: Problem, terms: int = 1) -> str:
+    long_sum = problem.reduction.average and terms > FLOAT32_TERMS
+    return "float64" if problem.dtype == "float64" or long_sum else "float32"
+
+
+def fits_int32(problem: Problem) -> bool:
+    """Whether every index, and every product on the way to one, does."""
+    reach = max(
+        (axis.size + axis.pad_lo + axis.pad_hi + 1) * axis.den + axis.count * axis.step + axis.span + axis.dilation
+        for axis in problem.axes
+    )
+    return max(prod(problem.input_shape), prod(problem.output_shape), problem.taps, reach) < INT32_LIMIT
+
+
+def lanes_for(problem: Problem, extent: int, most_bytes: int = VECTOR_BYTES) -> int:
+    """The most elements that one access can take, if rows of `extent` are to stay aligned."""
+    return max(1, min(extent & -extent, most_bytes // problem.itemsize))
+
+
+def round_up(n: int, multiple: int) -> int:
+    return ceil_div(n, multiple) * multiple
+
+
+def make_launch(
+    name: str,
+    task: Task,
+    view: Problem,
+    blocks: int,
+    threads: int,
+    *arguments: Any,
+    shared_bytes: int = 0,
+    terms: int = 1,
+    **constants: int | str,
+) -> Launch:
+    """Adds the constants and the geometry that all kernels take. `view` is the problem as the kernel sees it."""
+    index, accumulator = "int32" if fits_int32(view) else "int64", sum_dtype(view, terms)
+    has_taps = not view.reduction.average and (task.backward or task.keep_taps)
+    common: dict[str, int | str] = {
+        "Value": view.dtype,
+        "Accumulator": accumulator,
+        "Index": index,
+        # Where taps are not stored, a type that does not depend on the window saves compiles.
+        "Tap": f"uint{8 * tap_bytes(view)}" if has_taps else f"u{index}",
+        "RANK": len(view.axes),
+        "AVERAGE": view.reduction.average,
+        "DARKNET": view.reduction.darknet,
+        "FIXED_DIVISOR": not view.reduction.average or view.fixed_divisor is not None,
+        "KEEP_TAPS": has_taps,
+        "TRACK_TAPS": has_taps,
+        "ACCUMULATE": task.accumulate,
+    }
+    kernel = Kernel(name, tuple((common | constants).items()))
+    return Launch(kernel, blocks, threads, shared_bytes, (structs.geometry(view, index, accumulator), *arguments))

@@ -1,0 +1,100 @@
+"""darknet's pooling layers, with darknet's own rules, on (N, C, H, W) arrays."""
+
+from math import prod
+from typing import Any, SupportsIndex
+
+from . import dispatch
+from .arguments import LARGEST_ARGUMENT, Arguments, Ints, Windows
+from .arrays import Array, as_floats, check_matches, check_out, place
+from .functional import adaptive_avg_pool2d
+from .geometry import Axis
+from .gradients import adaptive_avg_pool_backward
+from .pooling import describe, pool, read_indices, read_input
+from .reduction import MAX, DARKNET_MAX
+
+__all__ = ["avgpool_backward", "avgpool_forward", "maxpool_backward", "maxpool_forward"]
+
+
+def maxpool_forward(
+    input: Array,
+    size: SupportsIndex,
+    stride: SupportsIndex,
+    padding: SupportsIndex | None = None,
+    *,
+    rule: str = "per_side",
+    output_size: Ints | None = None,
+) -> tuple[Array, Array]:
+    """Returns the output and its `indexes`, which are int32 offsets into the whole of `input` in C order.
+
+    NaN is skipped. A window with no candidate gives the lowest finite value and index -1.
+
+    rule="per_side" starts at -padding, has (n + 2 * padding) // stride outputs, and pads by
+    (size - 1) // 2 by default. rule="total", the one for current cfg files, starts at
+    -(padding // 2), has (n + padding - size) / stride + 1 outputs, and pads by size - 1 by default.
+    `output_size` overrides the number of outputs.
+    """
+    x = read_input(input)
+    arguments = _nchw("input", x)
+    if prod(x.shape) > LARGEST_ARGUMENT:
+        raise ValueError(f"input of shape {x.shape} has more elements than int32 indexes can address")
+    if not isinstance(rule, str) or rule not in ("per_side", "total"):
+        raise ValueError(arguments.complaint("rule", rule, "must be 'per_side' or 'total'"))
+    dims = arguments.dims(None, 2, "size", size)
+    kernel, step = arguments.integer("size", size, size, 1), arguments.integer("stride", stride, stride, 1)
+    pad = None if padding is None else arguments.integer("padding", padding, padding, 0)
+
+    if rule == "per_side":
+        before = pad = (kernel - 1) // 2 if pad is None else pad
+        counts = [(n + 2 * pad) // step for n in x.shape[2:]]
+    else:
+        pad = kernel - 1 if pad is None else pad
+        before = pad // 2
+        counts = [_divide_like_c(n + pad - kernel, step) + 1 for n in x.shape[2:]]
+    if output_size is not None:
+        counts = list(arguments.per_axis("output_size", output_size, 2))
+    if min(counts) < 1:
+        raise ValueError(arguments.complaint("size", size, f"with stride={step} and padding={pad} gives no output"))
+
+    axes = tuple(Axis(n, count, step, kernel, pad_lo=before) for n, count in zip(x.shape[2:], counts, strict=True))
+    return pool(input, x, Windows(dims, axes), DARKNET_MAX, None, with_indices=True)  # type: ignore[no-any-return]
+
+
+def maxpool_backward(delta: Array, indexes: Array, input_delta: Array) -> None:
+    """Adds each element of `delta` into `input_delta` at its index. Index -1 has no source."""
+    dy, shape = as_floats("delta", delta), getattr(input_delta, "shape", ())
+    indexes = read_indices("indexes", indexes, dy, shape)
+    check_out("input_delta", input_delta, shape, shape, dy, indexes)
+    _nchw("input_delta", input_delta)
+    _nchw("delta", dy)
+    check_matches("delta", dy, shape[:2] + dy.shape[2:], place(dy), shape)
+    # The indexes run through the whole tensor, as if all four axes were pooled.
+    axes = tuple(Axis(size, count) for size, count in zip(shape, dy.shape, strict=True))
+    pooling = describe(shape, None, dy.dtype, Windows((0, 1, 2, 3), axes), MAX)
+    backend, _ = dispatch.select(dy, pooling.problem)
+    pooling.scatter(backend, dy, indexes, input_delta, accumulate=True)
+
+
+def avgpool_forward(input: Array) -> Array:
+    """The mean of each plane, of shape (N, C, 1, 1)."""
+    _nchw("input", read_input(input))
+    return adaptive_avg_pool2d(input, 1)
+
+
+def avgpool_backward(delta: Array, input_delta: Array) -> None:
+    """Spreads `delta`, of shape (N, C, 1, 1), evenly over each plane, adding into `input_delta`."""
+    dy, shape = as_floats("delta", delta), getattr(input_delta, "shape", ())
+    check_out("input_delta", input_delta, shape, shape, dy)
+    _nchw("input_delta", input_delta)
+    check_matches("delta", dy, (*shape[:2], 1, 1), place(dy), shape)
+    adaptive_avg_pool_backward(dy, shape, axes=(2, 3), out=input_delta, accumulate=True)
+
+
+def _nchw(name: str, array: Any) -> Arguments:
+    if array.ndim != 4:
+        raise ValueError(f"{name} has shape {array.shape}, but darknet's layers take (N, C, H, W)")
+    return Arguments(array.shape)
+
+
+def _divide_like_c(a: int, b: int) -> int:
+    """Towards zero, which lets darknet pool an input slightly smaller than the window."""
+    return a // b if a >= 0 else -(-a // b)

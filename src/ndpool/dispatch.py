@@ -1,0 +1,87 @@
+"""Which backend serves an array."""
+
+import importlib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+
+from .arrays import Array, on_gpu, place
+from .backends import Backend
+from .problem import Problem
+
+# name -> (module, attribute, the extra that installs what it needs)
+BACKENDS = {
+    "numpy": (".backends.numpy", "BACKEND", None),
+    "numba": (".backends.numba", "BACKEND", "cpu"),
+    "cuda": (".backends.cuda.launch", "TUNED", "cuda12 or cuda13"),
+    "cuda-direct": (".backends.cuda.launch", "DIRECT", "cuda12 or cuda13"),
+}
+
+# Below this many input and output elements, NumPy finishes long before numba would have loaded.
+TINY = 2**15
+
+_forced: ContextVar[str | None] = ContextVar("ndpool_backend", default=None)
+
+
+@cache
+def load(name: str) -> Backend | str:
+    """The backend, or the reason why it cannot be used."""
+    module, attribute, extra = BACKENDS[name]
+    try:
+        backend: Backend = getattr(importlib.import_module(module, __package__), attribute)
+        backend.check_usable()
+    except ImportError as error:
+        return f"{str(error).strip()}; install ndpool's {extra} extra"
+    except RuntimeError as error:
+        return str(error)
+    return backend
+
+
+def backends() -> dict[str, str | None]:
+    """Maps each backend's name to None if it is usable here, and otherwise to the reason why not."""
+    return {name: loaded if isinstance(loaded := load(name), str) else None for name in BACKENDS}
+
+
+@contextmanager
+def use_backend(name: str) -> Iterator[None]:
+    """Forces "numpy", "numba", "cuda" or "cuda-direct" on the calls that this thread makes in the block."""
+    require(name)
+    token = _forced.set(name)
+    try:
+        yield
+    finally:
+        _forced.reset(token)
+
+
+def require(name: str) -> Backend:
+    if not isinstance(name, str) or name not in BACKENDS:
+        raise ValueError(f"backend {name!r}, from use_backend or NDPOOL_BACKEND, is not one of {', '.join(BACKENDS)}")
+    backend = load(name)
+    if isinstance(backend, str):
+        raise RuntimeError(f"the {name} backend is not usable: {backend}")
+    return backend
+
+
+def forced_name() -> str | None:
+    return _forced.get() or os.environ.get("NDPOOL_BACKEND")
+
+
+def select(array: Array, problem: Problem) -> tuple[Backend, str]:
+    """The backend for a problem whose data lies where `array` does, and why."""
+    if name := forced_name():
+        if name in BACKENDS and name.startswith("cuda") != on_gpu(array):
+            raise ValueError(
+                f"backend {name!r} cannot work on an array of shape {array.shape} on {place(array)}; "
+                "ndpool never moves data, so use cupy.asarray or cupy.asnumpy"
+            )
+        return require(name), "it was asked for"
+    if on_gpu(array):
+        return require("cuda"), "the array is on a GPU"
+    if problem.outer * (problem.cells + problem.windows) * problem.inner < TINY:
+        return require("numpy"), "the array is too small to be worth a compile"
+    compiled = load("numba")
+    if isinstance(compiled, str):
+        return require("numpy"), f"numba is not usable: {compiled}"
+    return compiled, "the array is on the CPU and numba is installed"

@@ -1,0 +1,85 @@
+"""Where windows lie. One description serves sliding, adaptive and darknet pooling."""
+
+from math import gcd
+from typing import NamedTuple
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+class Axis(NamedTuple):
+    """One pooled axis: `count` windows over `size` cells.
+
+    Window o runs from floor(o * step / den) - pad_lo up to ceil((o * step + span) / den) - pad_lo,
+    in steps of `dilation`. Its positions are called taps; those outside the input are skipped.
+    """
+
+    size: int
+    count: int  # type: ignore[assignment]  # hides tuple.count
+    step: int = 1
+    span: int = 1
+    den: int = 1
+    dilation: int = 1
+    pad_lo: int = 0
+    pad_hi: int = 0
+
+    @property
+    def taps(self) -> int:
+        """The length of the longest window."""
+        return ceil_div(ceil_div(self.den - 1 + self.span, self.den), self.dilation)
+
+    @property
+    def is_global(self) -> bool:
+        return self.count == 1 and self.window(0) == range(self.size)
+
+    @property
+    def overlaps(self) -> bool:
+        return self.count > 1 and (self.den > 1 or self.span > self.step)
+
+    def window(self, o: int) -> range:
+        start = o * self.step // self.den
+        stop = ceil_div(o * self.step + self.span, self.den)
+        return range(start - self.pad_lo, stop - self.pad_lo, self.dilation)
+
+    def cells(self, o: int, within: range | None = None) -> range:
+        """The taps of window o that fall inside the input, or `within` another stretch."""
+        within = range(self.size) if within is None else within
+        window = self.window(o)
+        skipped = max(0, ceil_div(within.start - window.start, self.dilation))
+        return range(window.start, min(window.stop, within.stop), self.dilation)[skipped:]
+
+    def windows_over(self, cells: range) -> range:
+        """The windows that reach into `cells`; a dilated one may still step over them."""
+        first = ((cells.start + self.pad_lo) * self.den - self.span) // self.step + 1
+        return range(max(first, 0), min(ceil_div((cells.stop + self.pad_lo) * self.den, self.step), self.count))
+
+    def has_empty_window(self) -> bool:
+        suspects = [0, self.count - 1] if self.count else []
+        if self.dilation > self.size:
+            # Taps can straddle the input. At most `size` offsets miss that fate, and then they repeat.
+            suspects += range(min(self.count, self.size + 1))
+        return any(not self.cells(o) for o in suspects)
+
+
+def sliding_axis(size: int, kernel: int, stride: int, pads: tuple[int, int], dilation: int, ceil_mode: bool) -> Axis:
+    """`count` is zero or less if no window fits."""
+    span = (kernel - 1) * dilation + 1
+    room = size + sum(pads) - span
+    count = (ceil_div(room, stride) if ceil_mode else room // stride) + 1
+    if ceil_mode and (count - 1) * stride >= size + pads[0]:
+        count -= 1
+    return Axis(size, count, stride, span, 1, dilation, *pads)
+
+
+def same_pads(size: int, kernel: int, stride: int, dilation: int, odd_cell_first: bool) -> tuple[int, int]:
+    """The least padding that gives ceil(size / stride) windows."""
+    total = max(0, (ceil_div(size, stride) - 1) * stride + (kernel - 1) * dilation + 1 - size)
+    low = ceil_div(total, 2) if odd_cell_first else total // 2
+    return low, total - low
+
+
+def adaptive_axis(size: int, count: int) -> Axis:
+    """Reducing the fraction turns sizes that divide into plain sliding windows."""
+    common = gcd(size, count)
+    return Axis(size, count, size // common, size // common, max(count // common, 1))

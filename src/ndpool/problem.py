@@ -1,0 +1,75 @@
+"""The one description that every backend works from."""
+
+from math import prod
+from typing import NamedTuple
+
+from .geometry import Axis
+from .reduction import Reduction
+
+ITEMSIZE = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8}
+
+
+class Problem(NamedTuple):
+    """Pooling of a dense array of shape (outer, *sizes, inner) into (outer, *counts, inner)."""
+
+    outer: int
+    axes: tuple[Axis, ...]
+    inner: int
+    reduction: Reduction
+    dtype: str
+
+    @property
+    def itemsize(self) -> int:
+        return ITEMSIZE[self.dtype]
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return (self.outer, *(axis.size for axis in self.axes), self.inner)
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        return (self.outer, *(axis.count for axis in self.axes), self.inner)
+
+    @property
+    def cells(self) -> int:
+        """Input positions per plane."""
+        return prod(axis.size for axis in self.axes)
+
+    @property
+    def windows(self) -> int:
+        """Output positions per plane."""
+        return prod(axis.count for axis in self.axes)
+
+    @property
+    def taps(self) -> int:
+        """Positions in the largest window."""
+        return prod(axis.taps for axis in self.axes)
+
+    @property
+    def is_global(self) -> bool:
+        return all(axis.is_global for axis in self.axes)
+
+    @property
+    def overlaps(self) -> bool:
+        return any(axis.overlaps for axis in self.axes)
+
+    @property
+    def fixed_divisor(self) -> int | None:
+        """The divisor of an average, if all windows have the same."""
+        if self.reduction.divisor is not None:
+            return self.reduction.divisor
+        divisor = 1
+        for axis in self.axes:
+            first, last = (len(axis.cells(o, self.reduction.counted(axis))) for o in (0, axis.count - 1))
+            if axis.count > 1 and (axis.den > 1 or not first == last == axis.taps):
+                return None
+            divisor *= first
+        return divisor
+
+    def flattened(self) -> "Problem":
+        """Global pooling over one axis in place of several, which numbers the cells the same way."""
+        return self._replace(axes=(Axis(self.cells, 1, self.cells, self.cells),)) if self.is_global else self
+
+    def in_3d(self) -> "Problem":
+        """With leading axes of one cell, for kernels written for depth, height and width."""
+        return self._replace(axes=(Axis(1, 1),) * (3 - len(self.axes)) + self.axes)

@@ -1,0 +1,42 @@
+import pytest
+
+from .support import TARGETS
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--no-skips",
+        action="store_true",
+        help="a test that skips fails, unless it needs a missing GPU and -m did not ask for it",
+    )
+    parser.addoption(
+        "--exact-allocations", action="store_true", help="no CuPy memory pool, so that a sanitizer sees array bounds"
+    )
+
+
+def pytest_configure(config):
+    if config.getoption("--exact-allocations"):
+        import cupy
+
+        cupy.cuda.set_allocator(None)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    excused = item.get_closest_marker("gpu") and item.config.getoption("markexpr") != "gpu"
+    if report.skipped and item.config.getoption("--no-skips") and not excused:
+        report.outcome, report.longrepr = "failed", f"skipped under --no-skips: {report.longrepr[-1]}"
+    return report
+
+
+@pytest.fixture(autouse=True)
+def _no_forced_backend(monkeypatch):
+    monkeypatch.delenv("NDPOOL_BACKEND", raising=False)
+
+
+@pytest.fixture(params=TARGETS)
+def target(request):
+    """Runs a test on every backend: NumPy, numba, the CUDA kernels in the emulator, and a real GPU."""
+    with request.param.active() as active:
+        yield active
