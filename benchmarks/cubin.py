@@ -7,9 +7,14 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
+
+from ndpool.backends.cuda.task import Device
+
+H100 = Device(multiprocessors=132, threads_per_multiprocessor=2048, shared_bytes_per_block=48 * 1024)
 
 
 class Compiled(NamedTuple):
@@ -27,13 +32,21 @@ class Compiled(NamedTuple):
 
     def instructions(self):
         """The disassembly, one string each, without the padding at the end."""
-        wheels = (tool for folder in sys.path for tool in Path(folder).glob("nvidia/*/bin/nvdisasm"))
-        with tempfile.NamedTemporaryFile() as file:
-            file.write(self.code + b"\0")  # CuPy drops a cubin's last byte
-            file.flush()
-            tool = shutil.which("nvdisasm") or next(wheels, "nvdisasm")
-            listing = subprocess.check_output([tool, "--print-code", file.name], text=True, stderr=subprocess.PIPE)
-        return [line for line in re.findall(r"/\*[0-9a-f]{4,}\*/\s+(.*?) *;", listing) if line != "NOP"]
+        return [line for line in re.findall(r"/\*[0-9a-f]{4,}\*/\s+(.*?) *;", _disassemble(self.code)) if line != "NOP"]
+
+    def has_loop(self):
+        """Whether any conditional branch goes to a label above it."""
+        return bool(re.search(r"(\.L_x_\d+):.*@!?U?P\d +BRA[^;]*\(\1\)", _disassemble(self.code), re.DOTALL))
+
+
+@cache
+def _disassemble(code):
+    wheels = (tool for folder in sys.path for tool in Path(folder).glob("nvidia/*/bin/nvdisasm"))
+    tool = shutil.which("nvdisasm") or next(wheels, "nvdisasm")
+    with tempfile.NamedTemporaryFile() as file:
+        file.write(code + b"\0")  # CuPy drops a cubin's last byte
+        file.flush()
+        return subprocess.check_output([tool, "--print-code", file.name], text=True, stderr=subprocess.PIPE)
 
 
 def widest(instructions, pattern):

@@ -15,7 +15,7 @@ def _group(row):
     return row["pass"], row["dtype"], row["layout"].replace("_", " ")
 
 
-def _markdown(header, lines):
+def markdown(header, lines):
     lines = [header, ["---"] * len(header), *lines]
     return "\n".join("| " + " | ".join(line) + " |" for line in lines)
 
@@ -41,7 +41,7 @@ def table(record):
         ]
 
     header = ["case", "pass", "dtype", "layout", "strategy", "us", "of floor", *(key[:-3] for key in extras), *peers]
-    return _markdown(header, map(line, record["rows"]))
+    return markdown(header, map(line, record["rows"]))
 
 
 def summary(record):
@@ -59,7 +59,7 @@ def summary(record):
 
     groups = [(", ".join(key), list(rows)) for key, rows in groupby(sorted(record["rows"], key=_group), _group)]
     header = ["", "of floor", "worst", *peers, "best peer", "worst"]
-    return _markdown(header, [line(*group) for group in [*groups, ("all", record["rows"])]])
+    return markdown(header, [line(*group) for group in [*groups, ("all", record["rows"])]])
 
 
 def chart(record, path):

@@ -9,7 +9,6 @@ import cupy
 
 from ndpool.backends.cuda import launch, plan
 from ndpool.backends.cuda.strategies.direct import tap_dtype
-from ndpool.backends.cuda.task import Task
 from ndpool.backends.cuda.tuning import Tuning
 
 from .gpu import Gpu, in_parallel
@@ -42,20 +41,10 @@ TRIALS = (
 )
 
 
-def tasks(layer):
-    problem = layer.pooling.problem
-    yield "forward", Task(problem)
-    yield "backward", Task(problem, backward=True)
-    if layer.is_max:
-        yield "forward with taps", Task(problem, keep_taps=True)
-    if layer.is_max and problem.overlaps:
-        yield "deterministic", Task(problem, backward=True, deterministic=True)
-
-
 def contenders(task, device):
     """Each distinct launch as (strategy, changes to the table, launch), the current choice first."""
     chosen = plan.Planner().plan(task, device)
-    found = {repr(chosen.launch): (chosen.strategy.name, {}, chosen.launch)}
+    found = {chosen.launch.identity: (chosen.strategy.name, {}, chosen.launch)}
     settings = [dict(zip(group, values, strict=True)) for group in TRIALS for values in product(*group.values())]
     changes = [{name: value for name, value in s.items() if value != getattr(Tuning(), name)} for s in settings]
     for strategy, change in product(plan.REGISTRY, [{}, *sorted(changes, key=len)]):
@@ -64,8 +53,12 @@ def contenders(task, device):
         # Only the current choice and its near rivals are worth their compiles.
         rival = strategy != chosen.strategy and len(change) > 1
         if not rival and (candidate := strategy.plan(task, device, Tuning(**change))):
-            found.setdefault(repr(candidate), (strategy.name, change, candidate))
+            found.setdefault(candidate.identity, (strategy.name, change, candidate))
     return list(found.values())
+
+
+def list_races(layer):
+    return [(layer, step, task, contenders(task, launch.TUNED.device())) for step, task in layer.cuda_tasks.items()]
 
 
 def compile_kernel(kernel):
@@ -99,16 +92,14 @@ def main():
     parser.add_argument("--out", type=Path, required=True, help="a JSON file for all the times")
     parser.add_argument("--cases", nargs="+", default=(), help="names from workloads.json (default: all)")
     options = parser.parse_args()
-    gpu, device = Gpu(), launch.TUNED.device()
+    gpu = Gpu()
     races = [
-        (layer, step, task, contenders(task, device))
-        for layer in layers("gpu", gpu.dtypes, options.cases)
-        for step, task in tasks(layer)
+        race for of_layer in in_parallel(list_races, layers("gpu", gpu.dtypes, options.cases)) for race in of_layer
     ]
     in_parallel(compile_kernel, {entry.kernel for *_, entries in races for *_, entry in entries})
     bandwidth, results = gpu.bandwidth(), []
     for layer, step, task, entries in races:
-        floor = (layer.least_bytes(False) if step == "forward" else layer.least_bytes(True) / 2) / bandwidth
+        floor = layer.least_step_bytes(step) / bandwidth
         times = list(race(gpu, layer, task, entries))
         best = min(times, key=lambda entry: entry["us"])
         wrong = "" if all(entry["right"] for entry in times) else " WRONG RESULTS"

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 import ndpool
-from ndpool.backends.cuda.task import tap_bytes
+from ndpool.backends.cuda.task import Task, tap_bytes
 from ndpool.pooling import capture
 
 LAYOUTS = ("channels_first", "channels_last")
@@ -53,6 +53,17 @@ class Layer(NamedTuple):
         function, arguments = self.call
         return capture(function, self.create(np.empty, self.shape), tuple(arguments), {}).pooling
 
+    @property
+    def cuda_tasks(self):
+        """The distinct steps that inference and training ask of a GPU."""
+        problem = self.pooling.problem
+        tasks = {"forward": Task(problem), "backward": Task(problem, backward=True)}
+        if self.is_max:
+            tasks["forward with taps"] = Task(problem, keep_taps=True)
+        if self.is_max and problem.overlaps:
+            tasks["deterministic"] = Task(problem, backward=True, deterministic=True)
+        return tasks
+
     def create(self, allocate, shape):
         """allocate(shape, dtype), seen as (N, C, ...) in this layer's layout."""
         if not self.channels_last:
@@ -65,6 +76,9 @@ class Layer(NamedTuple):
         inputs, outputs = prod(problem.input_shape), prod(problem.output_shape)
         one_way = (inputs + outputs) * problem.itemsize
         return 2 * (one_way + self.is_max * outputs * tap_bytes(problem)) if training else one_way
+
+    def least_step_bytes(self, step):
+        return self.least_bytes(False) if step == "forward" else self.least_bytes(True) / 2
 
 
 def layers(kind, dtypes, names=(), batch=None):

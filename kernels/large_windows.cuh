@@ -14,18 +14,23 @@ struct alignas(2 * sizeof(Accumulator)) Candidate {
     DEVICE static Candidate none() { return {cast<Accumulator>(neutral<1>()[0]), 0}; }
 
     DEVICE void absorb(Candidate other) {
-        if (AVERAGE) value = add(value, other.value);
-        else if (other.tap > tap ? beats(other.value, value) : !beats(value, other.value)) *this = other;
+        if (AVERAGE) {
+            value = add(value, other.value);
+        } else {
+            bool later = other.tap > tap;
+            bool wins = beats(later ? other.value : value, later ? value : other.value) == later;
+            value = wins ? other.value : value;
+            tap = wins ? other.tap : tap;
+        }
     }
 
     // A window of -inf has no winner but its first real tap; padding was filled with -inf too.
     DEVICE void store_as(const Geometry& g, const int (&window)[RANK], Value* y, Tap* taps, int output) const {
         y[output] = cast<Value>(AVERAGE ? g.scale(window).apply(value) : value);
-        if (!KEEP_TAPS) return;
         int first = 0;
 #pragma unroll
         for (int a = 0; a < RANK; ++a) first = first * g.axis[a].taps + max(-g.axis[a].window(window[a]).begin, 0);
-        taps[output] = beats(value, none().value) ? tap : first;
+        if (KEEP_TAPS) taps[output] = beats(value, none().value) ? tap : first;
     }
 };
 

@@ -64,14 +64,13 @@ struct Best {
         Best best;
         best.part[TAP] = taps;
         best.part[VALUE] = bit_cast<Lanes>(values);
-        if (!DARKNET) return best;
         // darknet ignores NaN and whatever does not exceed the lowest finite value.
         Accumulator floor = cast<Accumulator>(lowest_finite());
 #pragma unroll
         for (int lane = 0; lane < N; ++lane) {
             Accumulator value = cast<Accumulator>(values[lane]);
-            if (value == value && beats(value, floor)) continue;
-            best.part[VALUE].set(lane, bit_cast<LaneTap>(lowest_finite()));
+            if (DARKNET && !(value == value && beats(value, floor)))
+                best.part[VALUE].set(lane, bit_cast<LaneTap>(lowest_finite()));
         }
         return best;
     }
@@ -95,9 +94,9 @@ struct Best {
     // Adds `offset` to every tap.
     DEVICE Best shifted(int offset) const {
         Best best = *this;
-        if (!TRACK_TAPS) return best;
 #pragma unroll
-        for (int w = 0; w < Lanes::WORDS; ++w) best.part[TAP].word[w] += Lanes::filled(1).word[w] * unsigned(offset);
+        for (int w = 0; w < Lanes::WORDS; ++w)
+            if (TRACK_TAPS) best.part[TAP].word[w] += Lanes::filled(1).word[w] * unsigned(offset);
         return best;
     }
 
@@ -133,11 +132,6 @@ struct Result {
         store(y + output, values);
         if (KEEP_TAPS) store(all_taps + output, taps);
     }
-
-    DEVICE void store_lane(Value* y, Tap* all_taps, int output, int lane) const {
-        y[output] = values[lane];
-        if (KEEP_TAPS) all_taps[output] = taps[lane];
-    }
 };
 
 // The gradients of N windows, ready to be handed to their taps.
@@ -151,10 +145,10 @@ struct Share {
         if (AVERAGE) amount = amount.scaled([&](int) { return scale; });
     }
 
-    DEVICE void add_to(Sum<N>& cell, int tap) const {
+    DEVICE void add_if_winner(Sum<N>& cell, int tap) const {
 #pragma unroll
         for (int lane = 0; lane < N; ++lane)
-            if (AVERAGE || winners[lane] == tap) cell.total[lane] = add(cell.total[lane], amount.total[lane]);
+            if (winners[lane] == tap) cell.total[lane] = add(cell.total[lane], amount.total[lane]);
     }
 };
 

@@ -27,8 +27,43 @@ struct PlaneTile {
     DEVICE int plane_groups() const { return (planes + LANES - 1) / LANES; }
     DEVICE int plane(int group, int lane) const { return lane == 0 ? group * LANES : min(group * LANES + lane, planes - 1); }
 
+    // `line` points into the first plane, at what a thread keeps fixed, and `offset` is what it
+    // varies. With one address per lane and line in a register, an access costs one addition.
     template <class T>
-    DEVICE Pack<T, LANES> read(const T* data, int plane_size, int group, int position) const {
-        return Pack<T, LANES>::of([&](int lane) { return data[plane(group, lane) * plane_size + position]; });
+    DEVICE T* line_in(T* line, int plane_size, int group, int lane) const {
+        return line + plane(group, lane) * plane_size;
+    }
+
+    template <class T>
+    DEVICE Pack<T, LANES> read(const T* line, int plane_size, int group, int offset) const {
+        return Pack<T, LANES>::of([&](int lane) { return line_in(line, plane_size, group, lane)[offset]; });
+    }
+
+    template <class T>
+    DEVICE void write(T* line, int plane_size, int group, int offset, Pack<T, LANES> values) const {
+#pragma unroll
+        for (int lane = 0; lane < LANES; ++lane) line_in(line, plane_size, group, lane)[offset] = values[lane];
+    }
+};
+
+// Where a forward kernel collects the outputs of its tile, rows `windows` of each plane.
+struct StagedResults {
+    const PlaneTile& tile;
+    int first_row, width, plane_size;
+    Staged<Value> values;
+    Staged<Tap> winners;
+
+    DEVICE StagedResults(const Geometry& g, const PlaneTiling& tiling, const PlaneTile& tile, Range windows)
+        : tile(tile), first_row(windows.begin), width(g.axis[W].count), plane_size(g.axis[H].count * width),
+          values(tiling.result_offset, tile.run(windows, g.axis[H].count, width)), winners(tiling.taps_offset, values.run) {}
+
+    DEVICE void put(int group, int oh, int ow, const Result<LANES>& result) const {
+        tile.write(values.data + ow, plane_size, group, (oh - first_row) * width, result.values);
+        if (KEEP_TAPS) tile.write(winners.data + ow, plane_size, group, (oh - first_row) * width, result.taps);
+    }
+
+    DEVICE void flush(Value* y, Tap* taps) const {
+        values.flush(y);
+        if (KEEP_TAPS) winners.flush(taps);
     }
 };

@@ -13,8 +13,7 @@ extern "C" __global__ void planes_forward(const Value* __restrict__ x, Value* __
     Range rows = Range{height.window(windows.begin).begin, height.window(windows.end - 1).end}.within(height.cells());
 
     Staged<Value> input(0, tile.run(rows, height.size, width.size));
-    Staged<Value> output(tiling.result_offset, tile.run(windows, height.count, width.count));
-    Staged<Tap> winners(tiling.taps_offset, output.run);
+    StagedResults results(g, tiling, tile, windows);
     input.fetch(x);
     finish_copies();
     __syncthreads();
@@ -26,7 +25,7 @@ extern "C" __global__ void planes_forward(const Value* __restrict__ x, Value* __
         Partial<LANES> strip[STRIP];
         pool_strip<LANES>(g, 0, first, rows, [&](int, int h, bool inside) {
             return pool_row<LANES>(width, ow * STRIDE_W - width.pad, inside, [&](int w) {
-                return tile.read(input.data, height.size * width.size, group, (h - rows.begin) * width.size + w);
+                return tile.read(input.data + w, height.size * width.size, group, (h - rows.begin) * width.size);
             });
         }, strip);
 
@@ -34,15 +33,9 @@ extern "C" __global__ void planes_forward(const Value* __restrict__ x, Value* __
         for (int s = 0; s < STRIP; ++s) {
             int oh = first + s;
             Result<LANES> result(strip[s], [&](int) { return small_window_scale(g, 0, oh, ow); });
-            if (oh >= windows.end) continue;
-#pragma unroll
-            for (int lane = 0; lane < LANES; ++lane) {
-                int row = tile.plane(group, lane) * height.count + oh - windows.begin;
-                result.store_lane(output.data, winners.data, row * width.count + ow, lane);
-            }
+            if (oh < windows.end) results.put(group, oh, ow, result);
         }
     }
     __syncthreads();
-    output.flush(y);
-    if (KEEP_TAPS) winners.flush(taps);
+    results.flush(y, taps);
 }

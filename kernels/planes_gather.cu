@@ -29,9 +29,9 @@ extern "C" __global__ void planes_gather(const Value* __restrict__ dy, const Tap
 
         Sum<LANES> patch[PATCH_ROWS][STRIDE_W] = {};
         gather_patch<LANES, STRIDE_W, 0>(g, 0, first, column, windows, [&](int, int oh, int ow, bool exists, Scale scale) {
-            int plane_size = height.count * width.count, position = (oh - windows.begin) * width.count + ow;
-            return Share<LANES>(tile.read(gradients.data, plane_size, group, position),
-                                AVERAGE ? Pack<Tap, LANES>{} : tile.read(winners.data, plane_size, group, position), exists, scale);
+            int plane_size = height.count * width.count, row = (oh - windows.begin) * width.count;
+            return Share<LANES>(tile.read(gradients.data + ow, plane_size, group, row),
+                                AVERAGE ? Pack<Tap, LANES>{} : tile.read(winners.data + ow, plane_size, group, row), exists, scale);
         }, patch);
 
 #pragma unroll
@@ -40,10 +40,8 @@ extern "C" __global__ void planes_gather(const Value* __restrict__ dy, const Tap
             for (int c = 0; c < STRIDE_W; ++c) {
                 int h = first * STRIDE_H - height.pad + r, w = column * STRIDE_W - width.pad + c;
                 Pack<Value, LANES> values = patch[r][c].rounded();
-                if (!rows.holds(h) || !width.cells().holds(w)) continue;
-#pragma unroll
-                for (int lane = 0; lane < LANES; ++lane)
-                    result.data[(tile.plane(group, lane) * height.size + h - rows.begin) * width.size + w] = values[lane];
+                if (rows.holds(h) && width.cells().holds(w))
+                    tile.write(result.data + w, height.size * width.size, group, (h - rows.begin) * width.size, values);
             }
     }
     __syncthreads();

@@ -51,8 +51,11 @@ extern "C" __global__ void rows_forward(const Value* __restrict__ x, Value* __re
             result.store_pack(y, taps, output);
         } else {
 #pragma unroll
-            for (int lane = 0; lane < LANES; ++lane)
-                if (ow + lane < g.axis[W].count) result.store_lane(y, taps, output + lane, lane);
+            for (int lane = 0; lane < LANES; ++lane) {
+                if (ow + lane >= g.axis[W].count) continue;
+                y[output + lane] = result.values[lane];
+                if (KEEP_TAPS) taps[output + lane] = result.taps[lane];
+            }
         }
     }
 }

@@ -10,24 +10,16 @@ extern "C" __global__ void separable_planes(const Value* __restrict__ x, Value* 
     Band band(height, tiling.tile, tile.band);
 
     Staged<Value> input(0, tile.run(band.rows, height.size, width.size));
-    Staged<Value> output(tiling.tile.result_offset, tile.run(band.windows, height.count, width.count));
-    Staged<Tap> winners(tiling.tile.taps_offset, output.run);
+    StagedResults results(g, tiling.tile, tile, band.windows);
     input.fetch(x);
     finish_copies();
     __syncthreads();
 
     pool_separably<1>(g, tiling, band, tile.plane_groups(),
         [&](int group, int, int h, int w) {
-            return tile.read(input.data, height.size * width.size, group, (h - band.rows.begin) * width.size + w);
+            return tile.read(input.data + (h - band.rows.begin) * width.size, height.size * width.size, group, w);
         },
-        [&](int group, int, int oh, int ow, const Result<LANES>& result) {
-#pragma unroll
-            for (int lane = 0; lane < LANES; ++lane) {
-                int row = tile.plane(group, lane) * height.count + oh - band.windows.begin;
-                result.store_lane(output.data, winners.data, row * width.count + ow, lane);
-            }
-        });
+        [&](int group, int, int oh, int ow, const Result<LANES>& result) { results.put(group, oh, ow, result); });
     __syncthreads();
-    output.flush(y);
-    if (KEEP_TAPS) winners.flush(taps);
+    results.flush(y, taps);
 }

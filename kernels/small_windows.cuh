@@ -1,6 +1,7 @@
 // Windows whose size and stride are compile-time constants, so that their loops unroll into
 // independent loads. A thread works on a strip: STRIP windows below one another, in each of N
 // lanes. The kernels that include this differ in what the lanes are and where the data lies.
+// CLIPPED says whether any window reaches outside the input.
 #pragma once
 #include "partial.cuh"
 
@@ -20,7 +21,7 @@ DEVICE Partial<N> pool_row(const Axis& width, int left, bool row_inside, Read re
     Partial<N> row;
 #pragma unroll
     for (int k = 0; k < WINDOW_W; ++k) {
-        int w = width.cells().clamp(left + k);
+        int w = CLIPPED ? width.cells().clamp(left + k) : left + k;
         auto tap = Partial<N>::of(read(w), row_inside && w == left + k, Pack<LaneTap, N>::filled(w - left));
         if (k == 0) row = tap;
         else row.merge(tap);
@@ -36,13 +37,13 @@ DEVICE void pool_strip(const Geometry& g, int od, int oh, Range rows, RowOf row_
     int front = od * STRIDE_D - g.axis[D].pad, top = oh * STRIDE_H - g.axis[H].pad;
 #pragma unroll
     for (int kd = 0; kd < WINDOW_D; ++kd) {
-        int d = WINDOW_D == 1 ? front : g.axis[D].cells().clamp(front + kd);
+        int d = WINDOW_D == 1 || !CLIPPED ? front + kd : g.axis[D].cells().clamp(front + kd);
 #pragma unroll
         for (int r = 0; r < (STRIP - 1) * STRIDE_H + WINDOW_H; ++r) {
             if (r % STRIDE_H >= WINDOW_H) continue;
             int h = rows.clamp(top + r);
-            Partial<N> row = row_of(d, h, d == front + kd && h == top + r);
-            row = row.shifted(((d - front) * WINDOW_H + h - top) * WINDOW_W);
+            Partial<N> row = row_of(d, h, !CLIPPED || (d == front + kd && h == top + r));
+            row = row.shifted(((d - front) * WINDOW_H + (CLIPPED ? h - top : r)) * WINDOW_W);
 #pragma unroll
             for (int s = 0; s < STRIP; ++s) {
                 int kh = r - s * STRIDE_H;
@@ -69,6 +70,7 @@ DEVICE void gather_patch(const Geometry& g, int d, int oh, int ow, Range window_
         int kd = d + g.axis[D].pad - od * STRIDE_D;
 #pragma unroll
         for (int i = -ABOVE; i < STRIP; ++i) {
+            int top = i * STRIDE_H, first_row = larger(top, 0), end_row = smaller(top + WINDOW_H, PATCH_ROWS);
             Sum<N> line[COLUMNS] = {};  // averages give every row of a window the same amounts
 #pragma unroll
             for (int j = -BEFORE; j * STRIDE_W < SKIP + COLUMNS; ++j) {
@@ -80,20 +82,18 @@ DEVICE void gather_patch(const Geometry& g, int d, int oh, int ow, Range window_
                 for (int c = larger(left, 0); c < smaller(left + WINDOW_W, COLUMNS); ++c) {
                     if (AVERAGE) {
                         line[c].merge(share.amount);
-                        continue;
-                    }
+                    } else {
 #pragma unroll
-                    for (int kh = 0; kh < WINDOW_H; ++kh) {
-                        int r = i * STRIDE_H + kh;
-                        if (r >= 0 && r < PATCH_ROWS) share.add_to(patch[r][c], (kd * WINDOW_H + kh) * WINDOW_W + c - left);
+                        for (int r = first_row; r < end_row; ++r)
+                            share.add_if_winner(patch[r][c], (kd * WINDOW_H + r - top) * WINDOW_W + c - left);
                     }
                 }
             }
-            if (!AVERAGE) continue;
 #pragma unroll
-            for (int r = larger(i * STRIDE_H, 0); r < smaller(i * STRIDE_H + WINDOW_H, PATCH_ROWS); ++r)
+            for (int r = first_row; r < end_row; ++r)
 #pragma unroll
-                for (int c = 0; c < COLUMNS; ++c) patch[r][c].merge(line[c]);
+                for (int c = 0; c < COLUMNS; ++c)
+                    if (AVERAGE) patch[r][c].merge(line[c]);
         }
     }
 }

@@ -17,8 +17,16 @@ from .emulator import emulated_cuda
 FLOATS = (np.float32, np.float16, ml_dtypes.bfloat16, np.float64)
 
 
+def _memory_order(array):
+    order = np.argsort([-abs(stride) for stride in array.strides], kind="stable")
+    return order.tolist(), np.argsort(order).tolist()
+
+
 def host(array):
-    return array.get(order="A") if on_gpu(array) else array
+    if not on_gpu(array):
+        return array
+    order, inverse = _memory_order(array)
+    return array.transpose(order).get().transpose(inverse)
 
 
 class Target(NamedTuple):
@@ -51,8 +59,8 @@ class Target(NamedTuple):
             return array
         import cupy
 
-        order = np.argsort([-abs(stride) for stride in array.strides], kind="stable")
-        return cupy.asarray(np.ascontiguousarray(array.transpose(order))).transpose(np.argsort(order).tolist())
+        order, inverse = _memory_order(array)
+        return cupy.asarray(np.ascontiguousarray(array.transpose(order))).transpose(inverse)
 
 
 def _param(name, target, *marks):
@@ -82,7 +90,7 @@ def awkward_values(rng, shape, dtype, average):
     if average:
         values += rng.normal(size=shape)
     tiny = float(ml_dtypes.finfo(dtype).smallest_subnormal)
-    planes = values.reshape(-1, *shape[2:])
+    planes = values.reshape(-1, *shape[2:] or shape[1:])
     for plane, kind in zip(planes, rng.integers(0, 8, len(planes)), strict=True):
         chance = rng.random(plane.shape)
         if kind == 0:

@@ -85,8 +85,8 @@ def accepted(case):
     seen = set()
     for strategy, tuning, (check, task) in product(plan.REGISTRY, (Tuning(), CRAMPED), checks.items()):
         launch = strategy.backward == task.backward and strategy.plan(task, TINY_DEVICE, tuning)
-        if launch and repr(launch) not in seen:
-            seen.add(repr(launch))
+        if launch and launch.identity not in seen:
+            seen.add(launch.identity)
             yield strategy, tuning, check
 
 

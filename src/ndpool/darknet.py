@@ -10,7 +10,7 @@ from .functional import adaptive_avg_pool2d
 from .geometry import Axis
 from .gradients import adaptive_avg_pool_backward
 from .pooling import describe, pool, read_indices, read_input
-from .reduction import MAX, DARKNET_MAX
+from .reduction import DARKNET_MAX, MAX
 
 __all__ = ["avgpool_backward", "avgpool_forward", "maxpool_backward", "maxpool_forward"]
 

@@ -9,16 +9,16 @@ from .tuning import Tuning
 
 # In order of preference. The direct strategies accept everything that is left.
 REGISTRY = (
-    Strategy("rows", False, "small windows over aligned rows", small.rows),
     Strategy("separable", False, "large 2-D windows of stride 1", separable.separable),
+    Strategy("rows", False, "small windows over aligned rows", small.rows),
     Strategy("planes", False, "small 2-D windows over rows of any width", small.planes),
     Strategy("channels", False, "small windows", small.channels),
     Strategy("reduce-runs", False, "windows that are one run of memory", large.reduce_runs),
     Strategy("reduce-columns", False, "large or adaptive windows, channels first", large.reduce_columns),
     Strategy("reduce-channels", False, "large or adaptive windows, channels last", large.reduce_channels),
     Strategy("direct", False, "any problem", direct.forward),
-    Strategy("rows-gather", True, "small windows over aligned rows", small.rows),
     Strategy("tile-ordered", True, "large overlapping 2-D max windows, in a fixed order", tiles.ordered),
+    Strategy("rows-gather", True, "small windows over aligned rows", small.rows),
     Strategy("planes-gather", True, "small 2-D windows over rows of any width", small.planes),
     Strategy("channels-gather", True, "small windows", small.channels),
     Strategy("spread-planes", True, "global pooling, channels first", large.spread_planes),

@@ -49,6 +49,11 @@ class Launch(NamedTuple):
     arguments: tuple[Any, ...]  # those that follow the arrays
     adds_to_sums: bool = False  # it needs cleared sums in global memory, in place of dx
 
+    @property
+    def identity(self) -> tuple[Any, ...]:
+        """Equal for launches that do the same; the arguments themselves cannot be hashed."""
+        return (*self[:4], *(argument.tobytes() for argument in self.arguments))
+
 
 class Strategy(NamedTuple):
     name: str

@@ -36,9 +36,10 @@ def with_height(view: Problem) -> Problem:
 
 
 def window_constants(view: Problem) -> dict[str, Any]:
-    names = [(f"WINDOW_{name}", f"STRIDE_{name}") for name in "DHW"]
-    pairs = (zip(name, (axis.taps, axis.step), strict=True) for name, axis in zip(names, view.axes, strict=True))
-    return {name: value for pair in pairs for name, value in pair}
+    constants: dict[str, int] = {"CLIPPED": any(axis.pad_lo or axis.window(axis.count - 1).stop > axis.size for axis in view.axes)}
+    for name, axis in zip("DHW", view.axes, strict=True):
+        constants |= {f"WINDOW_{name}": axis.taps, f"STRIDE_{name}": axis.step}
+    return constants
 
 
 def slab_packs(view: Problem, lanes: int, slab_bytes: int) -> int:

@@ -1,0 +1,32 @@
+# Each target creates .venv and installs what it needs.
+PYTHON ?= python3
+BIN := .venv/bin
+# CuPy for CUDA 12 runs on every driver since, and compiles kernels with no GPU at all.
+CUDA ?= cuda12
+
+.PHONY: demo test lint bench
+
+demo: .venv/installed-demo
+	$(BIN)/python examples/demo.py $(if $(IMAGE),"$(IMAGE)")
+
+test: .venv/installed-test
+	$(BIN)/python -m pytest -q -n auto --no-skips
+
+lint: .venv/installed-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy src
+
+bench: .venv/installed-test
+	$(BIN)/python -m benchmarks.run $(or $(DEVICE),cpu)
+
+extras-demo := cpu,demo$(if $(shell command -v nvidia-smi),$(shell echo ,$(CUDA)))
+extras-test := cpu,demo,bench,test,$(CUDA)
+extras-lint := lint
+
+.venv/installed-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[$(extras-$*)]"
+	touch $@
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv

@@ -1,0 +1,75 @@
+"""Every kernel through CuPy's own compiler, and what must hold of the machine code."""
+
+import re
+from functools import cache
+
+import pytest
+
+from benchmarks.cubin import H100, compile_kernel, widest
+from benchmarks.workloads import layers
+from ndpool.backends.cuda import plan, source
+from ndpool.backends.cuda.strategies import direct
+from ndpool.backends.cuda.tuning import Tuning
+from ndpool.geometry import Axis
+
+from .support import FLOATS
+
+pytestmark = pytest.mark.nvrtc
+
+LAYERS = layers("gpu", ("float32", "float16"))
+
+
+@cache
+def one_of_each(dtype):
+    """Each kernel file, for maxima and for averages where it does both; the direct ones with 64-bit indices too."""
+    launches = []
+    for layer in layers("gpu", [dtype]):
+        for task in layer.cuda_tasks.values():
+            fitting = [strategy for strategy in plan.REGISTRY if strategy.backward == task.backward]
+            launches += [strategy.plan(task, H100, Tuning()) for strategy in fitting]
+    problem = layers("gpu", [dtype])[0].pooling.problem._replace(outer=2**22)
+    flat = problem._replace(axes=(Axis(problem.cells, problem.windows),))
+    launches += [direct.taps_to_indices(problem), direct.index_scatter(flat, 8), direct.round_sums(problem, True)]
+    launches += [
+        plan.Planner().plan(task._replace(problem=problem), H100).launch for task in LAYERS[0].cuda_tasks.values()
+    ]
+    kernels = {}
+    for kernel in (launch.kernel for launch in launches if launch):
+        constants = dict(kernel.constants)
+        kernels.setdefault((kernel.name, constants["AVERAGE"], constants["Index"]), kernel)
+    return list(kernels.values())
+
+
+def test_every_kernel_file_is_compiled_here():
+    assert {kernel.name for kernel in one_of_each("float32")} == {path.stem for path in source.KERNELS.glob("*.cu")}
+
+
+@pytest.mark.parametrize("arch", [75, 80, 90, 120])
+@pytest.mark.parametrize("dtype", [dtype.__name__ for dtype in FLOATS])
+def test_compiles_without_a_warning(dtype, arch):
+    for kernel in one_of_each(dtype):
+        compiled = compile_kernel(kernel, arch)
+        assert compiled.code.startswith(b"\x7fELF")
+        # Constants that a kernel does not use (177), or that switch a loop off (128), are by design.
+        assert set(re.findall(r"warning (\S+)", compiled.log)) <= {"#177-D:", "#128-D:"}, kernel
+
+
+def test_no_value_is_flushed_to_zero():
+    """CuPy forces flush-to-zero. What is left with it here: tests for NaN, and arithmetic on divisors."""
+    for kernel in one_of_each("float32"):
+        flushing = set(re.findall(r"\S*\.ftz\S*", compile_kernel(kernel, 90, "ptx").code.decode()))
+        assert flushing <= {"setp.nan.ftz.f32", "setp.num.ftz.f32", "rcp.rn.ftz.f32", "neg.ftz.f32"}, kernel
+
+
+@pytest.mark.parametrize("layer", LAYERS, ids=str)
+def test_benchmark_layers_use_vectors_and_no_local_memory(layer):
+    for step, task in layer.cuda_tasks.items():
+        kernel = plan.Planner().plan(task, H100).launch.kernel
+        builds = [compile_kernel(kernel, arch) for arch in (80, 90)]
+        assert [build.local_bytes for build in builds] == [0, 0], step
+        # The input's side is the larger. Two kernels trade width for registers or for any alignment.
+        width = widest(builds[1].instructions(), "STG" if task.backward else "LDG|LDGSTS")
+        if kernel.name == "separable_channels":
+            assert width == Tuning().separable_bytes, step
+        elif kernel.name != "reduce_columns" or layer.shape[-1] % 8 == 0:
+            assert width == 16, step
