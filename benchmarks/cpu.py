@@ -13,6 +13,7 @@ from ndpool.backends.numba.threads import thread_count
 
 class Cpu:
     kind = "cpu"
+    reference = "numpy"
     dtypes = ("float32",)
     packages = ("numba", "torch", "onnxruntime")
 
@@ -30,6 +31,8 @@ class Cpu:
 
     def to_host(self, array):
         return np.asarray(array)
+
+    adopt = to_host
 
     def microseconds(self, run):
         """The median of at least five calls, or of as many as take a fifth of a second."""

@@ -45,6 +45,7 @@ def _compile_peer(layer):
 
 class Gpu:
     kind = "gpu"
+    reference = "cuda-direct"
     dtypes = ("float32", "float16")
     packages = ("cupy", "torch")
 
@@ -58,7 +59,11 @@ class Gpu:
         return self.rng.standard_normal(shape, np.float32).astype(dtype)
 
     def to_host(self, array):
-        return cupy.from_dlpack(array).get()
+        return array.get()
+
+    def adopt(self, result):
+        """A peer's result as a CuPy array."""
+        return cupy.from_dlpack(result)
 
     def microseconds(self, run, rounds=3, most_calls=10):
         """Device time per call, back to back. The GPU is held until the host has queued them all."""

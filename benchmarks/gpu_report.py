@@ -25,7 +25,19 @@ class Part(NamedTuple):
 
 def parts(out, benchmark_options):
     """The limits add up to less than eight minutes."""
-    pytest = [sys.executable, "-m", "pytest", "-q", "-m", "gpu", "--no-skips", "-p", "no:cacheprovider"]
+    pytest = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "-m",
+        "gpu",
+        "--no-skips",
+        "-p",
+        "no:cacheprovider",
+        "-p",
+        "no:benchmark",
+    ]
     if importlib.util.find_spec("xdist"):
         pytest += ["-n", str(min(len(os.sched_getaffinity(0)), 12))]
 

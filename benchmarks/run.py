@@ -19,8 +19,18 @@ import ndpool
 from . import ROOT, record
 from .workloads import layers
 
-# The first and the last of a batch: the mirror would take minutes over all of it.
-SAMPLES = [0, -1]
+# Results are compared in full with a machine's reference backend, and that with the mirror in this
+# corner: the mirror would take minutes over a GPU's batch.
+CORNER = np.s_[-1:, -4:]
+
+
+def is_close(actual, expected, exact):
+    """One rounding to the dtype apart, and the few of a float32 sum in another order."""
+    if exact:
+        return bool((actual == expected).all())
+    info, actual, expected = np.finfo(expected.dtype), actual.astype(np.float32), expected.astype(np.float32)
+    slack = 4e-6 * float(abs(expected).max()) + float(info.smallest_subnormal)
+    return bool((abs(actual - expected) <= float(info.eps) * abs(expected) + slack).all())
 
 
 def ndpool_pass(layer, x, dy, **options):
@@ -39,20 +49,21 @@ def strategy(layer, x, training):
 def measure(machine, layer, training, bandwidth):
     x = layer.create(machine.random, layer.shape)
     dy = layer.create(machine.random, layer.pooling.output_shape) if training else None
+    with ndpool.use_backend(machine.reference):
+        expected = ndpool_pass(layer, x, dy)()
     with ndpool.use_backend("numpy"):
-        expected = ndpool_pass(layer, *(a if a is None else machine.to_host(a[SAMPLES]) for a in (x, dy)))()
+        mirrored = ndpool_pass(layer, *(a if a is None else machine.to_host(a[CORNER]) for a in (x, dy)))()
+    exact = layer.is_max and not training
+    if not is_close(machine.to_host(expected[CORNER]), mirrored, exact):
+        raise AssertionError(f"{layer} differs from the NumPy mirror on {machine.reference}")
 
     def agrees(run):
-        exact = layer.is_max and not training
-        relative, absolute = (
-            (0, 0) if exact else (np.finfo(layer.dtype).eps, 4e-6 * float(np.abs(expected).max()) + 6e-8)
-        )
-        return np.allclose(machine.to_host(run()[SAMPLES]).astype(float), expected.astype(float), relative, absolute)
+        return is_close(machine.adopt(run()), expected, exact)
 
     def check_and_time(**options):
         run = ndpool_pass(layer, x, dy, **options)
         if not agrees(run):
-            raise AssertionError(f"{layer} differs from the NumPy mirror")
+            raise AssertionError(f"{layer} differs from the {machine.reference} backend")
         return round(machine.microseconds(run), 1)
 
     row = {

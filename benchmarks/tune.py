@@ -14,30 +14,36 @@ from ndpool.backends.cuda.tuning import Tuning
 from .gpu import Gpu, in_parallel
 from .workloads import layers
 
-THREADS = {"threads": (128, 256)}
 # The values in each group are tried in every combination.
 TRIALS = (
-    THREADS | {"rows_strip": (1, 2, 4, 7), "rows_gather_strip": (1, 2, 4)},
     {
-        "channels_strip": (1, 2, 4),
-        "channels_gather_strip": (1, 2, 4),
-        "channels_bytes": (8, 16),
-        "slab_bytes": (128, 256, 2048),
+        "threads": (64, 128, 256),
+        "strips": ((1, 1, 2), (1, 2, 4), (2, 3, 7)),
+        "gather_strips": ((1, 1, 2), (1, 1, 4), (2, 2, 7)),
     },
-    THREADS
-    | {
+    {"slab_bytes": (128, 256, 2048), "line_strip": (2, 4, 8), "spread_rows": (8, 16)},
+    {
+        "threads": (64, 128, 256),
         "planes_strip": (4, 7),
-        "planes_gather_strip": (2, 4, 7),
         "planes_tile_bytes": (16384, 32768, 49152),
         "plane_lanes": (2, 4),
     },
-    THREADS | {"separable_tile_bytes": (16384, 32768, 49152), "plane_lanes": (2, 4)},
-    THREADS | {"separable_bytes": (4, 8, 16), "separable_slab_bytes": (32, 64, 128)},
-    THREADS | {"scatter_tile_bytes": (8192, 16384, 32768, 49152), "scatter_slab_bytes": (32, 64, 128)},
-    {"scatter_lanes": (1, 2, 4), "scatter_batch": (1, 2, 4), "channels_bytes": (8, 16)},
-    {"ordered_tile_bytes": (16384, 32768, 49152), "scatter_slab_bytes": (32, 64)},
-    THREADS | {"batch": (2, 4, 8), "team_visits": (4, 16, 64)},
-    {"team_slab_bytes": (128, 256, 512), "team_visits": (16, 64, 256), "spread_rows": (4, 8, 16, 64)},
+    {"threads": (64, 128, 256), "separable_tile_bytes": (16384, 32768, 49152), "plane_lanes": (2, 4)},
+    {"tile_threads": (128, 256, 512), "separable_slab_bytes": (64, 128, 256)},
+    {
+        "tile_threads": (128, 256, 512),
+        "scatter_tile_bytes": (16384, 32768, 49152),
+        "staged_planes": (1, 8, 1000),
+        "min_blocks": (1, 2),
+    },
+    {
+        "tile_threads": (128, 256, 512),
+        "slab_tile_bytes": (16384, 32768, 49152),
+        "scatter_channels": (16, 32, 64),
+        "min_blocks": (1, 2),
+    },
+    {"scatter_strip": (4, 7, 10, 14), "tile_threads": (128, 256), "ordered_channels": (8, 16, 32)},
+    {"threads": (64, 128, 256), "batch": (2, 4, 8), "team_visits": (16, 64, 256)},
 )
 
 

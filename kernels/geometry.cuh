@@ -18,6 +18,8 @@ struct Divisor {
 
     DEVICE Index divide_up(Index n) const { return divide(n + value - 1); }
 
+    DEVICE Index remainder(Index n) const { return peel(n); }
+
     // Takes the fastest-varying coordinate off a flat index.
     DEVICE Index peel(Index& flat) const {
         Index rest = divide(flat), coordinate = flat - rest * value;

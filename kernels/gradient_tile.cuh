@@ -2,16 +2,35 @@
 // block visits every window that reaches into the box and ignores the winners that fall outside.
 //
 // A box also has a number of layers: whole planes when channels come first, in which case it is one
-// contiguous run of dx, and a slab of channels when they come last.
+// contiguous run of dx, and a slab of SLAB channels when they come last. WHOLE boxes span every axis.
 #pragma once
 #include "staging.cuh"
 
 constexpr int VECTOR = sizeof(Chunk) / sizeof(Value);
 
 struct BoxTiling {
-    Divisor slabs, boxes[RANK];  // how many there are; the planes or `outer` come last
+    Divisor slabs, boxes[RANK];                  // how many there are; the planes or `outer` come last
     Divisor layers, cells[RANK], windows[RANK];  // the most that a box holds, or is reached by
-    int sums_chunks;                             // the size of the sums in shared memory
+    int tap_multiplier[RANK];                    // 65536 over the taps per axis, rounded up
+    int sums_bytes;                              // shared memory starts with the sums
+};
+
+// The winners and gradients of STRIP windows below one another, all loaded before any is used.
+// A short strip repeats its last window, because branches cost more than loads.
+struct Strip {
+    int length, winners[STRIP];
+    Value gradients[STRIP];
+
+    DEVICE Strip(const Value* dy, const Tap* taps, int first, int pitch, int length) : length(length) {
+#pragma unroll
+        for (int s = 0; s < STRIP; ++s) {
+            unsigned output = first + min(s, length - 1) * pitch;
+            winners[s] = taps[output];
+            gradients[s] = dy[output];
+        }
+    }
+
+    DEVICE bool has_winner(int s) const { return (s < length) & !(DARKNET && winners[s] == NO_TAP); }
 };
 
 struct GradientTile {
@@ -22,38 +41,57 @@ struct GradientTile {
 
     DEVICE GradientTile(const Geometry& g, const BoxTiling& tiling) : g(g), tiling(tiling) {
         outer = blockIdx.x;
-        channel = tiling.slabs.peel(outer) * tiling.layers;
+        channel = CHANNELS_LAST ? tiling.slabs.peel(outer) * SLAB : 0;
+        cells[D] = windows[D] = {0, 1};
 #pragma unroll
-        for (int a = RANK - 1; a >= FIRST_AXIS; --a) {
-            int begin = tiling.boxes[a].peel(outer) * tiling.cells[a];
-            cells[a] = {begin, min(begin + tiling.cells[a], g.axis[a].size.value)};
-            windows[a] = g.axis[a].windows_over(cells[a]);
+        for (int a = W; a >= FIRST_AXIS; --a) {
+            int begin = WHOLE ? 0 : tiling.boxes[a].peel(outer) * tiling.cells[a];
+            cells[a] = WHOLE ? g.axis[a].cells() : Range{begin, begin + tiling.cells[a]}.within(g.axis[a].cells());
+            windows[a] = WHOLE ? g.axis[a].windows() : g.axis[a].windows_over(cells[a]);
         }
         if (!CHANNELS_LAST) outer *= tiling.layers;
-        layers = CHANNELS_LAST ? tiling.layers : min(tiling.layers.value, g.outer - outer);
+        layers = CHANNELS_LAST ? SLAB : min(tiling.layers.value, g.outer - outer);
         origin = outer;
 #pragma unroll
-        for (int a = FIRST_AXIS; a < RANK; ++a) origin = origin * g.axis[a].size + cells[a].begin;
+        for (int a = FIRST_AXIS; a <= W; ++a) origin = origin * g.axis[a].size + cells[a].begin;
     }
 
     DEVICE int volume() const { return tiling.cells[D] * tiling.cells[H] * tiling.cells[W]; }
 
-    // The sum for a cell, numbered row-major in the box. Channels first, sums are aligned like dx.
-    // Channels last, they are grouped by their place in a vector, which spreads a warp over the banks.
+    // Where window o starts on an axis, counted from the box's corner.
+    DEVICE int start(int a, int o) const {
+        return (SLIDING ? o * g.axis[a].step - g.axis[a].pad : g.axis[a].window(o).begin) - cells[a].begin;
+    }
+
+    DEVICE bool holds(int a, int position) const { return unsigned(position) < unsigned(cells[a].length()); }
+
+    // Of a tap over the axes up to `a`, the part before `a`. One-byte taps need only a short multiply.
+    DEVICE int before(int a, int tap) const {
+        return sizeof(Tap) == 1 ? tap * tiling.tap_multiplier[a] >> 16 : g.axis[a].taps.divide(tap);
+    }
+
+    // The sum for a cell, numbered row-major in the box. Sums are ordered and aligned as dx is.
     DEVICE Accumulator& sum(int layer, int cell) const {
-        Accumulator* sums = shared_at<Accumulator>(0);
-        if (!CHANNELS_LAST) return sums[(origin & (VECTOR - 1)) + layer * volume() + cell];
-        return sums[(unsigned(layer) % VECTOR * volume() + cell) * PACKS + unsigned(layer) / VECTOR];
+        return shared_at<Accumulator>(0)[(CHANNELS_LAST ? layer : (origin & (VECTOR - 1)) + layer * volume()) + cell * SLAB];
     }
 
-    // The element of dy for a window, numbered row-major over the axes.
-    DEVICE int output(int layer, int window) const {
-        int windows = g.axis[D].count * g.axis[H].count * g.axis[W].count;
-        return CHANNELS_LAST ? (outer * windows + window) * g.inner + channel + layer : (outer + layer) * windows + window;
+    // The element of dy for a window, and the distance to the one below it.
+    DEVICE int output(int layer, int od, int oh, int ow) const {
+        int plane = CHANNELS_LAST ? outer : outer + layer;
+        int window = ((plane * g.axis[D].count + od) * g.axis[H].count + oh) * g.axis[W].count + ow;
+        return CHANNELS_LAST ? window * g.inner + channel + layer : window;
+    }
+    DEVICE int output_pitch() const { return g.axis[W].count * (CHANNELS_LAST ? g.inner.value : 1); }
+
+    // Channels first: from the first row of windows that reaches the box to the end of the last.
+    DEVICE Range output_run() const {
+        int begin = output(0, windows[D].begin, windows[H].begin, 0);
+        return {begin, max(begin, output(layers - 1, windows[D].end - 1, windows[H].end, 0))};
     }
 
-    DEVICE static void clear(int chunks) {
-        for (int i = threadIdx.x; i < chunks; i += blockDim.x) shared_memory[i] = {};
+    DEVICE static void clear(int bytes) {
+#pragma unroll 2
+        for (int i = threadIdx.x * sizeof(Chunk); i < bytes; i += blockDim.x * sizeof(Chunk)) *shared_at<Chunk>(i) = {};
     }
 
     DEVICE void flush(Value* dx) const {
@@ -62,31 +100,21 @@ struct GradientTile {
     }
 
     DEVICE void flush_run(Value* dx) const {
-        int length = layers;
-#pragma unroll
-        for (int a = FIRST_AXIS; a < RANK; ++a) length *= cells[a].length();
+        int length = layers * cells[D].length() * cells[H].length() * cells[W].length();
         for_each_vector<VECTOR>({origin, origin + length},
             [&](int i) { store_gradient(dx + i, reinterpret_cast<Sum<VECTOR>&>(sum(0, i - origin))); },
             [&](int i) { store_gradient(dx + i, Sum<1>{{sum(0, i - origin)}}); });
     }
 
     DEVICE void flush_slab(Value* dx) const {
-        for (int item = threadIdx.x; item < volume() * PACKS; item += blockDim.x) {
-            int layer = unsigned(item) % PACKS * VECTOR, cell = unsigned(item) / PACKS;
-            int rest = cell, offset = 0, stride = 1;
-            bool inside = true;
-#pragma unroll
-            for (int a = RANK - 1; a >= FIRST_AXIS; --a) {
-                int at = a == FIRST_AXIS ? rest : tiling.cells[a].peel(rest);
-                inside &= at < cells[a].length();
-                offset += at * stride;
-                stride *= g.axis[a].size;
-            }
-            if (!inside) continue;
-            Sum<VECTOR> vector;
-#pragma unroll
-            for (int lane = 0; lane < VECTOR; ++lane) vector.total[lane] = sum(layer + lane, cell);
-            store_gradient(dx + ((origin + offset) * g.inner + channel + layer), vector);
+        constexpr unsigned PACKS = larger(SLAB / VECTOR, 1);
+        int layer = threadIdx.x % PACKS * VECTOR;
+        for (int cell = threadIdx.x / PACKS; cell < volume(); cell += blockDim.x / PACKS) {
+            int d = cell, w = tiling.cells[W].peel(d), h = FIRST_AXIS == D ? tiling.cells[H].peel(d) : d;
+            if (FIRST_AXIS != D) d = 0;
+            if (!WHOLE && !(holds(D, d) & holds(H, h) & holds(W, w))) continue;
+            int input = origin + (WHOLE ? cell : (d * g.axis[H].size + h) * g.axis[W].size + w);
+            store_gradient(dx + (input * g.inner + channel + layer), reinterpret_cast<Sum<VECTOR>&>(sum(layer, cell)));
         }
     }
 };

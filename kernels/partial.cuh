@@ -39,6 +39,8 @@ struct alignas(smaller(sizeof(Accumulator) * N, 16)) Sum {
         return sum;
     }
 
+    DEVICE Sum divided(Scale scale) const { return scaled([&](int) { return scale; }); }
+
     DEVICE Pack<Value, N> rounded() const {
         if constexpr (sizeof(Value) == 2 && sizeof(Accumulator) == 4 && N > 1) {
             Pack<Value, N> values;
@@ -140,10 +142,8 @@ struct Share {
     Sum<N> amount;
     Pack<Tap, N> winners;
 
-    DEVICE Share(Pack<Value, N> gradients, Pack<Tap, N> winners, bool exists, Scale scale)
-        : amount(Sum<N>::of(gradients, exists)), winners(winners) {
-        if (AVERAGE) amount = amount.scaled([&](int) { return scale; });
-    }
+    DEVICE Share(Pack<Value, N> gradients, Pack<Tap, N> winners, bool exists = true)
+        : amount(Sum<N>::of(gradients, exists)), winners(winners) {}
 
     DEVICE void add_if_winner(Sum<N>& cell, int tap) const {
 #pragma unroll

@@ -30,19 +30,20 @@ struct PlaneTile {
     // `line` points into the first plane, at what a thread keeps fixed, and `offset` is what it
     // varies. With one address per lane and line in a register, an access costs one addition.
     template <class T>
-    DEVICE T* line_in(T* line, int plane_size, int group, int lane) const {
-        return line + plane(group, lane) * plane_size;
+    DEVICE T& element(T* line, int plane_size, int group, int lane, int offset) const {
+        char* start = (char*)line + plane(group, lane) * (plane_size * int(sizeof(T)));
+        return *(T*)(start + offset * int(sizeof(T)));
     }
 
     template <class T>
     DEVICE Pack<T, LANES> read(const T* line, int plane_size, int group, int offset) const {
-        return Pack<T, LANES>::of([&](int lane) { return line_in(line, plane_size, group, lane)[offset]; });
+        return Pack<T, LANES>::of([&](int lane) { return element(line, plane_size, group, lane, offset); });
     }
 
     template <class T>
     DEVICE void write(T* line, int plane_size, int group, int offset, Pack<T, LANES> values) const {
 #pragma unroll
-        for (int lane = 0; lane < LANES; ++lane) line_in(line, plane_size, group, lane)[offset] = values[lane];
+        for (int lane = 0; lane < LANES; ++lane) element(line, plane_size, group, lane, offset) = values[lane];
     }
 };
 

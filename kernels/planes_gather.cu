@@ -28,10 +28,10 @@ extern "C" __global__ void planes_gather(const Value* __restrict__ dy, const Tap
         int column = tiling.columns.peel(group), first = (tile.band * tiling.strips + tiling.strips.peel(group)) * STRIP;
 
         Sum<LANES> patch[PATCH_ROWS][STRIDE_W] = {};
-        gather_patch<LANES, STRIDE_W, 0>(g, 0, first, column, windows, [&](int, int oh, int ow, bool exists, Scale scale) {
+        gather_patch<LANES, STRIDE_W, 0>(g, 0, first, column, windows, [&](int, int oh, int ow, bool exists) {
             int plane_size = height.count * width.count, row = (oh - windows.begin) * width.count;
             return Share<LANES>(tile.read(gradients.data + ow, plane_size, group, row),
-                                AVERAGE ? Pack<Tap, LANES>{} : tile.read(winners.data + ow, plane_size, group, row), exists, scale);
+                                AVERAGE ? Pack<Tap, LANES>{} : tile.read(winners.data + ow, plane_size, group, row), exists);
         }, patch);
 
 #pragma unroll

@@ -58,8 +58,11 @@ DEVICE void pool_strip(const Geometry& g, int od, int oh, Range rows, RowOf row_
 
 constexpr int PATCH_ROWS = STRIP * STRIDE_H;
 
+// At stride 1 a thread reads more windows than it owns cells, so it saves work by dividing last.
+constexpr bool DIVIDE_LAST = AVERAGE && FIXED_DIVISOR && STRIDE_H * STRIDE_W == 1;
+
 // Sums the gradients of a patch of cells in slice d: PATCH_ROWS rows from the top of window oh,
-// and COLUMNS columns that start SKIP cells into window ow. read(od, oh, ow, exists, scale) gives
+// and COLUMNS columns that start SKIP cells into window ow. read(od, oh, ow, exists) gives
 // a window's Share, and is asked only about `window_rows`.
 template <int N, int COLUMNS, int SKIP, class Read>
 DEVICE void gather_patch(const Geometry& g, int d, int oh, int ow, Range window_rows, Read read,
@@ -77,7 +80,8 @@ DEVICE void gather_patch(const Geometry& g, int d, int oh, int ow, Range window_
                 int left = j * STRIDE_W - SKIP;
                 if (left + WINDOW_W <= 0) continue;
                 int row = window_rows.clamp(oh + i), column = g.axis[W].windows().clamp(ow + j);
-                Share<N> share = read(od, row, column, row == oh + i && column == ow + j, small_window_scale(g, od, row, column));
+                Share<N> share = read(od, row, column, row == oh + i && column == ow + j);
+                if (AVERAGE && !DIVIDE_LAST) share.amount = share.amount.divided(small_window_scale(g, od, row, column));
 #pragma unroll
                 for (int c = larger(left, 0); c < smaller(left + WINDOW_W, COLUMNS); ++c) {
                     if (AVERAGE) {
@@ -96,4 +100,9 @@ DEVICE void gather_patch(const Geometry& g, int d, int oh, int ow, Range window_
                     if (AVERAGE) patch[r][c].merge(line[c]);
         }
     }
+#pragma unroll
+    for (int r = 0; r < PATCH_ROWS; ++r)
+#pragma unroll
+        for (int c = 0; c < COLUMNS; ++c)
+            if (DIVIDE_LAST) patch[r][c] = patch[r][c].divided(g.fixed_scale);
 }

@@ -22,7 +22,7 @@ DEVICE Sum<LANES> sum_shares(const Value* dy, const Geometry& g, const StripOwne
                     for (int lane = 0; lane < LANES; ++lane)
                         if (cells.holds(w + lane)) sum.total[lane] = add(sum.total[lane], share);
                 } else {
-                    sum.merge(Share<LANES>(load<LANES>(dy + output), {}, true, scale).amount);
+                    sum.merge(Sum<LANES>::of(load<LANES>(dy + output)).divided(scale));
                 }
             }
     return sum;

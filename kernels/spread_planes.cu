@@ -8,7 +8,9 @@ extern "C" __global__ void spread_planes(const Value* __restrict__ dy, const Tap
     int total = g.outer * plane_size;
     auto share_of = [&](int plane) {
         plane = min(plane, g.outer - 1);
-        return Share<1>(load<1>(dy + plane), load_taps<1>(taps, plane), true, g.fixed_scale);
+        Share<1> share(load<1>(dy + plane), load_taps<1>(taps, plane));
+        if (AVERAGE) share.amount = share.amount.divided(g.fixed_scale);
+        return share;
     };
     auto start_of = [](int b) { return int((blockIdx.x * BATCH + b) * blockDim.x + threadIdx.x) * LANES; };
 

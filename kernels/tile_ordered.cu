@@ -6,61 +6,50 @@
 // box and adds those sums to their cells.
 #include "gradient_tile.cuh"
 
+// `pitch` is the entries per row, made odd so that the owners of rows use different banks.
 extern "C" __global__ void tile_ordered(const Value* __restrict__ dy, const Tap* __restrict__ taps,
-                                        Value* __restrict__ dx, Geometry g, BoxTiling tiling, int all_chunks) {
-    const Axis &height = g.axis[H], &width = g.axis[W];
+                                        Value* __restrict__ dx, Geometry g, BoxTiling tiling, int pitch, int all_bytes) {
     GradientTile tile(g, tiling);
-    int entries = tiling.layers * tiling.cells[H] * tiling.windows[W];
-    Accumulator* row_sums = shared_at<Accumulator>(tiling.sums_chunks * sizeof(Chunk));
-    unsigned short* row_cells = reinterpret_cast<unsigned short*>(row_sums + entries);
+    Accumulator* row_sums = shared_at<Accumulator>(tiling.sums_bytes);
+    unsigned short* row_cells = reinterpret_cast<unsigned short*>(row_sums + tiling.layers * tiling.cells[H] * pitch);
     auto entry = [&](int layer, int h, int column) {
-        return CHANNELS_LAST ? (h * tiling.windows[W] + column) * (PACKS * VECTOR) + layer
-                             : (layer * tiling.cells[H] + h) * tiling.windows[W] + column;
+        return CHANNELS_LAST ? (h * pitch + column) * SLAB + layer : (layer * tiling.cells[H] + h) * pitch + column;
     };
     // Neighbouring threads take whichever of layer and position is contiguous in memory.
     auto split = [&](int item, const Divisor& positions, int& layer) {
-        layer = CHANNELS_LAST ? unsigned(item) % (PACKS * VECTOR) : item;
-        return CHANNELS_LAST ? int(unsigned(item) / (PACKS * VECTOR)) : positions.peel(layer);
+        layer = CHANNELS_LAST ? unsigned(item) % SLAB : item;
+        return CHANNELS_LAST ? int(unsigned(item) / SLAB) : positions.peel(layer);
     };
-    tile.clear(all_chunks);
+    tile.clear(all_bytes);
     __syncthreads();
 
     for (int item = threadIdx.x; item < tile.layers * tiling.windows[W]; item += blockDim.x) {
         int layer, column = split(item, tiling.windows[W], layer), ow = tile.windows[W].begin + column;
         if (ow >= tile.windows[W].end) continue;
-        int left = width.window(ow).begin - tile.cells[W].begin;
-        for (int first = tile.windows[H].begin; first < tile.windows[H].end; first += BATCH) {
-            Value gradients[BATCH];
-            int winners[BATCH];
+        for (int first = tile.windows[H].begin; first < tile.windows[H].end; first += STRIP) {
+            Strip strip(dy, taps, tile.output(layer, 0, first, ow), tile.output_pitch(), tile.windows[H].end - first);
 #pragma unroll
-            for (int b = 0; b < BATCH; ++b) {
-                int output = tile.output(layer, min(first + b, tile.windows[H].end - 1) * width.count + ow);
-                gradients[b] = dy[output];
-                winners[b] = taps[output];
-            }
-#pragma unroll
-            for (int b = 0; b < BATCH; ++b) {
-                int oh = first + b, kh = winners[b], w = left + width.taps.peel(kh);
-                int h = (SLIDING ? oh * height.step - height.pad : height.window(oh).begin) + kh - tile.cells[H].begin;
-                bool inside = unsigned(h) < unsigned(tile.cells[H].length()) && unsigned(w) < unsigned(tile.cells[W].length());
-                if (oh >= tile.windows[H].end || !inside || (DARKNET && winners[b] == NO_TAP)) continue;
-                int at = entry(layer, h, column);
-                row_sums[at] = add(row_sums[at], cast<Accumulator>(gradients[b]));
-                row_cells[at] = w;
+            for (int s = 0; s < STRIP; ++s) {
+                int kh = tile.before(W, strip.winners[s]);
+                int h = tile.start(H, first + s) + kh, w = tile.start(W, ow) + strip.winners[s] - kh * g.axis[W].taps;
+                bool lands = strip.has_winner(s) & (WHOLE || tile.holds(H, h) & tile.holds(W, w));
+                // What does not land adds zero to an entry of this thread's, which is cheaper than a branch.
+                int at = entry(layer, lands ? h : 0, column);
+                row_sums[at] = add(row_sums[at], lands ? cast<Accumulator>(strip.gradients[s]) : 0);
+                if (lands) row_cells[at] = w;
             }
         }
     }
     __syncthreads();
 
-    // An entry that no window chose adds zero to the row's first cell.
     for (int item = threadIdx.x; item < tile.layers * tiling.cells[H]; item += blockDim.x) {
         int layer, h = split(item, tiling.cells[H], layer);
-        if (h >= tile.cells[H].length()) continue;
+        if (!tile.holds(H, h)) continue;
 #pragma unroll 4
         for (int column = 0; column < tile.windows[W].length(); ++column) {
             int at = entry(layer, h, column);
-            Accumulator& sum = tile.sum(layer, h * tiling.cells[W] + row_cells[at]);
-            sum = add(sum, row_sums[at]);
+            Accumulator amount = row_sums[at], &sum = tile.sum(layer, h * tiling.cells[W] + row_cells[at]);
+            if (bit_cast<Unsigned<sizeof amount>>(amount)) sum = add(sum, amount);  // most entries were never chosen
         }
     }
     __syncthreads();

@@ -1,74 +1,75 @@
 // The gradient of max pooling, by atomicAdd in shared memory. A block owns a box of dx. One thread
-// takes one window in LANES layers, and adds each gradient to the cell that won.
+// owns a strip of windows in one layer, and adds each gradient to the cell that won.
+//
+// Float atomics in shared memory are a retry loop, so the threads of a warp must rarely meet in a
+// cell. Hence they take different layers where there are enough, and add up a run of windows with
+// the same winner in a register first. Planes as layers need dy STAGED, to keep its loads coalesced.
 #include "gradient_tile.cuh"
 
-// One window's gradients, and where it starts relative to the box.
-struct Delivery {
-    bool exists;
-    int layer, start[RANK];
-    Pack<Value, LANES> gradients;
-    Pack<Tap, LANES> winners;
+struct ScatterTiling {
+    Divisor strips;   // per column of windows
+    int skew;         // columns by which each layer is rotated, which spreads even planes over the banks
+    int taps_offset;  // of the staged taps in shared memory, in bytes; the gradients follow the sums
 };
 
-DEVICE Delivery fetch(const GradientTile& tile, const Value* dy, const Tap* taps, int item) {
-    Delivery delivery = {};
-    if (CHANNELS_LAST) delivery.layer = unsigned(item) % (PACKS * VECTOR / LANES) * LANES, item = unsigned(item) / (PACKS * VECTOR / LANES);
-    int window = 0, stride = 1;
-    delivery.exists = true;
-#pragma unroll
-    for (int a = RANK - 1; a >= FIRST_AXIS; --a) {
-        const Axis& axis = tile.g.axis[a];
-        int o = tile.windows[a].begin + tile.tiling.windows[a].peel(item);
-        delivery.exists &= o < tile.windows[a].end;
-        delivery.start[a] = (SLIDING ? o * axis.step - axis.pad : axis.window(o).begin) - tile.cells[a].begin;
-        window += o * stride;
-        stride *= axis.count;
+// The cell under a tap of the window that starts at (d, h, w) in the box, or a negative number if it is outside.
+DEVICE int cell_under(const GradientTile& tile, int d, int h, int w, int tap, bool exists) {
+    const Geometry& g = tile.g;
+    int row = tile.before(W, tap), kd = FIRST_AXIS == D ? tile.before(H, row) : 0;
+    d += kd, h += row - kd * g.axis[H].taps, w += tap - row * g.axis[W].taps;
+    if (CHANNELS_LAST && !WHOLE) {
+        exists &= tile.holds(W, w) & tile.holds(H, h) & (FIRST_AXIS != D || tile.holds(D, d));
+        return exists ? (d * tile.tiling.cells[H] + h) * tile.tiling.cells[W] + w : -1;
     }
-    if (!CHANNELS_LAST) delivery.layer = item * LANES;
-    delivery.exists &= CHANNELS_LAST ? item == 0 : delivery.layer < tile.layers;
-    if (!delivery.exists) return delivery;
-
-    auto output = [&](int lane) { return tile.output(min(delivery.layer + lane, tile.layers - 1), window); };
-    if (CHANNELS_LAST) {
-        delivery.gradients = load<LANES>(dy + output(0));
-        delivery.winners = load<LANES>(taps + output(0));
-    } else {
-        delivery.gradients = Pack<Value, LANES>::of([&](int lane) { return dy[output(lane)]; });
-        delivery.winners = Pack<Tap, LANES>::of([&](int lane) { return taps[output(lane)]; });
-    }
-    return delivery;
+    // A contiguous box needs one test at most.
+    int cell = (d * g.axis[H].size + h) * g.axis[W].size + w;
+    if (!WHOLE) exists &= cell < tile.cells[D].length() * tile.cells[H].length() * tile.cells[W].length();
+    return exists ? cell : -1;
 }
 
-DEVICE void deliver(const GradientTile& tile, const Delivery& delivery) {
-    if (!delivery.exists) return;
+DEVICE void scatter_strip(const GradientTile& tile, const Strip& strip, int layer, int od, int first, int ow) {
+    int d = FIRST_AXIS == D ? tile.start(D, od) : 0, w = tile.start(W, ow), cells[STRIP + 1];
 #pragma unroll
-    for (int lane = 0; lane < LANES; ++lane) {
-        int tap = delivery.winners[lane], cell = 0, stride = 1;
-        bool inside = (CHANNELS_LAST || delivery.layer + lane < tile.layers) && !(DARKNET && tap == NO_TAP);
+    for (int s = 0; s < STRIP; ++s) cells[s] = cell_under(tile, d, tile.start(H, first + s), w, strip.winners[s], strip.has_winner(s));
+    cells[STRIP] = -1;
+
+    Accumulator amounts[STRIP];
 #pragma unroll
-        for (int a = RANK - 1; a >= FIRST_AXIS; --a) {
-            int at = delivery.start[a] + (a == FIRST_AXIS ? tap : tile.g.axis[a].taps.peel(tap));
-            inside &= unsigned(at) < unsigned(tile.cells[a].length());
-            cell += at * stride;
-            stride *= tile.tiling.cells[a];
-        }
-        if (inside) atomicAdd(&tile.sum(delivery.layer + lane, cell), cast<Accumulator>(delivery.gradients[lane]));
+    for (int s = 0; s < STRIP; ++s) {
+        amounts[s] = cast<Accumulator>(strip.gradients[s]);
+        if (MERGE_RUNS && s > 0 && cells[s] == cells[s - 1]) amounts[s] = add(amounts[s - 1], amounts[s]);
     }
+    Accumulator* sums = &tile.sum(layer, 0);
+#pragma unroll
+    for (int s = 0; s < STRIP; ++s)
+        if ((cells[s] >= 0) & !(MERGE_RUNS && cells[s] == cells[s + 1])) atomicAdd(&sums[cells[s] * SLAB], amounts[s]);
 }
 
-extern "C" __global__ void tile_scatter(const Value* __restrict__ dy, const Tap* __restrict__ taps,
-                                        Value* __restrict__ dx, Geometry g, BoxTiling tiling) {
+extern "C" __global__ void __launch_bounds__(1024, MIN_BLOCKS) tile_scatter(const Value* __restrict__ dy, const Tap* __restrict__ taps,
+                                        Value* __restrict__ dx, Geometry g, BoxTiling tiling, ScatterTiling work) {
+    constexpr bool LAYERS_FIRST = CHANNELS_LAST || STAGED;
     GradientTile tile(g, tiling);
-    tile.clear(tiling.sums_chunks);
+    Range run = STAGED ? tile.output_run() : Range{0, 0};
+    Staged<Value> gradients(tiling.sums_bytes, run);
+    Staged<Tap> winners(work.taps_offset, run);
+    if (STAGED) gradients.fetch(dy), winners.fetch(taps);
+    tile.clear(tiling.sums_bytes);
+    if (STAGED) finish_copies();
     __syncthreads();
 
-    int items = (tile.layers + LANES - 1) / LANES * tiling.windows[D] * tiling.windows[H] * tiling.windows[W];
-    for (int item = threadIdx.x; item < items; item += BATCH * blockDim.x) {
-        Delivery batch[BATCH];
-#pragma unroll
-        for (int b = 0; b < BATCH; ++b) batch[b] = fetch(tile, dy, taps, item + b * blockDim.x);
-#pragma unroll
-        for (int b = 0; b < BATCH; ++b) deliver(tile, batch[b]);
+    for (int item = threadIdx.x; item < tiling.layers * tiling.windows[D] * work.strips * tiling.windows[W]; item += blockDim.x) {
+        int rest = unsigned(item) / SLAB, layer = STAGED ? tiling.layers.peel(rest) : unsigned(item) % SLAB;
+        int column = tiling.windows[W].peel(rest);
+        int first = tile.windows[H].begin + work.strips.peel(rest) * STRIP;
+        int od = FIRST_AXIS == D ? tile.windows[D].begin + tiling.windows[D].peel(rest) : 0;
+        if (!LAYERS_FIRST) layer = rest;
+        if (STAGED && WHOLE) column += layer * work.skew, column = tiling.windows[W].remainder(column);
+        int ow = tile.windows[W].begin + column;
+        if (layer >= tile.layers || od >= tile.windows[D].end || first >= tile.windows[H].end || ow >= tile.windows[W].end) continue;
+
+        Strip strip(STAGED ? gradients.data : dy, STAGED ? winners.data : taps, tile.output(layer, od, first, ow) - run.begin,
+                    tile.output_pitch(), tile.windows[H].end - first);
+        scatter_strip(tile, strip, layer, od, first, ow);
     }
     __syncthreads();
     tile.flush(dx);

@@ -67,7 +67,8 @@ class Driver:
                 "eventCreateWithFlags": lambda *_: 1,
                 **dict.fromkeys(["pointerGetMemoryType", "streamIsCapturing", "eventQuery"], lambda *_: 0),
                 **dict.fromkeys(
-                    ["free", "freeHost", "_ensure_context", "streamSynchronize", "eventRecord", "eventDestroy"], lambda *_: None
+                    ["free", "freeHost", "_ensure_context", "streamSynchronize", "eventRecord", "eventDestroy"],
+                    lambda *_: None,
                 ),
             },
             driver: {

@@ -45,7 +45,7 @@ def test_a_wrong_result_is_not_timed(tmp_path, monkeypatch, capsys):
     backend = nd.dispatch.load("numba")
     monkeypatch.setattr(type(backend), "forward", lambda self, problem, x, y, keep: y.fill(0))
     assert run.run(QuickCpu(), layers("cpu", ["float32"], ["resnet-head"], batch=1), tmp_path, "") == 2
-    assert "differs from the NumPy mirror" in capsys.readouterr().err
+    assert "differs from the numpy backend" in capsys.readouterr().err
 
 
 def test_a_failing_part_of_the_gpu_report_does_not_stop_the_others(tmp_path):

@@ -67,9 +67,7 @@ def test_benchmark_layers_use_vectors_and_no_local_memory(layer):
         kernel = plan.Planner().plan(task, H100).launch.kernel
         builds = [compile_kernel(kernel, arch) for arch in (80, 90)]
         assert [build.local_bytes for build in builds] == [0, 0], step
-        # The input's side is the larger. Two kernels trade width for registers or for any alignment.
+        # The input's side is the larger. Adaptive windows over unaligned rows load singly.
         width = widest(builds[1].instructions(), "STG" if task.backward else "LDG|LDGSTS")
-        if kernel.name == "separable_channels":
-            assert width == Tuning().separable_bytes, step
-        elif kernel.name != "reduce_columns" or layer.shape[-1] % 8 == 0:
+        if kernel.name != "reduce_columns" or layer.shape[-1] % 8 == 0:
             assert width == 16, step

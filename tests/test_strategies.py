@@ -22,7 +22,9 @@ CRAMPED = Tuning(
     planes_tile_bytes=1536,
     separable_tile_bytes=2048,
     scatter_tile_bytes=2048,
-    ordered_tile_bytes=4096,
+    slab_tile_bytes=4096,
+    tile_threads=64,
+    staged_planes=1,
     spread_rows=5,
     team_visits=2,
 )

@@ -3,6 +3,7 @@
 
 #define __global__
 #define __device__
+#define __launch_bounds__(...)
 #define __forceinline__ inline
 // Only `extern __shared__ ... shared_memory[]` is modelled. Anything else fails to compile or link.
 #define __shared__ __attribute__((visibility("default"), weak))

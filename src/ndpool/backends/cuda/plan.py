@@ -13,6 +13,7 @@ REGISTRY = (
     Strategy("rows", False, "small windows over aligned rows", small.rows),
     Strategy("planes", False, "small 2-D windows over rows of any width", small.planes),
     Strategy("channels", False, "small windows", small.channels),
+    Strategy("reduce-planes", False, "global pooling of small, unaligned planes", large.reduce_planes),
     Strategy("reduce-runs", False, "windows that are one run of memory", large.reduce_runs),
     Strategy("reduce-columns", False, "large or adaptive windows, channels first", large.reduce_columns),
     Strategy("reduce-channels", False, "large or adaptive windows, channels last", large.reduce_channels),

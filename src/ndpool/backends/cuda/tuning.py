@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 
 class Tuning(NamedTuple):
-    threads: int = 256
+    threads: int = 128
 
     # Windows up to these limits are compiled in as constants.
     small_extent: int = 7
@@ -13,34 +13,33 @@ class Tuning(NamedTuple):
     separable_taps: int = 16  # from this many taps on, windows of stride 1 take two passes
     separable_extent: int = 32
 
-    # Rows of windows per thread.
-    rows_strip: int = 4
-    rows_gather_strip: int = 2
-    channels_strip: int = 4
-    channels_gather_strip: int = 2
+    # Rows of windows per thread, by how far windows overlap: by a fifth at most, by less than half, by more.
+    strips: tuple[int, int, int] = (1, 2, 4)
+    gather_strips: tuple[int, int, int] = (1, 1, 4)
+    line_strip: int = 4  # 1-D problems, whose rows are separate lines
     planes_strip: int = 7
-    planes_gather_strip: int = 4
     separable_strip: int = 10
-    spread_rows: int = 32
+    scatter_strip: int = 7
+    spread_rows: int = 16
 
-    # Bytes of one pixel's channels that a thread, and that neighbouring threads, take.
-    channels_bytes: int = 16
+    # Bytes of one pixel's channels that neighbouring threads take, or the number of channels.
     slab_bytes: int = 256
-    separable_bytes: int = 8
-    separable_slab_bytes: int = 64
-    scatter_slab_bytes: int = 64
-    team_slab_bytes: int = 256
+    separable_slab_bytes: int = 128
+    scatter_channels: int = 32
+    ordered_channels: int = 16
 
-    # Shared memory per block, and the planes that share a thread.
+    # Shared memory per block, the threads that work on it, and the planes that share a thread.
     planes_tile_bytes: int = 32768
     separable_tile_bytes: int = 32768
     scatter_tile_bytes: int = 32768
-    ordered_tile_bytes: int = 49152
-    plane_lanes: int = 2
-    scatter_lanes: int = 4
+    slab_tile_bytes: int = 49152
+    tile_threads: int = 256
+    min_blocks: int = 1
+    plane_lanes: int = 4
+    staged_planes: int = 8  # with fewer planes in a box, its gradients are read straight from global memory
 
-    # Loads that a thread has in flight, and that it makes before a team would rather grow.
+    # Loads that a thread has in flight, and that it makes before its team would rather grow.
     batch: int = 4
-    scatter_batch: int = 2
-    team_visits: int = 16
+    team_visits: int = 64
+    largest_team: int = 512
     column_width: int = 4  # narrower windows gain nothing from being reduced by columns

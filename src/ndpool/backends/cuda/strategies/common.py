@@ -36,7 +36,9 @@ def with_height(view: Problem) -> Problem:
 
 
 def window_constants(view: Problem) -> dict[str, Any]:
-    constants: dict[str, int] = {"CLIPPED": any(axis.pad_lo or axis.window(axis.count - 1).stop > axis.size for axis in view.axes)}
+    constants: dict[str, int] = {
+        "CLIPPED": any(axis.pad_lo or axis.window(axis.count - 1).stop > axis.size for axis in view.axes)
+    }
     for name, axis in zip("DHW", view.axes, strict=True):
         constants |= {f"WINDOW_{name}": axis.taps, f"STRIDE_{name}": axis.step}
     return constants
@@ -70,9 +72,9 @@ def strip_launch(
     return make_launch(name, task, view, ceil_div(threads, tuning.threads), tuning.threads, grid, *more, **constants)
 
 
-def even_threads(items: int, tuning: Tuning) -> int:
+def even_threads(items: int, most: int) -> int:
     """A block size that leaves few threads idle in the last round over `items`."""
-    return max(2 * WARP, round_up(ceil_div(items, ceil_div(items, tuning.threads)), WARP))
+    return max(2 * WARP, round_up(ceil_div(items, ceil_div(items, most)), WARP))
 
 
 def even_piece(total: int, most: int) -> int:
@@ -84,6 +86,11 @@ def planes_per_block(view: Problem, device: Device, fitting: int, lanes: int) ->
     """As many as fit, in whole sets of lanes, but not so many that multiprocessors go without work."""
     spread = ceil_div(view.outer, BLOCKS_PER_MULTIPROCESSOR * device.multiprocessors)
     return min(fitting // lanes * lanes, round_up(spread, lanes))
+
+
+def plane_lanes(fitting: int, tuning: Tuning) -> int:
+    """The planes that share a thread: all that the table wants, two, or one."""
+    return next(lanes for lanes in (tuning.plane_lanes, 2, 1) if lanes <= max(fitting, 1))
 
 
 def staged_bytes(size: int) -> int:

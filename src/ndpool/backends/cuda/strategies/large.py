@@ -7,10 +7,11 @@ from ....problem import Problem
 from ..structs import Divisor, pack
 from ..task import INT32_LIMIT, VECTOR_BYTES, Device, Launch, Task, lanes_for, make_launch, sum_dtype
 from ..tuning import Tuning
-from .common import even_piece, even_threads, first_axis, strip_launch, tuned_view, with_height
+from .common import even_piece, even_threads, first_axis, staged_bytes, strip_launch, tuned_view, with_height
 
 # With 16-bit values a thread counts its loads in 16 bits.
 MOST_VISITS = 2**16 - 2**8
+CACHE_LINE_VECTORS = 8
 
 
 def _large_view(task: Task) -> Problem | None:
@@ -21,14 +22,29 @@ def _candidate_bytes(view: Problem, terms: int) -> int:
     return 16 if sum_dtype(view, terms) == "float64" else 8
 
 
-def _team_size(loads: int, teams: int, most: int, device: Device, tuning: Tuning) -> int:
-    """Teams grow while their members have long work, or while the device is not full and they have any."""
+def _team_size(loads: int, teams: int, least: int, most: int, device: Device, tuning: Tuning) -> int:
+    """A team grows while its members have long work, or have any while it or the grid is too small."""
     size = 1
-    while size < most and loads > size * (
-        tuning.team_visits if teams * size >= device.resident_threads else tuning.batch
-    ):
+    while size < most:
+        wanted = size < least or teams * size < device.resident_threads
+        if loads <= size * (tuning.batch if wanted else tuning.team_visits):
+            break
         size *= 2
     return size
+
+
+def reduce_planes(task: Task, device: Device, tuning: Tuning) -> Launch | None:
+    view = _large_view(task)
+    if view is None or view.inner > 1 or not view.is_global:
+        return None
+    plane_bytes = view.cells * view.itemsize
+    threads = tuning.threads if plane_bytes * tuning.threads <= tuning.planes_tile_bytes else tuning.threads // 2
+    shared_bytes = staged_bytes(plane_bytes * threads)
+    # Whole vectors would put the threads in the same banks, and reduce_runs takes those without masks.
+    if plane_bytes % VECTOR_BYTES == 0 or shared_bytes > min(tuning.planes_tile_bytes, device.shared_bytes_per_block):
+        return None
+    blocks = ceil_div(view.outer, threads)
+    return make_launch("reduce_planes", task, view, blocks, threads, shared_bytes=shared_bytes, BATCH=tuning.batch)
 
 
 def reduce_runs(task: Task, device: Device, tuning: Tuning) -> Launch | None:
@@ -38,22 +54,19 @@ def reduce_runs(task: Task, device: Device, tuning: Tuning) -> Launch | None:
     axis, lanes = view.axes[2], VECTOR_BYTES // view.itemsize
     aligned = axis.den == 1 and all(n % lanes == 0 for n in (axis.size, axis.step, axis.span, axis.pad_lo))
     loads, teams = ceil_div(axis.taps + (0 if aligned else lanes - 1), lanes), view.outer * axis.count
-    # A member's neighbours should take the rest of each cache line that it touches.
-    team = max(
-        _team_size(loads, teams, tuning.threads, device, tuning),
-        min(8, 1 << (ceil_div(loads, tuning.batch) - 1).bit_length()),
-    )
+    team = _team_size(loads, teams, CACHE_LINE_VECTORS, tuning.largest_team, device, tuning)
     if loads > team * MOST_VISITS or teams * team >= INT32_LIMIT:
         return None
+    threads, terms = max(tuning.threads, team), loads // team
     return make_launch(
         "reduce_runs",
         task,
         view,
-        ceil_div(teams * team, tuning.threads),
-        tuning.threads,
+        ceil_div(teams * team, threads),
+        threads,
         pack(Divisor(team)),
-        shared_bytes=tuning.threads * _candidate_bytes(view, loads // team),
-        terms=loads // team,
+        shared_bytes=threads * _candidate_bytes(view, terms),
+        terms=terms,
         LANES=lanes,
         BATCH=tuning.batch,
         ALIGNED_RUNS=aligned,
@@ -68,11 +81,11 @@ def reduce_columns(task: Task, device: Device, tuning: Tuning) -> Launch | None:
     depth, height, width = view.axes
     if width.taps < tuning.column_width or depth.taps * height.taps > MOST_VISITS:
         return None
-    vector = VECTOR_BYTES // view.itemsize
-    lanes = vector if width.size % vector == 0 else 1
+    aligned = width.size * view.itemsize % VECTOR_BYTES == 0
+    lanes = VECTOR_BYTES // view.itemsize if aligned else tuning.plane_lanes
     terms = max(height.taps, width.taps)
-    row_bytes = width.size * _candidate_bytes(view, terms)
-    packs, all_rows = width.size // lanes, view.outer * depth.count * height.count
+    row_bytes = (width.size + ceil_div(width.size, 16)) * _candidate_bytes(view, terms)
+    packs, all_rows = ceil_div(width.size, lanes), view.outer * depth.count * height.count
     rows = min(max(1, tuning.threads // packs), device.shared_bytes_per_block // row_bytes, all_rows)
     if rows == 0:
         return None
@@ -81,12 +94,13 @@ def reduce_columns(task: Task, device: Device, tuning: Tuning) -> Launch | None:
         task,
         view,
         ceil_div(all_rows, rows),
-        even_threads(rows * packs, tuning),
+        even_threads(rows * packs, tuning.tile_threads),
         pack(rows, Divisor(packs)),
         shared_bytes=rows * row_bytes,
         terms=terms,
         LANES=lanes,
-        BATCH=tuning.batch * (1 if lanes > 1 else 3),
+        BATCH=tuning.batch,
+        ALIGNED_ROWS=aligned,
         TRACK_TAPS=True,
     )
 
@@ -97,21 +111,23 @@ def reduce_channels(task: Task, device: Device, tuning: Tuning) -> Launch | None
         return None
     lanes = lanes_for(view, view.inner)
     all_packs = view.inner // lanes
-    packs = min(1 << (all_packs - 1).bit_length(), max(1, tuning.team_slab_bytes // VECTOR_BYTES))
+    packs = min(1 << (all_packs - 1).bit_length(), CACHE_LINE_VECTORS)
     slabs = ceil_div(all_packs, packs)
     teams = view.outer * view.windows * slabs * packs
-    team = _team_size(view.taps, teams, tuning.threads // packs, device, tuning)
-    if view.taps > team * MOST_VISITS or teams * team >= INT32_LIMIT:
+    team = _team_size(view.taps, teams, 1, tuning.tile_threads // packs, device, tuning)
+    threads, terms = max(tuning.threads, team * packs), view.taps // team
+    shared_bytes = threads * lanes * _candidate_bytes(view, terms) if team > 1 else 0
+    if terms > MOST_VISITS or teams * team >= INT32_LIMIT or shared_bytes > device.shared_bytes_per_block:
         return None
     return make_launch(
         "reduce_channels",
         task,
         view,
-        ceil_div(teams * team, tuning.threads),
-        tuning.threads,
+        ceil_div(teams * team, threads),
+        threads,
         pack(Divisor(packs), Divisor(team), Divisor(slabs)),
-        terms=view.taps // team,
-        shared_bytes=tuning.threads * lanes * _candidate_bytes(view, view.taps // team),
+        shared_bytes=shared_bytes,
+        terms=terms,
         LANES=lanes,
         BATCH=tuning.batch,
         FIRST_AXIS=first_axis(view),

@@ -4,7 +4,16 @@ from ....geometry import ceil_div
 from ..structs import Divisor, pack
 from ..task import Device, Launch, Task, lanes_for, make_launch, sum_dtype, tap_bytes
 from ..tuning import Tuning
-from .common import UNIT, even_piece, even_threads, planes_per_block, staged_bytes, tuned_view, window_constants
+from .common import (
+    UNIT,
+    even_piece,
+    even_threads,
+    plane_lanes,
+    planes_per_block,
+    staged_bytes,
+    tuned_view,
+    window_constants,
+)
 
 
 def separable(task: Task, device: Device, tuning: Tuning) -> Launch | None:
@@ -33,21 +42,26 @@ def separable(task: Task, device: Device, tuning: Tuning) -> Launch | None:
         taps = windows * tap_bytes(view) if task.keep_taps else 0
         return staged_bytes(max(cells, windows) * view.itemsize), staged_bytes(taps), lines
 
-    # Narrow the slab before cutting bands, since those read their shared rows twice.
+    def tallest_band() -> int:
+        strips = 1
+        while strips < all_strips and sum(regions(1, strips + 1)) <= device.shared_bytes_per_block:
+            strips += 1
+        return even_piece(all_strips, strips)
+
+    # Bands read the rows that they share twice. Narrow the slab rather than let that exceed a half.
     all_strips = ceil_div(height.count, strip)
-    while slab * view.itemsize > 32 and sum(regions(1, all_strips)) > device.shared_bytes_per_block:
+    strips = tallest_band()
+    while slab * view.itemsize > 32 and (
+        2 * rows_read(strips) > 3 * strips * strip or sum(regions(1, strips)) > device.shared_bytes_per_block
+    ):
         slab //= 2
-    fitting = tuning.separable_tile_bytes // sum(regions(1, all_strips))
-    count, strips = 1, 1
-    while strips < all_strips and sum(regions(1, strips + 1)) <= device.shared_bytes_per_block:
-        strips += 1
-    strips = even_piece(all_strips, strips)
+        strips = tallest_band()
     if channels_last:
-        lanes = lanes_for(view, slab, tuning.separable_bytes)
+        count, lanes = 1, lanes_for(view, slab)
     else:
-        lanes = tuning.plane_lanes if fitting >= tuning.plane_lanes and strips == all_strips else 1
-        if fitting and strips == all_strips:
-            count = planes_per_block(view, device, fitting, lanes)
+        fitting = max(1, tuning.separable_tile_bytes // sum(regions(1, all_strips))) if strips == all_strips else 1
+        lanes = plane_lanes(fitting, tuning)
+        count = planes_per_block(view, device, fitting, lanes)
     values, taps, lines = regions(count, strips)
     if values + taps + lines > device.shared_bytes_per_block:
         return None
@@ -72,7 +86,7 @@ def separable(task: Task, device: Device, tuning: Tuning) -> Launch | None:
         task,
         view,
         ceil_div(view.outer, count) * bands * slabs,
-        even_threads(items, tuning),
+        even_threads(items, tuning.tile_threads if channels_last else tuning.threads),
         tiling,
         shared_bytes=values + taps + lines,
         **window_constants(view),

@@ -9,6 +9,7 @@ from .common import (
     UNIT,
     even_piece,
     even_threads,
+    plane_lanes,
     planes_per_block,
     staged_bytes,
     strip_launch,
@@ -31,6 +32,17 @@ def _positions(task: Task, axis: Axis) -> int:
     return ceil_div(axis.size + axis.pad_lo, axis.step) if task.backward else axis.count
 
 
+def _strip(task: Task, view: Problem, tuning: Tuning) -> int:
+    """Taller strips reread fewer rows, and shorter ones keep a warp's accesses closer together."""
+    _, height, width = view.axes
+    if view.inner == 1 and height.taps == height.step == 1:
+        return tuning.line_strip if width.step <= 2 or not task.backward else tuning.line_strip // 2
+    overlap = 0 if 4 * height.taps <= 5 * height.step else 1 if height.taps < 2 * height.step else 2
+    if task.backward:
+        return tuning.gather_strips[overlap if height.step * width.step == 1 else min(overlap, 1)]
+    return tuning.strips[overlap]
+
+
 def _name(family: str, task: Task) -> str:
     return f"{family}_gather" if task.backward else f"{family}_forward"
 
@@ -45,9 +57,12 @@ def rows(task: Task, device: Device, tuning: Tuning) -> Launch | None:
     if vector * view.itemsize < 8 or vector % width.step or width.taps - width.step > vector:
         return None
     lanes = vector // width.step
+    # Rows that end inside a 32-byte sector are better written as one stream, which `planes` does in 2-D.
+    if task.backward and width.size * view.itemsize % 32 and planes(task, device, tuning):
+        return None
     if width.count > width.size // width.step:
         return None
-    strip = tuning.rows_gather_strip if task.backward else tuning.rows_strip
+    strip = _strip(task, view, tuning)
     columns = width.size // vector if task.backward else ceil_div(width.count, lanes)
     return strip_launch(
         _name("rows", task),
@@ -70,10 +85,7 @@ def channels(task: Task, device: Device, tuning: Tuning) -> Launch | None:
     if view is None:
         return None
     _, height, width = view.axes
-    lanes = lanes_for(view, view.inner, tuning.channels_bytes)
-    strip = tuning.channels_strip
-    if task.backward:  # a patch has to fit in registers
-        strip = max(1, min(tuning.channels_gather_strip, 64 // (lanes * height.step * width.step)))
+    lanes, strip = lanes_for(view, view.inner), _strip(task, view, tuning)
     return strip_launch(
         _name("channels", task),
         task,
@@ -93,7 +105,8 @@ def planes(task: Task, device: Device, tuning: Tuning) -> Launch | None:
     if view is None or view.inner > 1 or view.axes[0] != UNIT or task.accumulate:
         return None
     _, height, width = view.axes
-    strip = tuning.planes_gather_strip if task.backward else tuning.planes_strip
+    # A patch of gradients has to fit in registers.
+    strip = min(tuning.planes_strip, max(1, 28 // (height.step * width.step))) if task.backward else tuning.planes_strip
     taps_size = tap_bytes(view) if not view.reduction.average and (task.backward or task.keep_taps) else 0
 
     def regions(planes: int, strips: int) -> tuple[int, int, int]:
@@ -111,7 +124,7 @@ def planes(task: Task, device: Device, tuning: Tuning) -> Launch | None:
 
     all_strips = ceil_div(_positions(task, height), strip)
     fitting = tuning.planes_tile_bytes // sum(regions(1, all_strips))
-    lanes = tuning.plane_lanes if fitting >= tuning.plane_lanes else 1
+    lanes = plane_lanes(fitting, tuning)
     if fitting:
         count, strips = planes_per_block(view, device, fitting, lanes), all_strips
     else:
@@ -128,7 +141,7 @@ def planes(task: Task, device: Device, tuning: Tuning) -> Launch | None:
         task,
         view,
         ceil_div(view.outer, count) * bands,
-        even_threads(ceil_div(count, lanes) * strips * columns, tuning),
+        even_threads(ceil_div(count, lanes) * strips * columns, tuning.threads),
         pack(count, Divisor(bands), Divisor(strips), Divisor(columns), source, source + result),
         shared_bytes=source + result + taps,
         **window_constants(view),

@@ -1,6 +1,7 @@
 """The gradient of max pooling, summed box by box in shared memory."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple
 
@@ -9,9 +10,9 @@ import numpy as np
 from ....geometry import Axis, ceil_div
 from ....problem import Problem
 from ..structs import Divisor, pack
-from ..task import VECTOR_BYTES, Device, Launch, Task, lanes_for, make_launch, round_up
+from ..task import VECTOR_BYTES, Device, Launch, Task, make_launch, round_up, tap_bytes
 from ..tuning import Tuning
-from .common import even_piece, even_threads, first_axis, planes_per_block, tuned_view
+from .common import UNIT, even_piece, even_threads, first_axis, planes_per_block, staged_bytes, tuned_view
 
 
 class Boxes(NamedTuple):
@@ -27,19 +28,22 @@ class Boxes(NamedTuple):
         return [_most_windows(axis, extent) for axis, extent in zip(self.view.axes, self.cells, strict=True)]
 
     @property
+    def sum_size(self) -> int:
+        return max(self.view.itemsize, 4)
+
+    @property
     def sums_bytes(self) -> int:
         slack = VECTOR_BYTES // self.view.itemsize if self.view.inner == 1 else 0
-        return round_up((self.layers * prod(self.cells) + slack) * max(self.view.itemsize, 4), VECTOR_BYTES)
+        return round_up((self.layers * prod(self.cells) + slack) * self.sum_size, VECTOR_BYTES)
 
     def launch(self, name: str, task: Task, threads: int, shared_bytes: int, *more: Any, **constants: Any) -> Launch:
-        view = self.view
+        view, channels_last = self.view, self.view.inner > 1
         boxes = [ceil_div(axis.size, extent) for axis, extent in zip(view.axes, self.cells, strict=True)]
-        channels_last = view.inner > 1
-        slabs, groups = (
-            (view.inner // self.layers, view.outer) if channels_last else (1, ceil_div(view.outer, self.layers))
-        )
+        slabs = view.inner // self.layers if channels_last else 1
+        groups = view.outer if channels_last else ceil_div(view.outer, self.layers)
+        multipliers = [ceil_div(2**16, axis.taps) for axis in view.axes]
         tiling = pack(
-            *map(Divisor, (slabs, *boxes, self.layers, *self.cells, *self.windows)), self.sums_bytes // VECTOR_BYTES
+            *map(Divisor, (slabs, *boxes, self.layers, *self.cells, *self.windows)), *multipliers, self.sums_bytes
         )
         return make_launch(
             name,
@@ -51,13 +55,15 @@ class Boxes(NamedTuple):
             *more,
             shared_bytes=shared_bytes,
             CHANNELS_LAST=channels_last,
-            PACKS=self.layers * view.itemsize // VECTOR_BYTES if channels_last else 1,
-            FIRST_AXIS=first_axis(view),
+            SLAB=self.layers if channels_last else 1,
+            FIRST_AXIS=min(first_axis(view), 1),
+            WHOLE=prod(boxes) == 1,
             SLIDING=all(axis.den == 1 for axis in view.axes),
             **constants,
         )
 
 
+@lru_cache(maxsize=1024)
 def _most_windows(axis: Axis, extent: int) -> int:
     starts = range(0, axis.size, extent)
     return max(1, *(len(axis.windows_over(range(start, min(start + extent, axis.size)))) for start in starts))
@@ -69,15 +75,19 @@ def _shorter(axis: Axis, extent: int) -> int:
     return even_piece(ceil_div(axis.size, unit), max(1, min(extent - 1, extent * 7 // 8) // unit)) * unit
 
 
-def _cut(
-    view: Problem, device: Device, tuning: Tuning, lanes: int, budget: int, size: Callable[[Boxes], int]
-) -> Boxes | None:
-    """The largest boxes within `budget` bytes. Channels first, they must stay contiguous."""
-    channels_last = view.inner > 1
-    layers = lanes_for(view, view.inner, tuning.scatter_slab_bytes)
-    if channels_last and layers * view.itemsize < VECTOR_BYTES:
+def _max_view(task: Task) -> Problem | None:
+    view = tuned_view(task)
+    if view is None or view.reduction.average or view.inner % (VECTOR_BYTES // view.itemsize) and view.inner > 1:
         return None
-    cells = [axis.size for axis in view.axes]
+    # Strips run down the height, so that is where a single axis goes.
+    return view._replace(axes=(UNIT, view.axes[2], UNIT)) if first_axis(view) == 2 else view
+
+
+def _cut(view: Problem, device: Device, tuning: Tuning, channels: int, size: Callable[[Boxes], int]) -> Boxes | None:
+    """The largest boxes whose `size` fits. Channels first, they must stay contiguous."""
+    channels_last = view.inner > 1
+    budget = min(tuning.slab_tile_bytes if channels_last else tuning.scatter_tile_bytes, device.shared_bytes_per_block)
+    layers, cells = min(view.inner & -view.inner, channels), [axis.size for axis in view.axes]
     # The first test spares counting windows for boxes that are far too large.
     while 4 * layers * prod(cells) > budget or size(Boxes(view, layers, tuple(cells))) > budget:
         if prod(cells) == 1:
@@ -87,39 +97,64 @@ def _cut(
     boxes = Boxes(view, layers, tuple(cells))
     if channels_last or prod(cells) < view.cells:
         return boxes
-    fitting = budget // size(boxes)
-    return boxes._replace(layers=planes_per_block(view, device, fitting, lanes if fitting >= lanes else 1))
+    boxes = boxes._replace(layers=planes_per_block(view, device, budget // size(boxes), 1))
+    while size(boxes) > budget:  # more layers may also need to be staged
+        boxes = boxes._replace(layers=boxes.layers - 1)
+    return boxes
 
 
 def scatter(task: Task, device: Device, tuning: Tuning) -> Launch | None:
-    view = tuned_view(task)
-    if view is None or view.reduction.average or (task.deterministic and view.overlaps):
+    view = _max_view(task)
+    if view is None or (task.deterministic and view.overlaps):
         return None
-    budget = min(tuning.scatter_tile_bytes, device.shared_bytes_per_block)
-    boxes = _cut(view, device, tuning, tuning.scatter_lanes, budget, lambda boxes: boxes.sums_bytes)
+    _, height, width = view.axes
+    # At stride 1, neighbouring windows often have the same winner.
+    crowded = height.den == height.step == 1 and height.taps > 1
+
+    def staged(boxes: Boxes) -> tuple[int, int]:
+        """Bytes of shared memory for the gradients and the taps."""
+        slices, rows, _ = boxes.windows
+        windows = (boxes.layers - 1) * view.windows + ((slices - 1) * height.count + rows) * width.count
+        # A box's run of dy may span much that it does not need.
+        if view.inner > 1 or boxes.layers < tuning.staged_planes or windows > 2 * boxes.layers * prod(boxes.windows):
+            return 0, 0
+        return staged_bytes(windows * view.itemsize), staged_bytes(windows * tap_bytes(view))
+
+    boxes = _cut(view, device, tuning, tuning.scatter_channels, lambda boxes: boxes.sums_bytes + sum(staged(boxes)))
     if boxes is None:
         return None
-    if view.inner > 1:
-        lanes = lanes_for(view, boxes.layers, tuning.channels_bytes)
-    else:
-        lanes = tuning.scatter_lanes if boxes.layers >= tuning.scatter_lanes else 1
-    return boxes.launch("tile_scatter", task, tuning.threads, boxes.sums_bytes, LANES=lanes, BATCH=tuning.scatter_batch)
+    (gradients, taps), (slices, rows, columns) = staged(boxes), boxes.windows
+    strips = ceil_div(rows, tuning.scatter_strip)
+    most = tuning.tile_threads * (2 if view.inner > 1 and crowded else 1)
+    threads = even_threads(max(boxes.layers * slices * strips * columns, most // 2), most)
+    return boxes.launch(
+        "tile_scatter",
+        task,
+        threads,
+        boxes.sums_bytes + gradients + taps,
+        pack(Divisor(strips), 1 - view.windows % 2, boxes.sums_bytes + gradients),
+        STRIP=tuning.scatter_strip,
+        STAGED=gradients > 0,
+        MERGE_RUNS=crowded,
+        MIN_BLOCKS=tuning.min_blocks,
+    )
 
 
 def ordered(task: Task, device: Device, tuning: Tuning) -> Launch | None:
-    view = tuned_view(task)
-    if view is None or view.reduction.average or not (task.deterministic and view.overlaps) or first_axis(view) != 1:
+    view = _max_view(task)
+    if view is None or not (task.deterministic and view.overlaps) or view.axes[0] != UNIT or view.axes[2] == UNIT:
         return None
     if view.taps < tuning.separable_taps and all(axis.den == 1 for axis in view.axes):
         return None  # gathering is faster
 
     def size(boxes: Boxes) -> int:
-        entries = boxes.layers * boxes.cells[1] * boxes.windows[2]
-        return boxes.sums_bytes + round_up(entries * (max(view.itemsize, 4) + 2), VECTOR_BYTES)
+        entries = boxes.layers * boxes.cells[1] * (boxes.windows[2] | 1)
+        return boxes.sums_bytes + round_up(entries * (boxes.sum_size + 2), VECTOR_BYTES)
 
-    boxes = _cut(view, device, tuning, 1, min(tuning.ordered_tile_bytes, device.shared_bytes_per_block), size)
+    boxes = _cut(view, device, tuning, tuning.ordered_channels, size)
     if boxes is None:
         return None
-    threads = even_threads(max(boxes.layers * max(boxes.cells[1], boxes.windows[2]), tuning.threads // 2), tuning)
-    chunks = np.int32(size(boxes) // VECTOR_BYTES)
-    return boxes.launch("tile_ordered", task, threads, size(boxes), chunks, BATCH=2 * tuning.batch)
+    most = 2 * tuning.tile_threads
+    threads = even_threads(max(boxes.layers * max(boxes.cells[1], boxes.windows[2]), tuning.threads), most)
+    numbers = np.int32(boxes.windows[2] | 1), np.int32(size(boxes))
+    return boxes.launch("tile_ordered", task, threads, size(boxes), *numbers, STRIP=tuning.scatter_strip)
