@@ -109,9 +109,8 @@ def main():
         times = list(race(gpu, layer, task, entries))
         best = min(times, key=lambda entry: entry["us"])
         wrong = "" if all(entry["right"] for entry in times) else " WRONG RESULTS"
-        print(
-            f"{layer}, {step}: {floor / times[0]['us']:.0%}; best {floor / best['us']:.0%} {best['strategy']} {best['change']}{wrong}"
-        )
+        shares = f"{floor / times[0]['us']:.0%}; best {floor / best['us']:.0%}"
+        print(f"{layer}, {step}: {shares} {best['strategy']} {best['change']}{wrong}")
         results.append({"layer": str(layer), "step": step, "floor_us": floor, "times": times})
         options.out.write_text(json.dumps(results))
 

@@ -64,7 +64,7 @@ def test_the_disk_cache_is_used_until_any_kernel_source_changes(tmp_path):
     assert "data saved" not in again
 
     helpers = tmp_path / "ndpool/backends/numba/windows.py"
-    helpers.write_text(helpers.read_text().replace("(later > best)", "(later < best)  "))
+    helpers.write_text(helpers.read_text().replace("later > best", "later  < best"))
     assert script(code, **options).endswith("[1. 3.]\n")
 
 

@@ -14,7 +14,7 @@ VECTOR_BYTES = 16
 # Leaves room for the threads and strips that reach past the end of an array.
 INT32_LIMIT = 2**31 - 2**24
 # A float32 sum drifts as it grows; a thread with more terms than this to add uses float64.
-FLOAT32_TERMS = 1024
+FLOAT32_TERMS = 256
 
 
 class Device(NamedTuple):

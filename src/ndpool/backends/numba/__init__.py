@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...arrays import Array
+from ...geometry import Axis
 from ...problem import Problem
 from ..host import HostBackend, lowest_finite
 from ..numpy import BACKEND as MIRROR
@@ -48,6 +49,8 @@ def _plan(problem: Problem, keep: bool) -> Plan:
         kernel = forward.across_channels(average, keep, _few_channels(view))
     elif is_plain and is_small and not view.is_global:
         kernel = forward.along_rows(average, keep, width.taps, width.step, width.pad_lo)
+    elif average and view.axes[:2] == (Axis(1, 1),) * 2 and width.dilation == 1:
+        kernel = forward.sum_runs
     else:
         kernel = forward.down_columns(average, keep)
     geometry = (

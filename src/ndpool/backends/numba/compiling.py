@@ -13,12 +13,14 @@ _SOURCES = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(Path(__f
 inline = numba.njit(inline="always", error_model="numpy")
 
 
-def compiled(*constants: int) -> Callable[[Callable[..., None]], Any]:
+def compiled(*constants: int, reorder_sums: bool = False) -> Callable[[Callable[..., None]], Any]:
     """For a kernel that closes over `constants`. It is serial and releases the GIL: see threads.py."""
 
     def decorate(kernel: Callable[..., None]) -> Any:
         # The name picks the cache file, and keeps the specialisations' symbols apart.
         kernel.__qualname__ = "_".join([kernel.__name__, _SOURCES.hexdigest()[:16], *(f"{c:d}" for c in constants)])
-        return numba.njit(nogil=True, cache=True, error_model="numpy")(kernel)
+        return numba.njit(nogil=True, cache=True, error_model="numpy", fastmath={"reassoc"} if reorder_sums else False)(
+            kernel
+        )
 
     return decorate

@@ -7,12 +7,14 @@ height, width, inner), a `divisor` of 0 means each window's own, and `zero` has 
 from functools import cache
 from typing import Any
 
-import numba
 import numpy as np
 
 from ...arrays import Array
 from .compiling import compiled, inline
-from .windows import COUNTED, FIRST, LENGTH, at, beats, split_row
+from .windows import COUNTED, FIRST, LENGTH, at, beats, larger, later_place, select, split_row
+
+# A band of rows should stay in the first-level cache.
+BAND_CELLS = 4096
 
 
 @inline
@@ -25,10 +27,9 @@ def merge_line(
         if average:
             best[at(to, i)] = so_far + value
         else:
-            wins = beats(value, so_far)
-            best[at(to, i)] = value if wins else so_far
+            best[at(to, i)] = larger(value, so_far)
             if keep:
-                places[at(to, i)] = place if wins else places[at(to, i)]
+                places[at(to, i)] = later_place(beats(value, so_far), place, places[at(to, i)])
 
 
 @cache
@@ -81,12 +82,27 @@ def across_channels(average: bool, keep: bool, few_channels: int) -> Any:
     return channels
 
 
-@numba.njit(fastmath={"reassoc"})
-def sum_run(values: Array, start: int, count: int) -> float:
-    total = 0.0
-    for i in range(count):
-        total += values[at(start, i)]
-    return total
+@compiled(reorder_sums=True)
+def sum_runs(
+    x: Array,
+    y: Array,
+    winners: Array,
+    sizes: Any,
+    dilations: Any,
+    tables: Any,
+    divisor: int,
+    zero: float,
+    begin: int,
+    end: int,
+) -> None:
+    """Averages over one undilated axis, channels first, so that each window is a run of memory."""
+    columns = tables[2]
+    for row in range(begin, end):
+        for ow in range(len(columns)):
+            start, total = row * sizes[2] + columns[at(0, ow), FIRST], zero
+            for i in range(columns[at(0, ow), LENGTH]):
+                total += x[at(start, i)]
+            y[at(row * len(columns), ow)] = total / (divisor or columns[at(0, ow), COUNTED])
 
 
 @cache
@@ -116,12 +132,6 @@ def down_columns(average: bool, keep: bool) -> Any:
             outer, od, oh = split_row(row, len(slices), len(rows))
             plane, top = outer * depth * height * width, (slices[od, FIRST] * height + rows[oh, FIRST]) * width
             counted = slices[od, COUNTED] * rows[oh, COUNTED]
-            if average and slices[od, LENGTH] * rows[oh, LENGTH] == 1 and dilations[2] == 1:
-                for ow in range(len(columns)):
-                    total = sum_run(x, plane + top + columns[ow, FIRST], columns[ow, LENGTH])
-                    y[row * len(columns) + ow] = total / (divisor or counted * columns[ow, COUNTED])
-                continue
-
             line[:] = 0 if average else -np.inf
             if not average:
                 places[:] = top
@@ -151,6 +161,36 @@ def down_columns(average: bool, keep: bool) -> Any:
     return columns_first
 
 
+@inline
+def band_height(rows: Array, line_cells: int) -> tuple[int, int]:
+    """Output rows per band, and the most input rows under one. Windows of any height share most of theirs."""
+    tallest = rows[:, LENGTH].max()
+    step = max(1, (rows[-1, FIRST] + rows[-1, LENGTH]) // len(rows))
+    band = max(BAND_CELLS // line_cells, 4 * tallest) // step + 1
+    most = 0
+    for first in range(len(rows)):
+        last = min(first + band, len(rows)) - 1
+        most = max(most, rows[last, FIRST] + rows[last, LENGTH] - rows[first, FIRST])
+    return band, most
+
+
+@inline
+def reduce_line(
+    average: bool, keep: bool, taps: int, stride: int, cells: Array, lines: Array, chosen: Array, count: int
+) -> None:
+    for i in range(np.uint64(count)):
+        start = i * np.uint64(stride)
+        best, tap = cells[start], np.int32(0)
+        for k in range(1, taps):
+            value = cells[start + np.uint64(k)]
+            if keep:
+                tap = select(beats(value, best), k, tap)
+            best = best + value if average else larger(value, best)
+        lines[i] = best
+        if keep:
+            chosen[i] = tap
+
+
 @cache
 def along_rows(average: bool, keep: bool, taps: int, stride: int, pad: int) -> Any:
     """Undilated sliding windows, channels first, with the width's geometry as constants.
@@ -174,23 +214,12 @@ def along_rows(average: bool, keep: bool, taps: int, stride: int, pad: int) -> A
         depth, height, width, _ = sizes
         slices, rows, columns = tables
         count = len(columns)
-        reach = (count - 1) * stride + taps
-        is_padded = pad > 0 or reach > width
-        band = max(
-            1, BAND_CELLS // (reach * max(1, rows[:, LENGTH].max())), min(len(rows), BAND_CELLS // reach // stride)
-        )
-        most_lines = 1
-        for oh in range(len(rows)):
-            last = min(oh + band, len(rows)) - 1
-            most_lines = max(most_lines, rows[last, FIRST] + rows[last, LENGTH] - rows[oh, FIRST])
-
-        # Padded lines lie `pitch` windows apart, so that one long loop can reduce a whole band.
-        pitch = (max(reach, pad + width) + stride - 1) // stride if is_padded or width % stride else width // stride
-        is_copied = pitch * stride != width or is_padded
-        padded = np.full((most_lines * pitch * stride + taps) * is_copied, 0 if average else -np.inf, x.dtype)
-        lines, chosen = np.empty(most_lines * pitch, x.dtype), np.empty(most_lines * pitch * keep, np.int32)
-        counted = columns[:, COUNTED].astype(x.dtype)
-        firsts = columns[:, FIRST].astype(np.int32)
+        # Rows lie `pitch` windows apart, so that one long loop can reduce a whole band.
+        pitch = (max((count - 1) * stride + taps, pad + width) + stride - 1) // stride
+        band, most_lines = band_height(rows, pitch * stride)
+        padded = np.full(most_lines * pitch * stride + taps, 0 if average else -np.inf, x.dtype)
+        lines, chosen = np.empty(most_lines * pitch, x.dtype), np.empty(most_lines * pitch, np.int32)
+        counted, firsts = columns[:, COUNTED].astype(x.dtype), columns[:, FIRST].astype(np.int32)
 
         row = begin
         while row < end:
@@ -200,44 +229,32 @@ def along_rows(average: bool, keep: bool, taps: int, stride: int, pad: int) -> A
             line_count = rows[last, FIRST] + rows[last, LENGTH] - top
             for kd in range(slices[od, LENGTH]):
                 d = slices[od, FIRST] + kd
-                start = ((outer * depth + d) * height + top) * width
-                source = x
-                if is_copied:
+                source, start = x, ((outer * depth + d) * height + top) * width
+                if pitch * stride != width:
                     for h in range(line_count):
                         for w in range(width):
                             padded[at(h * pitch * stride + pad, w)] = x[at(start + h * width, w)]
                     source, start = padded, 0
-
-                for i in range((line_count - 1) * pitch + count):
-                    best, tap = source[at(start, i * stride)], np.int32(0)
-                    for k in range(1, taps):
-                        value = source[at(start + k, i * stride)]
-                        if average:
-                            best += value
-                        else:
-                            wins = beats(value, best)
-                            best, tap = value if wins else best, np.int32(k) if wins else tap
-                    lines[at(0, i)] = best
-                    if keep:
-                        chosen[at(0, i)] = tap
+                reduce_line(
+                    average, keep, taps, stride, source[start:], lines, chosen, (line_count - 1) * pitch + count
+                )
 
                 for oh in range(first, last + 1):
                     output = (row + oh - first) * count
                     for kh in range(rows[oh, LENGTH]):
                         h = rows[oh, FIRST] + kh
-                        line, opens = (h - top) * pitch, kd == 0 and kh == 0
+                        line, opens, corner = (h - top) * pitch, kd == 0 and kh == 0, (d * height + h) * width
                         for ow in range(count):
                             value, so_far = lines[at(line, ow)], y[at(output, ow)]
-                            if average:
-                                y[at(output, ow)] = value if opens else so_far + value
-                                continue
-                            wins = opens | beats(value, so_far)
-                            y[at(output, ow)] = value if wins else so_far
+                            y[at(output, ow)] = select(
+                                opens, value, so_far + value if average else larger(value, so_far)
+                            )
                             if keep:
                                 # Padding wins only in a line of -inf, whose first real cell should.
-                                w = max(np.int32(chosen[at(line, ow)] + ow * stride - pad), firsts[at(0, ow)])
-                                place = np.int32((d * height + h) * width + w)
-                                winners[at(output, ow)] = place if wins else winners[at(output, ow)]
+                                column = max(np.int32(chosen[at(line, ow)] + ow * stride - pad), firsts[at(0, ow)])
+                                place = np.int32(corner + column)
+                                merged = later_place(beats(value, so_far), place, winners[at(output, ow)])
+                                winners[at(output, ow)] = select(opens, place, merged)
                     if average and kd == slices[od, LENGTH] - 1:
                         outside = x.dtype.type(divisor or slices[od, COUNTED] * rows[oh, COUNTED])
                         for ow in range(count):
@@ -245,7 +262,3 @@ def along_rows(average: bool, keep: bool, taps: int, stride: int, pad: int) -> A
             row += last + 1 - first
 
     return rows_first
-
-
-# A band and its lines should stay in the first-level cache.
-BAND_CELLS = 4096

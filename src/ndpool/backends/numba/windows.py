@@ -4,8 +4,11 @@ Arrays are flat, and problems have three axes. An axis arrives as a table with a
 Indices into data are unsigned: a signed one is checked for wrap-around, which stops vectorisation.
 """
 
+from typing import Any
+
 import numpy as np
 from numba import uint64
+from numba.extending import intrinsic
 
 from ...arrays import Array
 from ...geometry import Axis
@@ -30,9 +33,33 @@ def at(start: int, offset: int) -> int:
     return uint64(start) + uint64(offset)  # type: ignore[no-any-return]
 
 
+@intrinsic
+def select(context: Any, condition: Any, yes: Any, no: Any) -> Any:
+    """`yes if condition else no`, as the type of `no` and without a branch."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.select(values[0], context.cast(builder, values[1], yes, no), values[2])
+
+    return no(condition, yes, no), emit
+
+
 @inline
 def beats(later: float, best: float) -> bool:
     return (later > best) | (later != later)
+
+
+# LLVM turns `a[i] = select(..., a[i])` into a masked store, several times slower than these two.
+
+
+@inline
+def larger(later: float, best: float) -> float:
+    return select(later != later, np.nan, select(later > best, later, best))  # type: ignore[no-any-return]
+
+
+@inline
+def later_place(wins: bool, later: int, best: int) -> int:
+    """Positions only grow during a scan."""
+    return max(select(wins, later, best ^ best), best)  # type: ignore[no-any-return]
 
 
 @inline

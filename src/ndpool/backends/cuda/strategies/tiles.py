@@ -77,7 +77,7 @@ def _shorter(axis: Axis, extent: int) -> int:
 
 def _max_view(task: Task) -> Problem | None:
     view = tuned_view(task)
-    if view is None or view.reduction.average or view.inner % (VECTOR_BYTES // view.itemsize) and view.inner > 1:
+    if view is None or view.reduction.average or (view.inner > 1 and view.inner * view.itemsize % VECTOR_BYTES):
         return None
     # Strips run down the height, so that is where a single axis goes.
     return view._replace(axes=(UNIT, view.axes[2], UNIT)) if first_axis(view) == 2 else view
