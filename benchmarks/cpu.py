@@ -14,6 +14,7 @@ from ndpool.backends.numba.threads import thread_count
 class Cpu:
     kind = "cpu"
     reference = "numpy"
+    workers = 1
     dtypes = ("float32",)
     packages = ("numba", "torch", "onnxruntime")
 
@@ -49,10 +50,13 @@ class Cpu:
         with ThreadPoolExecutor(self.threads) as pool:
             return 2 * source.nbytes / self.microseconds(lambda: list(pool.map(np.copyto, target, source)))
 
-    def prepare(self, layers):
+    def warm_peers(self, layer):
         import torch
 
         torch.set_num_threads(self.threads)
+
+    def release_memory(self):
+        pass
 
     def peers(self, layer, x, dy):
         from .onnx_peer import onnx_pass

@@ -1,10 +1,8 @@
 """Timing and peers on a GPU."""
 
-import multiprocessing
 import os
 import time
 import timeit
-from concurrent.futures import ProcessPoolExecutor
 from unittest import mock
 
 import cupy
@@ -19,28 +17,7 @@ _stall = cupy.RawKernel(
     }""",
     "stall",
 )
-HOST_CYCLES_PER_CALL = 1_000_000
-
-
-def in_parallel(function, items):
-    """For compiling: the workers leave their results in the disk caches."""
-    workers = min(len(os.sched_getaffinity(0)), 16, cupy.cuda.Device().mem_info[0] // (5 * 2**30) or 1)
-    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
-        return list(pool.map(function, items))
-
-
-def _compile_peer(layer):
-    import torch
-
-    from .torch_peer import torch_pass
-
-    torch._inductor.config.compile_threads = 1
-    x, dy = (layer.create(cupy.zeros, shape) for shape in (layer.shape, layer.pooling.output_shape))
-    for gradient in (None, dy):
-        torch_pass(layer, x, gradient, compiled=True)()
-    del x, dy, gradient
-    torch.cuda.empty_cache()
-    cupy.get_default_memory_pool().free_all_blocks()
+HOST_CYCLES_PER_CALL = 1_500_000
 
 
 class Gpu:
@@ -51,6 +28,11 @@ class Gpu:
 
     def __init__(self):
         self.rng = cupy.random.default_rng(0)
+
+    @property
+    def workers(self):
+        """Each may hold a layer's arrays while it compiles."""
+        return max(1, min(len(os.sched_getaffinity(0)), 16, cupy.cuda.Device().mem_info[0] // (7 * 2**30)))
 
     def name(self):
         return cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)["name"].decode()
@@ -65,7 +47,7 @@ class Gpu:
         """A peer's result as a CuPy array."""
         return cupy.from_dlpack(result)
 
-    def microseconds(self, run, rounds=3, most_calls=10):
+    def microseconds(self, run, rounds=3, most_calls=8):
         """Device time per call, back to back. The GPU is held until the host has queued them all."""
 
         def timed(calls):
@@ -91,8 +73,19 @@ class Gpu:
             / self.microseconds(lambda: target.data.copy_from_device_async(source.data, source.nbytes))
         )
 
-    def prepare(self, layers):
-        in_parallel(_compile_peer, layers)
+    def warm_peers(self, layer):
+        x, dy = (layer.create(cupy.zeros, shape) for shape in (layer.shape, layer.pooling.output_shape))
+        for gradient in (None, dy):
+            for _, run in self.peers(layer, x, gradient):
+                if run:
+                    run()
+
+    def release_memory(self):
+        import torch
+
+        torch.cuda.synchronize()
+        torch.cuda.empty_cache()
+        cupy.get_default_memory_pool().free_all_blocks()
 
     def peers(self, layer, x, dy):
         from .cudnn_peer import cudnn_pass

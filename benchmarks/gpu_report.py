@@ -44,13 +44,22 @@ def parts(out, benchmark_options):
     def sanitized(tool):
         sanitizer = shutil.which("compute-sanitizer")
         options = ["--tool", tool, "--target-processes", "all", "--error-exitcode", "1"]
-        return sanitizer and [sanitizer, *options, *pytest, "--exact-allocations", "tests/test_strategies.py"]
+        # The 16-bit cases reach every strategy, and have the most intricate alignment.
+        return sanitizer and [
+            sanitizer,
+            *options,
+            *pytest,
+            "--exact-allocations",
+            "tests/test_strategies.py",
+            "-k",
+            "float16",
+        ]
 
     return [
-        Part("tests", pytest, 100),
-        Part("benchmark", [sys.executable, "-m", "benchmarks.run", "gpu", "--out", str(out), *benchmark_options], 250),
-        Part("memcheck", sanitized("memcheck"), 60),
-        Part("racecheck", sanitized("racecheck"), 60),
+        Part("tests", pytest, 70),
+        Part("benchmark", [sys.executable, "-m", "benchmarks.run", "gpu", "--out", str(out), *benchmark_options], 300),
+        Part("memcheck", sanitized("memcheck"), 54),
+        Part("racecheck", sanitized("racecheck"), 54),
     ]
 
 

@@ -9,6 +9,7 @@ import re
 import subprocess
 import sys
 import traceback
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from tqdm import tqdm
 import ndpool
 
 from . import ROOT, record
+from .workers import Workers
 from .workloads import layers
 
 # Results are compared in full with a machine's reference backend, and that with the mirror in this
@@ -46,7 +48,7 @@ def strategy(layer, x, training):
     return " + ".join(re.findall(rf"^(?:{steps}): ([\w-]+)", ndpool.explain(function, x, *arguments), re.MULTILINE))
 
 
-def measure(machine, layer, training, bandwidth):
+def measure(machine, layer, training, bandwidth, peers=True):
     x = layer.create(machine.random, layer.shape)
     dy = layer.create(machine.random, layer.pooling.output_shape) if training else None
     with ndpool.use_backend(machine.reference):
@@ -77,7 +79,7 @@ def measure(machine, layer, training, bandwidth):
         **machine.details(layer, check_and_time, training),
         "peers_us": {},
     }
-    for name, run in machine.peers(layer, x, dy):
+    for name, run in machine.peers(layer, x, dy) if peers else ():
         if run is None:
             continue
         # A peer that rounds more or breaks ties differently is marked, and still competes.
@@ -94,24 +96,61 @@ def source_digest():
 
 
 def head_commit():
-    return subprocess.run("git rev-parse HEAD", shell=True, cwd=ROOT, capture_output=True, text=True).stdout.strip()
+    return subprocess.run(
+        "git rev-parse --verify --quiet HEAD", shell=True, cwd=ROOT, capture_output=True, text=True
+    ).stdout.strip()
 
 
-def run(machine, chosen, out, commit):
-    """Saves after every row, so that a run that is cut short leaves what it has. Returns the number that failed."""
-    packages = {name: importlib.import_module(name).__version__ for name in ("numpy", *machine.packages)}
-    result = {"kind": machine.kind, "device": machine.name(), "commit": commit, "source": source_digest()}
-    result |= {"versions": {"python": platform.python_version(), **packages}, **machine.overheads()}
-    machine.prepare(chosen)
-    bandwidth = machine.bandwidth()
-    result |= {"bandwidth_gb_s": round(bandwidth / 1e3, 1), "rows": []}
+def prepare(machine_type, layer):
+    """Compiles all that `layer` needs: the peers at full size, and ndpool by a rehearsal on a small batch."""
+    machine = machine_type()
+    machine.warm_peers(layer)
+    machine.release_memory()
+    machine.microseconds = lambda run: 1
+    for training in (False, True):
+        measure(machine, layer._replace(shape=(min(layer.shape[0], 16), *layer.shape[1:])), training, 1, peers=False)
+    machine.release_memory()
+
+
+def timed_row(machine_type, layer, training, bandwidth):
+    machine = machine_type()
+    try:
+        return measure(machine, layer, training, bandwidth)
+    finally:
+        machine.release_memory()
+
+
+def describe(machine_type):
+    machine = machine_type()
+    versions = {name: str(importlib.import_module(name).__version__) for name in ("numpy", *machine.packages)}
+    facts = {"device": machine.name(), "versions": {"python": platform.python_version(), **versions}}
+    return facts | machine.overheads() | {"bandwidth_gb_s": round(machine.bandwidth() / 1e3, 1)}
+
+
+def progress(items, **options):
+    return tqdm(items, mininterval=0.5 if sys.stderr.isatty() else 20, **options)
+
+
+def run(machine_type, chosen, out, commit):
+    """Returns the number of rows that failed."""
+    with Workers(machine_type().workers) as workers:
+        for _ in progress(workers.assign(partial(prepare, machine_type), chosen), total=len(chosen), desc="compiling"):
+            pass
+        result = {"kind": machine_type.kind, "commit": commit, "source": source_digest()}
+        result |= workers.call(chosen[0], describe, machine_type) | {"rows": []}
+        return time_rows(workers, machine_type, chosen, result, out)
+
+
+def time_rows(workers, machine_type, chosen, result, out):
+    """One at a time. Saves after every row, so that a run that is cut short leaves what it has."""
+    bandwidth = result["bandwidth_gb_s"] * 1e3
     out.mkdir(parents=True, exist_ok=True)
     path = out / (re.sub(r"[^a-z0-9]+", "-", result["device"].lower()).strip("-") + ".json")
 
     passes = [(layer, training) for layer in chosen for training in (False, True)]
-    for layer, training in tqdm(passes, unit="row", mininterval=0.5 if sys.stderr.isatty() else 20):
+    for layer, training in progress(passes, desc="timing"):
         try:
-            result["rows"].append(measure(machine, layer, training, bandwidth))
+            result["rows"].append(workers.call(layer, timed_row, machine_type, layer, training, bandwidth))
         except Exception:
             traceback.print_exc()
         path.write_text(json.dumps(result, indent=1) + "\n")
@@ -130,7 +169,7 @@ def main(argv=None):
     options = parser.parse_args(argv)
     if reason := ndpool.backends()["cuda" if options.kind == "gpu" else "numba"]:
         raise SystemExit(reason)
-    machine = getattr(importlib.import_module(f"benchmarks.{options.kind}"), options.kind.title())()
+    machine = getattr(importlib.import_module(f"benchmarks.{options.kind}"), options.kind.title())
     return run(machine, layers(machine.kind, machine.dtypes, options.cases, options.batch), options.out, options.commit)
 
 

@@ -1,5 +1,7 @@
 """A layer as PyTorch users would write it."""
 
+from functools import cache
+
 import torch
 import torch.nn.functional as F
 
@@ -16,12 +18,20 @@ def torch_function(layer):
     return lambda x: pool(F.pad(x, widths, value=fill), kernel, stride)
 
 
+@cache
+def compiled_function(layer):
+    from torch._dynamo import config as dynamo
+    from torch._inductor import config as inductor
+
+    # The layers share a few lambdas, and past its limit torch.compile would silently run them eagerly.
+    dynamo.recompile_limit = dynamo.accumulated_recompile_limit = 1000
+    inductor.compile_threads = 1  # layers compile side by side already
+    return torch.compile(torch_function(layer), dynamic=False, fullgraph=True)
+
+
 def torch_pass(layer, x, dy, compiled=False):
     """Runs forward, or if dy is given forward and backward, on the same memory as ndpool."""
-    function, x = torch_function(layer), torch.from_dlpack(x)
-    if compiled:
-        torch.compiler.reset()
-        function = torch.compile(function, dynamic=False)
+    function, x = compiled_function(layer) if compiled else torch_function(layer), torch.from_dlpack(x)
     if dy is None:
         return lambda: function(x)
     x, dy = x.requires_grad_(), torch.from_dlpack(dy)

@@ -11,7 +11,8 @@ from ndpool.backends.cuda import launch, plan
 from ndpool.backends.cuda.strategies.direct import tap_dtype
 from ndpool.backends.cuda.tuning import Tuning
 
-from .gpu import Gpu, in_parallel
+from .gpu import Gpu
+from .workers import in_parallel
 from .workloads import layers
 
 # The values in each group are tried in every combination.
@@ -34,16 +35,15 @@ TRIALS = (
         "tile_threads": (128, 256, 512),
         "scatter_tile_bytes": (16384, 32768, 49152),
         "staged_planes": (1, 8, 1000),
-        "min_blocks": (1, 2),
     },
     {
         "tile_threads": (128, 256, 512),
         "slab_tile_bytes": (16384, 32768, 49152),
-        "scatter_channels": (16, 32, 64),
-        "min_blocks": (1, 2),
+        "scatter_channels": (32, 64, 128),
     },
     {"scatter_strip": (4, 7, 10, 14), "tile_threads": (128, 256), "ordered_channels": (8, 16, 32)},
-    {"threads": (64, 128, 256), "batch": (2, 4, 8), "team_visits": (16, 64, 256)},
+    {"ordered_strip": (2, 4, 7)},
+    {"threads": (64, 128, 256), "batch": (2, 4, 8), "max_batch": (2, 4), "team_visits": (64, 256)},
 )
 
 
@@ -100,9 +100,11 @@ def main():
     options = parser.parse_args()
     gpu = Gpu()
     races = [
-        race for of_layer in in_parallel(list_races, layers("gpu", gpu.dtypes, options.cases)) for race in of_layer
+        race
+        for of_layer in in_parallel(list_races, layers("gpu", gpu.dtypes, options.cases), gpu.workers)
+        for race in of_layer
     ]
-    in_parallel(compile_kernel, {entry.kernel for *_, entries in races for *_, entry in entries})
+    in_parallel(compile_kernel, {entry.kernel for *_, entries in races for *_, entry in entries}, gpu.workers)
     bandwidth, results = gpu.bandwidth(), []
     for layer, step, task, entries in races:
         floor = layer.least_step_bytes(step) / bandwidth

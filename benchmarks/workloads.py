@@ -23,6 +23,9 @@ class Layer(NamedTuple):
     dtype: str
     layout: str
 
+    def __hash__(self):
+        return hash((str(self), self.shape))
+
     def __str__(self):
         return f"{self.name} {self.dtype} {self.layout}"
 

@@ -45,7 +45,8 @@ DEVICE void scatter_strip(const GradientTile& tile, const Strip& strip, int laye
         if ((cells[s] >= 0) & !(MERGE_RUNS && cells[s] == cells[s + 1])) atomicAdd(&sums[cells[s] * SLAB], amounts[s]);
 }
 
-extern "C" __global__ void __launch_bounds__(1024, MIN_BLOCKS) tile_scatter(const Value* __restrict__ dy, const Tap* __restrict__ taps,
+// Where windows are DENSE, at most 32 registers: a full set of warps hides the retry loops best.
+extern "C" __global__ void __launch_bounds__(1024, DENSE ? 2 : 1) tile_scatter(const Value* __restrict__ dy, const Tap* __restrict__ taps,
                                         Value* __restrict__ dx, Geometry g, BoxTiling tiling, ScatterTiling work) {
     constexpr bool LAYERS_FIRST = CHANNELS_LAST || STAGED;
     GradientTile tile(g, tiling);

@@ -5,7 +5,6 @@ import sys
 
 import pytest
 
-import ndpool as nd
 from benchmarks import ROOT, evidence, gpu_report, record, run
 from benchmarks.cpu import Cpu
 from benchmarks.gpu_report import Part
@@ -13,6 +12,8 @@ from benchmarks.workloads import layers
 
 
 class QuickCpu(Cpu):
+    workers = 2
+
     def microseconds(self, function):
         function()
         return 2.0
@@ -23,7 +24,7 @@ class QuickCpu(Cpu):
 
 def test_a_run_checks_every_peer_and_writes_the_record(tmp_path):
     chosen = layers("cpu", ["float32"], ["tiny-yolo", "resnet-head", "inception"], batch=1)
-    assert run.run(QuickCpu(), chosen, tmp_path, "abc") == 0
+    assert run.run(QuickCpu, chosen, tmp_path, "abc") == 0
     (saved,) = (json.loads(path.read_text()) for path in tmp_path.iterdir())
     assert (saved["kind"], saved["commit"], len(saved["rows"])) == ("cpu", "abc", 12)
     assert not any("peers_that_differ" in row for row in saved["rows"])
@@ -41,10 +42,13 @@ def test_a_run_checks_every_peer_and_writes_the_record(tmp_path):
     assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_a_wrong_result_is_not_timed(tmp_path, monkeypatch, capsys):
-    backend = nd.dispatch.load("numba")
-    monkeypatch.setattr(type(backend), "forward", lambda self, problem, x, y, keep: y.fill(0))
-    assert run.run(QuickCpu(), layers("cpu", ["float32"], ["resnet-head"], batch=1), tmp_path, "") == 2
+class WrongCpu(QuickCpu):
+    def adopt(self, result):
+        return result + 1
+
+
+def test_a_wrong_result_is_not_timed(tmp_path, capsys):
+    assert run.run(WrongCpu, layers("cpu", ["float32"], ["resnet-head"], batch=1), tmp_path, "") == 4
     assert "differs from the numpy backend" in capsys.readouterr().err
 
 

@@ -103,3 +103,10 @@ def test_bad_arrays(call, kind, text):
 def test_other_mistakes(call, kind, text):
     with pytest.raises(kind, match=re.escape(text)):
         call()
+
+
+@pytest.mark.parametrize(("good", "bad"), [(1, 1.0), (1, True), ((1, 1), (1, 1.0)), ((1, 1), (True, 1))])
+def test_an_equal_value_that_was_accepted_excuses_nothing(good, bad):
+    nd.max_pool2d(X, good)
+    with raises(TypeError, f"kernel_size={bad}"):
+        nd.max_pool2d(X, bad)

@@ -115,8 +115,12 @@ def test_every_strategy_matches_the_mirror(cuda, pool, dtype, layout):
                     raise
 
 
-def test_the_cases_reach_every_strategy():
+def test_the_16_bit_cases_alone_reach_every_strategy():
     uses = Counter(
-        strategy.name for group in GROUPS for case in cases(*group.values) for strategy, *_ in accepted(case)
+        strategy.name
+        for group in GROUPS
+        if "float16" in group.id
+        for case in cases(*group.values)
+        for strategy, *_ in accepted(case)
     )
     assert {strategy.name: min(uses[strategy.name], 20) for strategy in plan.REGISTRY} == dict.fromkeys(uses, 20)

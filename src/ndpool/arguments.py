@@ -1,9 +1,10 @@
 """Turns arguments as people write them into pooled axes, or says what is wrong with them."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from math import prod
+from types import NoneType
 from typing import Any, NamedTuple, SupportsIndex
 
 import numpy as np
@@ -19,6 +20,7 @@ Pads = str | tuple[tuple[int, int], ...]
 MAX_RANK = 6
 LARGEST_ARGUMENT = 2**31 - 1
 LARGEST_PRODUCT = 2**62
+PLAIN, PLAIN_ITEMS = {int, bool, str, NoneType}, {int, NoneType}
 PADDING_NAMES = ("valid", "same", "same_lower")
 
 
@@ -31,6 +33,19 @@ class Windows(NamedTuple):
 
 def is_sequence(value: Any) -> bool:
     return isinstance(value, (tuple, list, range)) or (isinstance(value, np.ndarray) and value.ndim > 0)
+
+
+def remembered(read: Callable[..., Windows]) -> Callable[..., Windows]:
+    """Caches the calls made of plain values. Others may be mutable, or equal an integer without being one."""
+    cached = lru_cache(maxsize=1024, typed=True)(read)
+
+    def lookup(self: "Arguments", *values: Any) -> Windows:
+        for value in values:
+            if type(value) not in PLAIN and not (type(value) is tuple and PLAIN_ITEMS.issuperset(map(type, value))):
+                return read(self, *values)
+        return cached(self, *values)
+
+    return lookup
 
 
 class Arguments(NamedTuple):
@@ -67,8 +82,6 @@ class Arguments(NamedTuple):
         return items
 
     def per_axis(self, name: str, value: Any, rank: int, least: int = 1) -> tuple[int, ...]:
-        if type(value) is int:
-            return (self.integer(name, value, value, least),) * rank
         return tuple([self.integer(name, value, item, least) for item in self.spread(name, value, rank)])
 
     def dims(self, axes: Any, rank: int | None, name: str, sizes: Any) -> tuple[int, ...]:
@@ -99,8 +112,6 @@ class Arguments(NamedTuple):
             if padding not in PADDING_NAMES:
                 raise ValueError(self.complaint("padding", padding, f"must be numbers or one of {PADDING_NAMES}"))
             return ((0, 0),) * rank if padding == "valid" else padding
-        if type(padding) is int:
-            return ((self.integer("padding", padding, padding, 0), padding),) * rank
         pads = []
         for item in self.spread("padding", padding, rank):
             pair = item if is_sequence(item) else (item, item)
@@ -109,6 +120,7 @@ class Arguments(NamedTuple):
             pads.append((self.integer("padding", padding, pair[0], 0), self.integer("padding", padding, pair[1], 0)))
         return tuple(pads)
 
+    @remembered
     def sliding(
         self, rank: int | None, axes: Any, kernel_size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: Any
     ) -> Windows:
@@ -126,6 +138,7 @@ class Arguments(NamedTuple):
             self.flag("ceil_mode", ceil_mode),
         )
 
+    @remembered
     def adaptive(self, rank: int | None, axes: Any, output_size: Any) -> Windows:
         if output_size is None:
             raise TypeError(self.complaint("output_size", None, "must be an integer or a sequence"))

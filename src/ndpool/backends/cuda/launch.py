@@ -1,6 +1,6 @@
 """The only module that imports CuPy."""
 
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -11,6 +11,8 @@ from . import plan
 from .backend import CudaBackend
 from .source import Kernel
 from .task import Device, Launch
+
+ALREADY_CURRENT = nullcontext()
 
 
 @cache
@@ -39,6 +41,8 @@ class CupyBackend(CudaBackend):
             raise RuntimeError(f"CuPy is installed but finds no GPU: {error}") from error
 
     def device_of(self, array: Array) -> AbstractContextManager[Any]:
+        if array.data.device_id == cupy.cuda.runtime.getDevice():
+            return ALREADY_CURRENT
         # A Device remembers what to restore, so threads must not share one.
         return cupy.cuda.Device(array.data.device_id)  # type: ignore[no-any-return]
 

@@ -20,12 +20,13 @@ class Tuning(NamedTuple):
     planes_strip: int = 7
     separable_strip: int = 10
     scatter_strip: int = 7
+    ordered_strip: int = 4
     spread_rows: int = 16
 
     # Bytes of one pixel's channels that neighbouring threads take, or the number of channels.
     slab_bytes: int = 256
     separable_slab_bytes: int = 128
-    scatter_channels: int = 32
+    scatter_channels: int = 64  # half as many where boxes have wide halos
     ordered_channels: int = 16
 
     # Shared memory per block, the threads that work on it, and the planes that share a thread.
@@ -34,12 +35,12 @@ class Tuning(NamedTuple):
     scatter_tile_bytes: int = 32768
     slab_tile_bytes: int = 49152
     tile_threads: int = 256
-    min_blocks: int = 1
     plane_lanes: int = 4
     staged_planes: int = 8  # with fewer planes in a box, its gradients are read straight from global memory
 
     # Loads that a thread has in flight, and that it makes before its team would rather grow.
     batch: int = 4
-    team_visits: int = 64
+    max_batch: int = 2  # maxima keep their taps in registers too
+    team_visits: int = 256
     largest_team: int = 512
     column_width: int = 4  # narrower windows gain nothing from being reduced by columns

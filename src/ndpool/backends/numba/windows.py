@@ -59,7 +59,7 @@ def larger(later: float, best: float) -> float:
 @inline
 def later_place(wins: bool, later: int, best: int) -> int:
     """Positions only grow during a scan."""
-    return max(select(wins, later, best ^ best), best)  # type: ignore[no-any-return]
+    return max(select(wins, later, best ^ best), best)
 
 
 @inline

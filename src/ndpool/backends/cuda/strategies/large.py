@@ -22,6 +22,10 @@ def _candidate_bytes(view: Problem, terms: int) -> int:
     return 16 if sum_dtype(view, terms) == "float64" else 8
 
 
+def _batch(view: Problem, tuning: Tuning) -> int:
+    return tuning.batch if view.reduction.average else tuning.max_batch
+
+
 def _team_size(loads: int, teams: int, least: int, most: int, device: Device, tuning: Tuning) -> int:
     """A team grows while its members have long work, or have any while it or the grid is too small."""
     size = 1
@@ -68,7 +72,7 @@ def reduce_runs(task: Task, device: Device, tuning: Tuning) -> Launch | None:
         shared_bytes=threads * _candidate_bytes(view, terms),
         terms=terms,
         LANES=lanes,
-        BATCH=tuning.batch,
+        BATCH=_batch(view, tuning),
         ALIGNED_RUNS=aligned,
         TRACK_TAPS=True,
     )
@@ -86,7 +90,11 @@ def reduce_columns(task: Task, device: Device, tuning: Tuning) -> Launch | None:
     terms = max(height.taps, width.taps)
     row_bytes = (width.size + ceil_div(width.size, 16)) * _candidate_bytes(view, terms)
     packs, all_rows = ceil_div(width.size, lanes), view.outer * depth.count * height.count
-    rows = min(max(1, tuning.threads // packs), device.shared_bytes_per_block // row_bytes, all_rows)
+    rows = min(
+        max(1, (tuning.threads if aligned else tuning.tile_threads) // packs),
+        device.shared_bytes_per_block // row_bytes,
+        all_rows,
+    )
     if rows == 0:
         return None
     return make_launch(
@@ -99,7 +107,7 @@ def reduce_columns(task: Task, device: Device, tuning: Tuning) -> Launch | None:
         shared_bytes=rows * row_bytes,
         terms=terms,
         LANES=lanes,
-        BATCH=tuning.batch,
+        BATCH=_batch(view, tuning) if view.itemsize == 2 else tuning.batch,
         ALIGNED_ROWS=aligned,
         TRACK_TAPS=True,
     )
@@ -129,7 +137,7 @@ def reduce_channels(task: Task, device: Device, tuning: Tuning) -> Launch | None
         shared_bytes=shared_bytes,
         terms=terms,
         LANES=lanes,
-        BATCH=tuning.batch,
+        BATCH=_batch(view, tuning),
         FIRST_AXIS=first_axis(view),
         TRACK_TAPS=True,
     )

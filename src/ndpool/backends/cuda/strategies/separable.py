@@ -60,7 +60,7 @@ def separable(task: Task, device: Device, tuning: Tuning) -> Launch | None:
         count, lanes = 1, lanes_for(view, slab)
     else:
         fitting = max(1, tuning.separable_tile_bytes // sum(regions(1, all_strips))) if strips == all_strips else 1
-        lanes = plane_lanes(fitting, tuning)
+        lanes = plane_lanes(fitting if view.itemsize == 2 else min(fitting, 2), tuning)  # two words of registers
         count = planes_per_block(view, device, fitting, lanes)
     values, taps, lines = regions(count, strips)
     if values + taps + lines > device.shared_bytes_per_block:

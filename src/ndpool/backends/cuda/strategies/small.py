@@ -106,7 +106,7 @@ def planes(task: Task, device: Device, tuning: Tuning) -> Launch | None:
         return None
     _, height, width = view.axes
     # A patch of gradients has to fit in registers.
-    strip = min(tuning.planes_strip, max(1, 28 // (height.step * width.step))) if task.backward else tuning.planes_strip
+    strip = min(tuning.planes_strip, max(1, 16 // (height.step * width.step))) if task.backward else tuning.planes_strip
     taps_size = tap_bytes(view) if not view.reduction.average and (task.backward or task.keep_taps) else 0
 
     def regions(planes: int, strips: int) -> tuple[int, int, int]:

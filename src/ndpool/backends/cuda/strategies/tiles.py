@@ -107,7 +107,7 @@ def scatter(task: Task, device: Device, tuning: Tuning) -> Launch | None:
     view = _max_view(task)
     if view is None or (task.deterministic and view.overlaps):
         return None
-    _, height, width = view.axes
+    depth, height, width = view.axes
     # At stride 1, neighbouring windows often have the same winner.
     crowded = height.den == height.step == 1 and height.taps > 1
 
@@ -120,12 +120,13 @@ def scatter(task: Task, device: Device, tuning: Tuning) -> Launch | None:
             return 0, 0
         return staged_bytes(windows * view.itemsize), staged_bytes(windows * tap_bytes(view))
 
-    boxes = _cut(view, device, tuning, tuning.scatter_channels, lambda boxes: boxes.sums_bytes + sum(staged(boxes)))
+    channels = tuning.scatter_channels // (2 if crowded or depth != UNIT else 1)
+    boxes = _cut(view, device, tuning, channels, lambda boxes: boxes.sums_bytes + sum(staged(boxes)))
     if boxes is None:
         return None
     (gradients, taps), (slices, rows, columns) = staged(boxes), boxes.windows
     strips = ceil_div(rows, tuning.scatter_strip)
-    most = tuning.tile_threads * (2 if view.inner > 1 and crowded else 1)
+    most = tuning.tile_threads * (1 if view.inner > 1 and crowded else 2)
     threads = even_threads(max(boxes.layers * slices * strips * columns, most // 2), most)
     return boxes.launch(
         "tile_scatter",
@@ -136,7 +137,7 @@ def scatter(task: Task, device: Device, tuning: Tuning) -> Launch | None:
         STRIP=tuning.scatter_strip,
         STAGED=gradients > 0,
         MERGE_RUNS=crowded,
-        MIN_BLOCKS=tuning.min_blocks,
+        DENSE=all(axis.den == 1 and axis.step <= tuning.small_stride for axis in view.axes),
     )
 
 
@@ -157,4 +158,5 @@ def ordered(task: Task, device: Device, tuning: Tuning) -> Launch | None:
     most = 2 * tuning.tile_threads
     threads = even_threads(max(boxes.layers * max(boxes.cells[1], boxes.windows[2]), tuning.threads), most)
     numbers = np.int32(boxes.windows[2] | 1), np.int32(size(boxes))
-    return boxes.launch("tile_ordered", task, threads, size(boxes), *numbers, STRIP=tuning.scatter_strip)
+    strip = tuning.ordered_strip if view.inner > 1 else tuning.scatter_strip
+    return boxes.launch("tile_ordered", task, threads, size(boxes), *numbers, STRIP=strip)
