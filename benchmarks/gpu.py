@@ -3,6 +3,7 @@
 import os
 import time
 import timeit
+from contextlib import suppress
 from unittest import mock
 
 import cupy
@@ -67,18 +68,16 @@ class Gpu:
         """Bytes read and written per microsecond by a device-to-device copy of 1 GiB."""
         source = self.random(2**28, "float32")
         target = cupy.empty_like(source)
-        return (
-            2
-            * source.nbytes
-            / self.microseconds(lambda: target.data.copy_from_device_async(source.data, source.nbytes))
-        )
+        copy_time = self.microseconds(lambda: target.data.copy_from_device_async(source.data, source.nbytes))
+        return 2 * source.nbytes / copy_time
 
     def warm_peers(self, layer):
         x, dy = (layer.create(cupy.zeros, shape) for shape in (layer.shape, layer.pooling.output_shape))
         for gradient in (None, dy):
             for _, run in self.peers(layer, x, gradient):
-                if run:
-                    run()
+                with suppress(RuntimeError):  # the timed run reports it
+                    if run:
+                        run()
 
     def release_memory(self):
         import torch

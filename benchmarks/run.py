@@ -82,8 +82,13 @@ def measure(machine, layer, training, bandwidth, peers=True):
     for name, run in machine.peers(layer, x, dy) if peers else ():
         if run is None:
             continue
+        try:
+            differs = not agrees(run)
+        except RuntimeError as error:
+            row.setdefault("peers_that_failed", {})[name] = str(error)[:200]
+            continue
         # A peer that rounds more or breaks ties differently is marked, and still competes.
-        if not agrees(run):
+        if differs:
             row.setdefault("peers_that_differ", []).append(name)
         row["peers_us"][name] = round(machine.microseconds(run), 1)
     return row
