@@ -1,8 +1,6 @@
 # Each target creates .venv and installs what it needs.
 PYTHON ?= python3
 BIN := .venv/bin
-# CuPy for CUDA 12 runs on every driver since, and compiles kernels with no GPU at all.
-CUDA ?= cuda12
 
 .PHONY: demo test lint bench
 
@@ -20,8 +18,9 @@ lint: .venv/installed-lint
 bench: .venv/installed-test
 	$(BIN)/python -m benchmarks.run $(or $(DEVICE),cpu)
 
-extras-demo := cpu,demo$(if $(shell command -v nvidia-smi),$(shell echo ,$(CUDA)))
-extras-test := cpu,demo,bench,test,$(CUDA)
+# CuPy for CUDA 12 runs on later drivers too, and compiles kernels with no GPU at all.
+extras-demo := cpu,demo$(shell command -v nvidia-smi >/dev/null && echo ,cuda12)
+extras-test := cpu,demo,bench,test,cuda12
 extras-lint := lint
 
 .venv/installed-%: pyproject.toml | $(BIN)/python

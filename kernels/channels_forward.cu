@@ -11,15 +11,20 @@ extern "C" __global__ void channels_forward(const Value* __restrict__ x, Value* 
     int left = ow * STRIDE_W - g.axis[W].pad;
 
     Partial<LANES> strip[STRIP];
-    pool_strip<LANES>(g, od, first, g.axis[H].cells(), [&](int d, int h, bool inside) {
-        int row = input_row(g, me.outer, d, h) * g.inner + me.channel;
-        return pool_row<LANES>(g.axis[W], left, inside, [&](int w) { return load<LANES>(x + (row + w * g.inner)); });
-    }, strip);
+    pool_strip<LANES>(
+        g, od, first, g.axis[H].cells(),
+        [&](int d, int h, bool inside) {
+            int row = input_row(g, me.outer, d, h) * g.inner + me.channel;
+            return pool_row<LANES>(g.axis[W], left, inside,
+                                   [&](int w) { return load<LANES>(x + (row + w * g.inner)); });
+        },
+        strip);
 
 #pragma unroll
     for (int s = 0; s < STRIP; ++s) {
         int oh = first + s;
         Result<LANES> result(strip[s], [&](int) { return small_window_scale(g, od, oh, ow); });
-        if (oh < g.axis[H].count) result.store_pack(y, taps, (output_row(g, me.outer, od, oh) + ow) * g.inner + me.channel);
+        if (oh < g.axis[H].count)
+            result.store_pack(y, taps, (output_row(g, me.outer, od, oh) + ow) * g.inner + me.channel);
     }
 }

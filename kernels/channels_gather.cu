@@ -10,11 +10,13 @@ extern "C" __global__ void channels_gather(const Value* __restrict__ dy, const T
     int d = me.slice, first = me.strip * STRIP;
 
     Sum<LANES> patch[PATCH_ROWS][STRIDE_W] = {};
-    gather_patch<LANES, STRIDE_W, 0>(g, d, first, me.column, g.axis[H].windows(),
-                                     [&](int od, int oh, int ow, bool exists) {
-        int output = (output_row(g, me.outer, od, oh) + ow) * g.inner + me.channel;
-        return Share<LANES>(load<LANES>(dy + output), load_taps<LANES>(taps, output), exists);
-    }, patch);
+    gather_patch<LANES, STRIDE_W, 0>(
+        g, d, first, me.column, g.axis[H].windows(),
+        [&](int od, int oh, int ow, bool exists) {
+            int output = (output_row(g, me.outer, od, oh) + ow) * g.inner + me.channel;
+            return Share<LANES>(load<LANES>(dy + output), load_taps<LANES>(taps, output), exists);
+        },
+        patch);
 
 #pragma unroll
     for (int r = 0; r < PATCH_ROWS; ++r)

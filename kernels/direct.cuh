@@ -29,12 +29,15 @@ struct Window {
         if constexpr (A == RANK) {
             visit(cell * g.inner + inner, tap);
         } else {
-            for_each_on_axis(A, cell, [&](Index next, Index k) { for_each_tap<A + 1>(visit, next, tap * g.axis[A].taps + k); });
+            for_each_on_axis(A, cell,
+                             [&](Index next, Index k) { for_each_tap<A + 1>(visit, next, tap * g.axis[A].taps + k); });
         }
     }
 
     template <class Visit>
-    DEVICE void for_each_tap(Visit visit) const { for_each_tap(visit, outer, 0); }
+    DEVICE void for_each_tap(Visit visit) const {
+        for_each_tap(visit, outer, 0);
+    }
 
     // The cell under a tap, row-major over (outer, *axes), for the given `outer`.
     DEVICE Index cell_of(Index tap, Index cell) const {

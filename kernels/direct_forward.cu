@@ -8,7 +8,8 @@ DEVICE Accumulator sum_window(const Value* x, const Window& window, Index cell) 
         return cast<Accumulator>(x[cell * window.g.inner + window.inner]);
     } else {
         Accumulator sum = 0;
-        window.for_each_on_axis(A, cell, [&](Index next, Index) { sum = add(sum, sum_window<A + 1>(x, window, next)); });
+        window.for_each_on_axis(A, cell,
+                                [&](Index next, Index) { sum = add(sum, sum_window<A + 1>(x, window, next)); });
         return sum;
     }
 }

@@ -52,7 +52,8 @@ struct Axis {
     // The taps of window o that fall on `wanted`.
     DEVICE Range taps_on(Index o, Range wanted) const {
         Range whole = window(o), part = whole.within(wanted);
-        return {dilation.divide_up(part.begin - whole.begin), dilation.divide_up(max(part.end - whole.begin, Index(0)))};
+        return {dilation.divide_up(part.begin - whole.begin),
+                dilation.divide_up(max(part.end - whole.begin, Index(0)))};
     }
 
     // The windows that reach into `wanted`; a dilated one may still step over it.

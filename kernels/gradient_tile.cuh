@@ -72,7 +72,8 @@ struct GradientTile {
 
     // The sum for a cell, numbered row-major in the box. Sums are ordered and aligned as dx is.
     DEVICE Accumulator& sum(int layer, int cell) const {
-        return shared_at<Accumulator>(0)[(CHANNELS_LAST ? layer : (origin & (VECTOR - 1)) + layer * volume()) + cell * SLAB];
+        return shared_at<Accumulator>(
+            0)[(CHANNELS_LAST ? layer : (origin & (VECTOR - 1)) + layer * volume()) + cell * SLAB];
     }
 
     // The element of dy for a window, and the distance to the one below it.
@@ -101,7 +102,8 @@ struct GradientTile {
 
     DEVICE void flush_run(Value* dx) const {
         int length = layers * cells[D].length() * cells[H].length() * cells[W].length();
-        for_each_vector<VECTOR>({origin, origin + length},
+        for_each_vector<VECTOR>(
+            {origin, origin + length},
             [&](int i) { store_gradient(dx + i, reinterpret_cast<Sum<VECTOR>&>(sum(0, i - origin))); },
             [&](int i) { store_gradient(dx + i, Sum<1>{{sum(0, i - origin)}}); });
     }

@@ -3,7 +3,9 @@
 #include "partial.cuh"
 
 template <int N>
-DEVICE Pack<Value, N> neutral() { return Pack<Value, N>::filled(AVERAGE ? Value{} : minus_infinity()); }
+DEVICE Pack<Value, N> neutral() {
+    return Pack<Value, N>::filled(AVERAGE ? Value{} : minus_infinity());
+}
 
 // One thread's part of one window. Parts interleave, so ties are settled by tap, not by merge order.
 // That decides the sign of a zero too, so these kernels track taps even when they do not keep them.
@@ -36,7 +38,9 @@ struct alignas(2 * sizeof(Accumulator)) Candidate {
 
 // One lane of a Partial whose taps count a thread's visits: visit v was to tap first + v * step.
 template <int N>
-DEVICE Candidate candidate(const Sum<N>& sum, int lane, int, int) { return {sum.total[lane], 0}; }
+DEVICE Candidate candidate(const Sum<N>& sum, int lane, int, int) {
+    return {sum.total[lane], 0};
+}
 
 template <int N>
 DEVICE Candidate candidate(const Best<N>& best, int lane, int first, int step) {
@@ -53,7 +57,8 @@ DEVICE Partial<N> reduce_visits(int visits, Read read) {
 #pragma unroll
         for (int b = 0; b < BATCH; ++b) values[b] = read(visit + b);
 #pragma unroll
-        for (int b = 0; b < BATCH; ++b) partial.merge(Partial<N>::of(values[b], true, Pack<LaneTap, N>::filled(visit + b)));
+        for (int b = 0; b < BATCH; ++b)
+            partial.merge(Partial<N>::of(values[b], true, Pack<LaneTap, N>::filled(visit + b)));
     }
     return partial;
 }

@@ -2,16 +2,23 @@
 #pragma once
 #include "scalars.cuh"
 
+// clang-format off
 template <int BYTES> struct UnsignedOf;
 template <> struct UnsignedOf<1> { using Type = unsigned char; };
 template <> struct UnsignedOf<2> { using Type = unsigned short; };
 template <> struct UnsignedOf<4> { using Type = unsigned; };
 template <> struct UnsignedOf<8> { using Type = unsigned long long; };
-template <int BYTES> using Unsigned = typename UnsignedOf<BYTES>::Type;
+// clang-format on
+template <int BYTES>
+using Unsigned = typename UnsignedOf<BYTES>::Type;
 
 // T, but looked at only once N is known, so that `if constexpr` can discard code that T does not fit.
-template <class T, int N> struct DependentOn { using Type = T; };
-template <class T, int N> using Dependent = typename DependentOn<T, N>::Type;
+template <class T, int N>
+struct DependentOn {
+    using Type = T;
+};
+template <class T, int N>
+using Dependent = typename DependentOn<T, N>::Type;
 
 __device__ constexpr int smaller(int a, int b) { return a < b ? a : b; }
 __device__ constexpr int larger(int a, int b) { return a < b ? b : a; }
@@ -45,7 +52,9 @@ struct alignas(smaller(sizeof(T) * N, 16)) Pack {
         return pack;
     }
 
-    DEVICE static Pack filled(T value) { return of([&](int) { return value; }); }
+    DEVICE static Pack filled(T value) {
+        return of([&](int) { return value; });
+    }
 };
 
 template <int N, class T>

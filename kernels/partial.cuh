@@ -39,13 +39,16 @@ struct alignas(smaller(sizeof(Accumulator) * N, 16)) Sum {
         return sum;
     }
 
-    DEVICE Sum divided(Scale scale) const { return scaled([&](int) { return scale; }); }
+    DEVICE Sum divided(Scale scale) const {
+        return scaled([&](int) { return scale; });
+    }
 
     DEVICE Pack<Value, N> rounded() const {
         if constexpr (sizeof(Value) == 2 && sizeof(Accumulator) == 4 && N > 1) {
             Pack<Value, N> values;
 #pragma unroll
-            for (int w = 0; w < N / 2; ++w) values.word[w] = round_pair<Dependent<Value, N>>(total[2 * w], total[2 * w + 1]);
+            for (int w = 0; w < N / 2; ++w)
+                values.word[w] = round_pair<Dependent<Value, N>>(total[2 * w], total[2 * w + 1]);
             return values;
         } else {
             return Pack<Value, N>::of([&](int lane) { return cast<Value>(total[lane]); });
@@ -84,7 +87,8 @@ struct Best {
             if constexpr (sizeof(Dependent<Value, N>) == 2) {
                 unsigned wins = beats_pair<Dependent<Value, N>>(theirs, ours);
 #pragma unroll
-                for (int p = 0; p <= TAP; ++p) part[p].word[w] = (later.part[p].word[w] & wins) | (part[p].word[w] & ~wins);
+                for (int p = 0; p <= TAP; ++p)
+                    part[p].word[w] = (later.part[p].word[w] & wins) | (part[p].word[w] & ~wins);
             } else {
                 bool wins = beats(bit_cast<Dependent<Value, N>>(theirs), bit_cast<Dependent<Value, N>>(ours));
 #pragma unroll
@@ -114,9 +118,16 @@ struct Best {
     }
 };
 
-template <bool SUMS, int N> struct PartialOf { using Type = Sum<N>; };
-template <int N> struct PartialOf<false, N> { using Type = Best<N>; };
-template <int N> using Partial = typename PartialOf<AVERAGE, N>::Type;
+template <bool SUMS, int N>
+struct PartialOf {
+    using Type = Sum<N>;
+};
+template <int N>
+struct PartialOf<false, N> {
+    using Type = Best<N>;
+};
+template <int N>
+using Partial = typename PartialOf<AVERAGE, N>::Type;
 
 // N finished outputs.
 template <int N>

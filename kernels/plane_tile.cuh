@@ -25,7 +25,9 @@ struct PlaneTile {
 
     // A thread's lanes are the same position in LANES planes, which share all index arithmetic.
     DEVICE int plane_groups() const { return (planes + LANES - 1) / LANES; }
-    DEVICE int plane(int group, int lane) const { return lane == 0 ? group * LANES : min(group * LANES + lane, planes - 1); }
+    DEVICE int plane(int group, int lane) const {
+        return lane == 0 ? group * LANES : min(group * LANES + lane, planes - 1);
+    }
 
     // `line` points into the first plane, at what a thread keeps fixed, and `offset` is what it
     // varies. With one address per lane and line in a register, an access costs one addition.
@@ -55,8 +57,12 @@ struct StagedResults {
     Staged<Tap> winners;
 
     DEVICE StagedResults(const Geometry& g, const PlaneTiling& tiling, const PlaneTile& tile, Range windows)
-        : tile(tile), first_row(windows.begin), width(g.axis[W].count), plane_size(g.axis[H].count * width),
-          values(tiling.result_offset, tile.run(windows, g.axis[H].count, width)), winners(tiling.taps_offset, values.run) {}
+        : tile(tile),
+          first_row(windows.begin),
+          width(g.axis[W].count),
+          plane_size(g.axis[H].count * width),
+          values(tiling.result_offset, tile.run(windows, g.axis[H].count, width)),
+          winners(tiling.taps_offset, values.run) {}
 
     DEVICE void put(int group, int oh, int ow, const Result<LANES>& result) const {
         tile.write(values.data + ow, plane_size, group, (oh - first_row) * width, result.values);

@@ -23,11 +23,14 @@ extern "C" __global__ void planes_forward(const Value* __restrict__ x, Value* __
         int ow = tiling.columns.peel(group), first = windows.begin + tiling.strips.peel(group) * STRIP;
 
         Partial<LANES> strip[STRIP];
-        pool_strip<LANES>(g, 0, first, rows, [&](int, int h, bool inside) {
-            return pool_row<LANES>(width, ow * STRIDE_W - width.pad, inside, [&](int w) {
-                return tile.read(input.data + w, height.size * width.size, group, (h - rows.begin) * width.size);
-            });
-        }, strip);
+        pool_strip<LANES>(
+            g, 0, first, rows,
+            [&](int, int h, bool inside) {
+                return pool_row<LANES>(width, ow * STRIDE_W - width.pad, inside, [&](int w) {
+                    return tile.read(input.data + w, height.size * width.size, group, (h - rows.begin) * width.size);
+                });
+            },
+            strip);
 
 #pragma unroll
         for (int s = 0; s < STRIP; ++s) {

@@ -25,14 +25,19 @@ extern "C" __global__ void planes_gather(const Value* __restrict__ dy, const Tap
 
     for (int item = threadIdx.x; item < tile.plane_groups() * tiling.strips * tiling.columns; item += blockDim.x) {
         int group = item;
-        int column = tiling.columns.peel(group), first = (tile.band * tiling.strips + tiling.strips.peel(group)) * STRIP;
+        int column = tiling.columns.peel(group),
+            first = (tile.band * tiling.strips + tiling.strips.peel(group)) * STRIP;
 
         Sum<LANES> patch[PATCH_ROWS][STRIDE_W] = {};
-        gather_patch<LANES, STRIDE_W, 0>(g, 0, first, column, windows, [&](int, int oh, int ow, bool exists) {
-            int plane_size = height.count * width.count, row = (oh - windows.begin) * width.count;
-            return Share<LANES>(tile.read(gradients.data + ow, plane_size, group, row),
-                                AVERAGE ? Pack<Tap, LANES>{} : tile.read(winners.data + ow, plane_size, group, row), exists);
-        }, patch);
+        gather_patch<LANES, STRIDE_W, 0>(
+            g, 0, first, column, windows,
+            [&](int, int oh, int ow, bool exists) {
+                int plane_size = height.count * width.count, row = (oh - windows.begin) * width.count;
+                return Share<LANES>(tile.read(gradients.data + ow, plane_size, group, row),
+                                    AVERAGE ? Pack<Tap, LANES>{} : tile.read(winners.data + ow, plane_size, group, row),
+                                    exists);
+            },
+            patch);
 
 #pragma unroll
         for (int r = 0; r < PATCH_ROWS; ++r)

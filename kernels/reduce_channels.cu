@@ -49,5 +49,6 @@ extern "C" __global__ void reduce_channels(const Value* __restrict__ x, Value* _
 #pragma unroll
     for (int lane = 0; lane < LANES; ++lane) mine[lane].store_as(g, window, values, winners, lane);
     store(y + (pixel * g.inner + channel), Pack<Value, LANES>::of([&](int lane) { return values[lane]; }));
-    if (KEEP_TAPS) store(taps + (pixel * g.inner + channel), Pack<Tap, LANES>::of([&](int lane) { return winners[lane]; }));
+    if (KEEP_TAPS)
+        store(taps + (pixel * g.inner + channel), Pack<Tap, LANES>::of([&](int lane) { return winners[lane]; }));
 }

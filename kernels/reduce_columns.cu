@@ -33,14 +33,16 @@ extern "C" __global__ void reduce_columns(const Value* __restrict__ x, Value* __
                 bool inside = visit < lines.length();
                 if (ALIGNED_ROWS) return inside ? load<LANES>(cells + w(0) + visit * width.size) : neutral<LANES>();
                 unsigned line = min(visit, lines.length() - 1) * width.size;
-                auto values = Pack<Value, LANES>::of([&](int lane) { return (cells + min(w(lane), width.size - 1))[line]; });
+                auto values =
+                    Pack<Value, LANES>::of([&](int lane) { return (cells + min(w(lane), width.size - 1))[line]; });
                 return choose(inside, values, neutral<LANES>());
             });
             partial.merge(slice.shifted((d - front.begin) * height.taps + lines.begin - top.begin));
         }
 #pragma unroll
         for (int lane = 0; lane < LANES; ++lane)
-            if (ALIGNED_ROWS || w(lane) < width.size) column(row * width.size + w(lane)) = candidate(partial, lane, 0, width.taps);
+            if (ALIGNED_ROWS || w(lane) < width.size)
+                column(row * width.size + w(lane)) = candidate(partial, lane, 0, width.taps);
     }
     __syncthreads();
 

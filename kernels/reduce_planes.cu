@@ -15,6 +15,7 @@ extern "C" __global__ void reduce_planes(const Value* __restrict__ x, Value* __r
     const Value* cells = input.data + threadIdx.x * size;
     Partial<1> partial = Partial<1>::of(neutral<1>());
 #pragma unroll 8
-    for (int tap = 0; tap < size; ++tap) partial.merge(Partial<1>::of(load<1>(cells + tap), true, Pack<LaneTap, 1>::filled(tap)));
+    for (int tap = 0; tap < size; ++tap)
+        partial.merge(Partial<1>::of(load<1>(cells + tap), true, Pack<LaneTap, 1>::filled(tap)));
     Result<1>(partial, [&](int) { return g.fixed_scale; }).store_pack(y, taps, plane);
 }

@@ -24,7 +24,8 @@ extern "C" __global__ void reduce_runs(const Value* __restrict__ x, Value* __res
             Pack<Value, LANES> values = at < vectors_end ? load<LANES>(x + at) : neutral<LANES>();
             if (ALIGNED_RUNS) return values;
             unsigned wanted = ((1u << min(max(run.end - at, 0), LANES)) - 1) & (~0u << max(run.begin - at, 0));
-            return Pack<Value, LANES>::of([&](int lane) { return wanted >> lane & 1 ? values[lane] : neutral<1>()[0]; });
+            return Pack<Value, LANES>::of(
+                [&](int lane) { return wanted >> lane & 1 ? values[lane] : neutral<1>()[0]; });
         });
 #pragma unroll
         for (int lane = 0; lane < LANES; ++lane) mine[0].absorb(candidate(partial, lane, first + lane - origin, step));
@@ -32,7 +33,8 @@ extern "C" __global__ void reduce_runs(const Value* __restrict__ x, Value* __res
         // The array may end inside a vector.
         if (!ALIGNED_RUNS && member == 0)
 #pragma unroll 1
-            for (int at = max(vectors_end, run.begin); at < run.end; ++at) mine[0].absorb({cast<Accumulator>(x[at]), at - origin});
+            for (int at = max(vectors_end, run.begin); at < run.end; ++at)
+                mine[0].absorb({cast<Accumulator>(x[at]), at - origin});
     }
     reduce_team(mine, member, team, 1);
     if (exists && member == 0) mine[0].store_as(g, window, y, taps, output);

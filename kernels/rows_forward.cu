@@ -20,26 +20,30 @@ extern "C" __global__ void rows_forward(const Value* __restrict__ x, Value* __re
         column[i] = i < PAD_W ? max(left + i, 0) : i < PAD_W + VECTOR ? left + i : min(left + i, g.axis[W].size - 1);
 
     Partial<LANES> strip[STRIP];
-    pool_strip<LANES>(g, od, first, g.axis[H].cells(), [&](int d, int h, bool inside) {
-        const Value* cells = x + input_row(g, me.outer, d, h);
-        Pack<Value, VECTOR> vector = load<VECTOR>(cells + own);
-        Value span[SPAN];
+    pool_strip<LANES>(
+        g, od, first, g.axis[H].cells(),
+        [&](int d, int h, bool inside) {
+            const Value* cells = x + input_row(g, me.outer, d, h);
+            Pack<Value, VECTOR> vector = load<VECTOR>(cells + own);
+            Value span[SPAN];
 #pragma unroll
-        for (int i = 0; i < SPAN; ++i) {
-            span[i] = i >= PAD_W && i < PAD_W + VECTOR ? vector[i - PAD_W] : cells[column[i]];
-            if (AVERAGE && column[i] != left + i) span[i] = Value{};
-        }
-        Partial<LANES> row;
+            for (int i = 0; i < SPAN; ++i) {
+                span[i] = i >= PAD_W && i < PAD_W + VECTOR ? vector[i - PAD_W] : cells[column[i]];
+                if (AVERAGE && column[i] != left + i) span[i] = Value{};
+            }
+            Partial<LANES> row;
 #pragma unroll
-        for (int k = 0; k < WINDOW_W; ++k) {
-            auto values = Pack<Value, LANES>::of([&](int lane) { return span[lane * STRIDE_W + k]; });
-            auto numbers = Pack<LaneTap, LANES>::of([&](int lane) { return column[lane * STRIDE_W + k] - (left + lane * STRIDE_W); });
-            auto tap = Partial<LANES>::of(values, true, numbers);
-            if (k == 0) row = tap;
-            else row.merge(tap);
-        }
-        return row.unless_padding(inside);
-    }, strip);
+            for (int k = 0; k < WINDOW_W; ++k) {
+                auto values = Pack<Value, LANES>::of([&](int lane) { return span[lane * STRIDE_W + k]; });
+                auto numbers = Pack<LaneTap, LANES>::of(
+                    [&](int lane) { return column[lane * STRIDE_W + k] - (left + lane * STRIDE_W); });
+                auto tap = Partial<LANES>::of(values, true, numbers);
+                if (k == 0) row = tap;
+                else row.merge(tap);
+            }
+            return row.unless_padding(inside);
+        },
+        strip);
 
 #pragma unroll
     for (int s = 0; s < STRIP; ++s) {

@@ -10,11 +10,13 @@ extern "C" __global__ void rows_gather(const Value* __restrict__ dy, const Tap* 
     int d = me.slice, first = me.strip * STRIP;
 
     Sum<1> patch[PATCH_ROWS][VECTOR] = {};
-    gather_patch<1, VECTOR, PAD_W>(g, d, first, me.column * (VECTOR / STRIDE_W), g.axis[H].windows(),
-                                   [&](int od, int oh, int ow, bool exists) {
-        int output = output_row(g, me.outer, od, oh) + ow;
-        return Share<1>(load<1>(dy + output), load_taps<1>(taps, output), exists);
-    }, patch);
+    gather_patch<1, VECTOR, PAD_W>(
+        g, d, first, me.column * (VECTOR / STRIDE_W), g.axis[H].windows(),
+        [&](int od, int oh, int ow, bool exists) {
+            int output = output_row(g, me.outer, od, oh) + ow;
+            return Share<1>(load<1>(dy + output), load_taps<1>(taps, output), exists);
+        },
+        patch);
 
 #pragma unroll
     for (int r = 0; r < PATCH_ROWS; ++r) {

@@ -12,8 +12,12 @@
 
 #define DEVICE __device__ __forceinline__
 
-struct Half { unsigned short bits; };
-struct BFloat16 { unsigned short bits; };
+struct Half {
+    unsigned short bits;
+};
+struct BFloat16 {
+    unsigned short bits;
+};
 
 template <class To, class From>
 DEVICE To bit_cast(From from) {
@@ -50,7 +54,8 @@ DEVICE float reciprocal(float a) { return __frcp_rn(a); }
 DEVICE bool beats(float later, float best) {
     unsigned wins;
     asm("{ .reg .pred p; setp.nan.f32 p, %1, %1; setp.gt.or.f32 p, %1, %2, p; selp.u32 %0, 1, 0, p; }"
-        : "=r"(wins) : "f"(later), "f"(best));
+        : "=r"(wins)
+        : "f"(later), "f"(best));
     return wins;
 }
 #else
@@ -118,12 +123,12 @@ DEVICE unsigned beats_pair(unsigned later, unsigned best) {
            (beats(half(later, 16), half(best, 16)) ? 0xffff0000u : 0);
 }
 
-#define PTX_ROUND_PAIR(T, type)                                                   \
-    template <>                                                                   \
-    DEVICE unsigned round_pair<T>(float low, float high) {                        \
-        unsigned pair;                                                            \
+#define PTX_ROUND_PAIR(T, type)                                                    \
+    template <>                                                                    \
+    DEVICE unsigned round_pair<T>(float low, float high) {                         \
+        unsigned pair;                                                             \
         asm("cvt.rn." type ".f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low)); \
-        return pair;                                                              \
+        return pair;                                                               \
     }
 #define PTX_BEATS_PAIR(T, type)                                                         \
     template <>                                                                         \
@@ -146,12 +151,15 @@ PTX_BEATS_PAIR(BFloat16, "bf16x2")
 
 // ---- 16-byte copies from global to shared memory that do not occupy registers ----
 
-struct alignas(16) Chunk { unsigned word[4]; };
+struct alignas(16) Chunk {
+    unsigned word[4];
+};
 
 #if PTX_LEVEL >= 800
 DEVICE void start_copy(Chunk* shared, const Chunk* global) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;"
-                 :: "r"(unsigned(__cvta_generic_to_shared(shared))), "l"(global) : "memory");
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(unsigned(__cvta_generic_to_shared(shared))),
+                 "l"(global)
+                 : "memory");
 }
 DEVICE void finish_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 #else

@@ -47,7 +47,8 @@ struct Band {
 // lanes and write(group, pack, oh, ow, result) takes finished ones. A thread owns SEGMENT windows
 // of one row in the first pass, and STRIP outputs of one column in the second.
 template <int PACKS, class Read, class Write>
-DEVICE void pool_separably(const Geometry& g, const SeparableTiling& tiling, Band band, int groups, Read read, Write write) {
+DEVICE void pool_separably(const Geometry& g, const SeparableTiling& tiling, Band band, int groups, Read read,
+                           Write write) {
     const Axis &height = g.axis[H], &width = g.axis[W];
     auto line = [&](int group, int pack, int h, int ow) -> Partial<LANES>& {
         int row = group * tiling.rows + h - band.rows.begin;
@@ -60,10 +61,13 @@ DEVICE void pool_separably(const Geometry& g, const SeparableTiling& tiling, Ban
         if (h >= band.rows.end) continue;
         int left = first - width.pad;
         Partial<LANES> windows[SEGMENT];
-        slide<WINDOW_W>([&](int i) {
-            int w = width.cells().clamp(left + i);
-            return Partial<LANES>::of(read(group, pack, h, w), w == left + i, Pack<LaneTap, LANES>::filled(w - left));
-        }, windows);
+        slide<WINDOW_W>(
+            [&](int i) {
+                int w = width.cells().clamp(left + i);
+                return Partial<LANES>::of(read(group, pack, h, w), w == left + i,
+                                          Pack<LaneTap, LANES>::filled(w - left));
+            },
+            windows);
 #pragma unroll
         for (int s = 0; s < SEGMENT; ++s)
             if (first + s < width.count) line(group, pack, h, first + s) = windows[s].shifted(-s);
@@ -75,14 +79,17 @@ DEVICE void pool_separably(const Geometry& g, const SeparableTiling& tiling, Ban
         int ow = width.count.peel(group), first = band.windows.begin + tiling.tile.strips.peel(group) * STRIP;
         int top = first - height.pad;
         Partial<LANES> windows[STRIP];
-        slide<WINDOW_H>([&](int i) {
-            int h = band.rows.clamp(top + i);
-            return line(group, pack, h, ow).unless_padding(h == top + i).shifted((h - top) * WINDOW_W);
-        }, windows);
+        slide<WINDOW_H>(
+            [&](int i) {
+                int h = band.rows.clamp(top + i);
+                return line(group, pack, h, ow).unless_padding(h == top + i).shifted((h - top) * WINDOW_W);
+            },
+            windows);
 #pragma unroll
         for (int s = 0; s < STRIP; ++s) {
             int oh = first + s;
-            Result<LANES> result(windows[s].shifted(-s * WINDOW_W), [&](int) { return small_window_scale(g, 0, oh, ow); });
+            Result<LANES> result(windows[s].shifted(-s * WINDOW_W),
+                                 [&](int) { return small_window_scale(g, 0, oh, ow); });
             if (oh < band.windows.end) write(group, pack, oh, ow, result);
         }
     }

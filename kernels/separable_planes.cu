@@ -15,7 +15,8 @@ extern "C" __global__ void separable_planes(const Value* __restrict__ x, Value* 
     finish_copies();
     __syncthreads();
 
-    pool_separably<1>(g, tiling, band, tile.plane_groups(),
+    pool_separably<1>(
+        g, tiling, band, tile.plane_groups(),
         [&](int group, int, int h, int w) {
             return tile.read(input.data + (h - band.rows.begin) * width.size, height.size * width.size, group, w);
         },

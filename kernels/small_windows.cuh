@@ -10,8 +10,8 @@ DEVICE Scale small_window_scale(const Geometry& g, int od, int oh, int ow) {
     auto counted = [&](int a, int start, int taps) {
         return Range{start - g.axis[a].pad, start - g.axis[a].pad + taps}.within(g.axis[a].counted).length();
     };
-    int divisor = counted(D, od * STRIDE_D, WINDOW_D) * counted(H, oh * STRIDE_H, WINDOW_H) *
-                  counted(W, ow * STRIDE_W, WINDOW_W);
+    int divisor =
+        counted(D, od * STRIDE_D, WINDOW_D) * counted(H, oh * STRIDE_H, WINDOW_H) * counted(W, ow * STRIDE_W, WINDOW_W);
     return Scale::of(max(divisor, 1));  // strips reach past the last window
 }
 
@@ -81,7 +81,8 @@ DEVICE void gather_patch(const Geometry& g, int d, int oh, int ow, Range window_
                 if (left + WINDOW_W <= 0) continue;
                 int row = window_rows.clamp(oh + i), column = g.axis[W].windows().clamp(ow + j);
                 Share<N> share = read(od, row, column, row == oh + i && column == ow + j);
-                if (AVERAGE && !DIVIDE_LAST) share.amount = share.amount.divided(small_window_scale(g, od, row, column));
+                if (AVERAGE && !DIVIDE_LAST)
+                    share.amount = share.amount.divided(small_window_scale(g, od, row, column));
 #pragma unroll
                 for (int c = larger(left, 0); c < smaller(left + WINDOW_W, COLUMNS); ++c) {
                     if (AVERAGE) {

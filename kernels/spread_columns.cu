@@ -4,7 +4,8 @@
 #include "strip_grid.cuh"
 
 // What the windows in `slices` and `rows` give to this thread's lanes.
-DEVICE Sum<LANES> sum_shares(const Value* dy, const Geometry& g, const StripOwner& me, int w, Range slices, Range rows) {
+DEVICE Sum<LANES> sum_shares(const Value* dy, const Geometry& g, const StripOwner& me, int w, Range slices,
+                             Range rows) {
     Range columns = g.axis[W].windows_over({w, w + (ALONG_ROW ? LANES : 1)});
     Sum<LANES> sum = {};
 #pragma unroll 1

@@ -23,18 +23,23 @@ struct Staged {
     Range run;
     T* data;  // data[0] is element run.begin
 
-    DEVICE Staged(int byte_offset, Range run) : run(run), data(shared_at<T>(byte_offset) + (run.begin & (PER_CHUNK - 1))) {}
+    DEVICE Staged(int byte_offset, Range run)
+        : run(run), data(shared_at<T>(byte_offset) + (run.begin & (PER_CHUNK - 1))) {}
 
     // Complete after finish_copies() and a barrier.
     DEVICE void fetch(const T* global) const {
-        for_each_vector<PER_CHUNK>(run,
-            [&](int i) { start_copy(reinterpret_cast<Chunk*>(data + (i - run.begin)), reinterpret_cast<const Chunk*>(global + i)); },
+        for_each_vector<PER_CHUNK>(
+            run,
+            [&](int i) {
+                start_copy(reinterpret_cast<Chunk*>(data + (i - run.begin)),
+                           reinterpret_cast<const Chunk*>(global + i));
+            },
             [&](int i) { data[i - run.begin] = global[i]; });
     }
 
     DEVICE void flush(T* global) const {
-        for_each_vector<PER_CHUNK>(run,
-            [&](int i) { store(global + i, load<PER_CHUNK>(data + (i - run.begin))); },
+        for_each_vector<PER_CHUNK>(
+            run, [&](int i) { store(global + i, load<PER_CHUNK>(data + (i - run.begin))); },
             [&](int i) { global[i] = data[i - run.begin]; });
     }
 };

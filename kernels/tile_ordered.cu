@@ -8,7 +8,8 @@
 
 // `pitch` is the entries per row, made odd so that the owners of rows use different banks.
 extern "C" __global__ void tile_ordered(const Value* __restrict__ dy, const Tap* __restrict__ taps,
-                                        Value* __restrict__ dx, Geometry g, BoxTiling tiling, int pitch, int all_bytes) {
+                                        Value* __restrict__ dx, Geometry g, BoxTiling tiling, int pitch,
+                                        int all_bytes) {
     GradientTile tile(g, tiling);
     Accumulator* row_sums = shared_at<Accumulator>(tiling.sums_bytes);
     unsigned short* row_cells = reinterpret_cast<unsigned short*>(row_sums + tiling.layers * tiling.cells[H] * pitch);

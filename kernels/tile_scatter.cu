@@ -30,7 +30,8 @@ DEVICE int cell_under(const GradientTile& tile, int d, int h, int w, int tap, bo
 DEVICE void scatter_strip(const GradientTile& tile, const Strip& strip, int layer, int od, int first, int ow) {
     int d = FIRST_AXIS == D ? tile.start(D, od) : 0, w = tile.start(W, ow), cells[STRIP + 1];
 #pragma unroll
-    for (int s = 0; s < STRIP; ++s) cells[s] = cell_under(tile, d, tile.start(H, first + s), w, strip.winners[s], strip.has_winner(s));
+    for (int s = 0; s < STRIP; ++s)
+        cells[s] = cell_under(tile, d, tile.start(H, first + s), w, strip.winners[s], strip.has_winner(s));
     cells[STRIP] = -1;
 
     Accumulator amounts[STRIP];
@@ -46,8 +47,9 @@ DEVICE void scatter_strip(const GradientTile& tile, const Strip& strip, int laye
 }
 
 // Where windows are DENSE, at most 32 registers: a full set of warps hides the retry loops best.
-extern "C" __global__ void __launch_bounds__(1024, DENSE ? 2 : 1) tile_scatter(const Value* __restrict__ dy, const Tap* __restrict__ taps,
-                                        Value* __restrict__ dx, Geometry g, BoxTiling tiling, ScatterTiling work) {
+extern "C" __global__ void __launch_bounds__(1024, DENSE ? 2 : 1)
+    tile_scatter(const Value* __restrict__ dy, const Tap* __restrict__ taps, Value* __restrict__ dx, Geometry g,
+                 BoxTiling tiling, ScatterTiling work) {
     constexpr bool LAYERS_FIRST = CHANNELS_LAST || STAGED;
     GradientTile tile(g, tiling);
     Range run = STAGED ? tile.output_run() : Range{0, 0};
@@ -58,7 +60,8 @@ extern "C" __global__ void __launch_bounds__(1024, DENSE ? 2 : 1) tile_scatter(c
     if (STAGED) finish_copies();
     __syncthreads();
 
-    for (int item = threadIdx.x; item < tiling.layers * tiling.windows[D] * work.strips * tiling.windows[W]; item += blockDim.x) {
+    for (int item = threadIdx.x; item < tiling.layers * tiling.windows[D] * work.strips * tiling.windows[W];
+         item += blockDim.x) {
         int rest = unsigned(item) / SLAB, layer = STAGED ? tiling.layers.peel(rest) : unsigned(item) % SLAB;
         int column = tiling.windows[W].peel(rest);
         int first = tile.windows[H].begin + work.strips.peel(rest) * STRIP;
@@ -66,10 +69,12 @@ extern "C" __global__ void __launch_bounds__(1024, DENSE ? 2 : 1) tile_scatter(c
         if (!LAYERS_FIRST) layer = rest;
         if (STAGED && WHOLE) column += layer * work.skew, column = tiling.windows[W].remainder(column);
         int ow = tile.windows[W].begin + column;
-        if (layer >= tile.layers || od >= tile.windows[D].end || first >= tile.windows[H].end || ow >= tile.windows[W].end) continue;
+        if (layer >= tile.layers || od >= tile.windows[D].end || first >= tile.windows[H].end ||
+            ow >= tile.windows[W].end)
+            continue;
 
-        Strip strip(STAGED ? gradients.data : dy, STAGED ? winners.data : taps, tile.output(layer, od, first, ow) - run.begin,
-                    tile.output_pitch(), tile.windows[H].end - first);
+        Strip strip(STAGED ? gradients.data : dy, STAGED ? winners.data : taps,
+                    tile.output(layer, od, first, ow) - run.begin, tile.output_pitch(), tile.windows[H].end - first);
         scatter_strip(tile, strip, layer, od, first, ow);
     }
     __syncthreads();

@@ -8,6 +8,8 @@ import pytest
 import ndpool as nd
 from ndpool import darknet
 
+from .support import channels_last
+
 SHAPE = (1, 2, 6, 6)
 X, DY, INDICES = np.ones(SHAPE, np.float32), np.ones((1, 2, 3, 3), np.float32), np.zeros((1, 2, 3, 3), np.int64)
 
@@ -76,6 +78,7 @@ def test_bad_arguments(function, arguments, kind, text):
         (lambda: nd.max_pool_backward(DY, DY, SHAPE, axes=(2, 3)), TypeError, "indices has dtype"),
         (lambda: nd.max_pool_backward(DY, INDICES[0], SHAPE, axes=(2, 3)), ValueError, "indices has shape"),
         (lambda: nd.max_pool_backward(DY, INDICES, SHAPE, axes=None), TypeError, "axes=None"),
+        (lambda: nd.max_pool_backward(channels_last(DY), INDICES + 36, SHAPE, axes=(2, 3)), ValueError, "hold 36"),
         (lambda: darknet.maxpool_forward(X, 2, 2, rule="new"), ValueError, "rule='new'"),
         (lambda: darknet.maxpool_forward(X, 2, 7), ValueError, "gives no output"),
         (lambda: darknet.maxpool_forward(X, 2, 2, -1), ValueError, "padding=-1"),
@@ -96,6 +99,8 @@ def test_bad_arrays(call, kind, text):
         (lambda: nd.max_pool1d(np.ones((2, 0)), 2), ValueError, "empty axis"),
         (lambda: nd.max_pool2d(np.ones(4), 2), ValueError, "the input has 1"),
         (lambda: nd.avg_pool_backward(DY, 6, (2, 2)), TypeError, "input_shape=6"),
+        (lambda: nd.vjp(lambda a: nd.max_pool2d(a + 1, 2), X), TypeError, "not a wrapper or a chain"),
+        (lambda: nd.max_pool(np.array(1.0), 2, axes=0), ValueError, "no axis to pool"),
         (lambda: nd.vjp(np.sum, X), TypeError, "must be one of ndpool's pooling functions"),
         (lambda: darknet.avgpool_forward(X[0]), ValueError, "take (N, C, H, W)"),
     ],

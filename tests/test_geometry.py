@@ -40,6 +40,7 @@ def test_windows_over_a_cell():
         for i in range(axis.size):
             expected = [o for o in range(axis.count) if axis.window(o).start <= i < axis.window(o).stop]
             assert list(axis.windows_over(range(i, i + 1))) == expected
+            assert all(len(axis.windows_over(range(i, i + n))) <= axis.most_windows_over(n) for n in (1, 2, 5))
 
 
 def test_a_fixed_divisor_is_every_windows_own():

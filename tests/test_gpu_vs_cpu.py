@@ -47,3 +47,8 @@ def test_six_axes(target, function):
 @pytest.mark.parametrize("function", [nd.max_pool2d, nd.avg_pool2d])
 def test_planes_larger_than_any_tile(target, function):
     Mirrored(Case(function, (1, 2, 301, 277), (3, 2, 1))).check_all(target)
+
+
+@pytest.mark.parametrize("last", [False, True])
+def test_a_stride_near_the_limit_of_int32(target, last):
+    Mirrored(Case(nd.max_pool2d, (1, 8, 9, 9), (3, (2**29, 2)), last=last)).check_all(target)

@@ -122,3 +122,13 @@ def test_empty_batches_and_outputs(target):
     assert (y.shape, indices.shape, pullback(y).shape) == ((0, 3, 2, 2), (0, 3, 2, 2), (0, 3, 4, 4))
     y, pullback = nd.vjp(nd.adaptive_avg_pool1d, target.put(np.ones((2, 3))), 0)
     assert_identical(pullback(y), np.zeros((2, 3)))
+
+
+def test_a_long_sum_over_depth_does_not_drift(target):
+    x = target.put(np.full((3000, 1, 8), 0.1, np.float32))
+    assert_identical(nd.adaptive_avg_pool3d(x, (1, 1, 2)), floats([[[0.1, 0.1]]]))
+
+
+def test_a_gradient_from_very_many_windows_does_not_drift(target):
+    dy = target.put(np.full((1, 100_000), 0.1, np.float32))
+    assert_identical(nd.adaptive_avg_pool_backward(dy, (1, 1), axes=1, deterministic=True), floats([[10_000]]))

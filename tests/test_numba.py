@@ -1,6 +1,7 @@
 """The compiled path's threads and disk cache."""
 
 import shutil
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -72,3 +73,29 @@ def test_a_bad_thread_count(monkeypatch):
     monkeypatch.setenv("NDPOOL_NUM_THREADS", "many")
     with NUMBA.active(), pytest.raises(ValueError, match="NDPOOL_NUM_THREADS='many'"):
         nd.max_pool1d([1.0, 2.0], 2)
+
+
+def test_a_thread_that_outlives_the_main_one():
+    code = """
+        import threading, ndpool, numpy
+        def pooled():
+            threading.main_thread().join()
+            print(ndpool.max_pool2d(x, 3, 2, 1).min())
+        x = numpy.ones((8, 400, 400), "f4")
+        ndpool.max_pool2d(x, 3, 2, 1)
+        threading.Thread(target=pooled).start()
+    """
+    assert script(code, NDPOOL_NUM_THREADS=2) == "1.0\n"
+
+
+def test_signals_of_many_lengths_leave_little_behind():
+    def pool(length):
+        nd.avg_pool1d(np.ones(length, np.float32), 3, 1)
+
+    pool(100_000)
+    tracemalloc.start()
+    for extra in range(1, 11):
+        pool(100_000 + extra)
+    kept, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert kept < 2 * 24 * 100_000  # one window table

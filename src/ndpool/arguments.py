@@ -1,6 +1,7 @@
 """Turns arguments as people write them into pooled axes, or says what is wrong with them."""
 
 import operator
+import reprlib
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from math import prod
@@ -87,6 +88,8 @@ class Arguments(NamedTuple):
     def dims(self, axes: Any, rank: int | None, name: str, sizes: Any) -> tuple[int, ...]:
         """The pooled dimensions. Their number is `rank`, or else the length of `axes` or of `sizes`."""
         ndim = len(self.shape)
+        if ndim == 0:
+            raise ValueError(self.complaint(name, sizes, "has no axis to pool"))
         if axes is not None:
             items = axes if is_sequence(axes) else (axes,)
             dims = tuple([self.integer("axes", axes, item, -ndim, ndim - 1) % ndim for item in items])
@@ -96,7 +99,8 @@ class Arguments(NamedTuple):
                 raise ValueError(self.complaint("axes", axes, "must be distinct and in ascending order"))
         else:
             if rank is None and not is_sequence(sizes):
-                fix = f"write {name}=({sizes}, {sizes}) for two, pass axes=, or call the 1d, 2d or 3d function"
+                size = self.integer(name, sizes, sizes, 0)
+                fix = f"write {name}=({size}, {size}) for the last two, or pass axes="
                 raise ValueError(self.complaint(name, sizes, f"does not say how many axes to pool: {fix}"))
             rank = len(sizes) if rank is None else rank
             if not 1 <= rank <= min(ndim, MAX_RANK):
@@ -161,8 +165,8 @@ class Arguments(NamedTuple):
 def shape_argument(input_shape: Any) -> Arguments:
     """For gradients, which are told the input's shape in place of the input."""
     reader = Arguments(input_shape)
-    if not is_sequence(input_shape):
-        raise TypeError(f"input_shape={input_shape!r} must be a sequence of integers")
+    if not is_sequence(input_shape) or getattr(input_shape, "ndim", 1) != 1:
+        raise TypeError(f"input_shape={reprlib.repr(input_shape)} must be a sequence of integers")
     return Arguments(tuple(reader.integer("input_shape", input_shape, n, 0, LARGEST_PRODUCT) for n in input_shape))
 
 

@@ -54,6 +54,10 @@ class Axis(NamedTuple):
         first = ((cells.start + self.pad_lo) * self.den - self.span) // self.step + 1
         return range(max(first, 0), min(ceil_div((cells.stop + self.pad_lo) * self.den, self.step), self.count))
 
+    def most_windows_over(self, cells: int) -> int:
+        """A bound on windows_over for any stretch of this many cells."""
+        return min(self.count, ceil_div(cells * self.den + self.span - 1, self.step))
+
     def has_empty_window(self) -> bool:
         suspects = [0, self.count - 1] if self.count else []
         if self.dilation > self.size:

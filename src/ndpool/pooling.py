@@ -1,7 +1,7 @@
 """One pooling operation, from arrays as users hold them to the dense ones that backends take."""
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from math import prod
 from typing import Any, NamedTuple
 
@@ -54,7 +54,10 @@ class Pooling(NamedTuple):
         problem = self.problem._replace(axes=(Axis(self.problem.cells, self.problem.windows),))
 
         def fill(dense_dy: Array, dx: Array) -> None:
-            backend.scatter(problem, dense_dy, backend.dense(self.layout.arrange(indices)), dx, accumulate)
+            try:
+                backend.scatter(problem, dense_dy, backend.dense(self.layout.arrange(indices)), dx, accumulate)
+            except IndexError as error:
+                raise ValueError(f"{error} (input shape {self.input_shape})") from None
 
         return self._gradient(backend, fill, out, accumulate, dy, indices)
 
@@ -141,10 +144,13 @@ def pool(input: Any, x: Array, windows: Windows, reduction: Reduction, out: Any,
 
 
 def capture(function: Callable[..., Any], input: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
-    call = function(Probe(input), *args, **kwargs)
-    if not isinstance(call, Call):
-        raise TypeError(f"function={function!r} must be one of ndpool's pooling functions")
-    return call
+    inner = function.func if isinstance(function, partial) else function
+    if (
+        getattr(inner, "__module__", None) not in ("ndpool.functional", "ndpool.darknet")
+        or "backward" in inner.__name__
+    ):
+        raise TypeError(f"function={function!r} must be one of ndpool's pooling functions, not a wrapper or a chain")
+    return function(Probe(input), *args, **kwargs)  # type: ignore[no-any-return]
 
 
 def read_indices(name: str, value: Any, dy: Array, input_shape: tuple[int, ...]) -> Array:

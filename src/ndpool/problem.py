@@ -7,6 +7,8 @@ from .geometry import Axis
 from .reduction import Reduction
 
 ITEMSIZE = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8}
+# A float32 sum drifts as it grows; one with more terms than this is made in float64.
+FLOAT32_TERMS = 256
 
 
 class Problem(NamedTuple):
@@ -44,6 +46,11 @@ class Problem(NamedTuple):
     def taps(self) -> int:
         """Positions in the largest window."""
         return prod(axis.taps for axis in self.axes)
+
+    @property
+    def windows_per_cell(self) -> int:
+        """At most this many windows share an input position."""
+        return prod(axis.most_windows_over(1) for axis in self.axes)
 
     @property
     def is_global(self) -> bool:

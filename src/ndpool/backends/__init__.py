@@ -50,7 +50,10 @@ class Backend(Memory):
 
     @abstractmethod
     def scatter(self, problem: Problem, dy: Array, indices: Array, dx: Array, accumulate: bool) -> None:
-        """`backward` from a user's indices, which may hold anything. The problem has one axis."""
+        """`backward` from a user's indices, which may hold anything. The problem has one axis.
+
+        An index out of range raises IndexError, or is skipped.
+        """
 
     @abstractmethod
     def explain(self, problem: Problem, x: Array | None, with_indices: bool) -> list[str]:

@@ -43,7 +43,5 @@ class HostBackend(HostMemory, Backend):
         indices = indices.astype(np.int64)  # a copy, so that nobody can change it after the check
         for index in (indices.min(), indices.max()):
             if not -1 <= index < problem.cells:
-                raise ValueError(
-                    f"indices hold {index}, but must be from -1 to {problem.cells - 1} (input shape {dx.shape})"
-                )
+                raise IndexError(f"indices hold {index}, but must be from -1 to {problem.cells - 1}")
         self.backward(problem, dy, indices, dx, accumulate, deterministic=True)

@@ -5,7 +5,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 from ...geometry import ceil_div
-from ...problem import Problem
+from ...problem import FLOAT32_TERMS, Problem
 from . import structs
 from .source import Kernel
 from .tuning import Tuning
@@ -13,8 +13,6 @@ from .tuning import Tuning
 VECTOR_BYTES = 16
 # Leaves room for the threads and strips that reach past the end of an array.
 INT32_LIMIT = 2**31 - 2**24
-# A float32 sum drifts as it grows; a thread with more terms than this to add uses float64.
-FLOAT32_TERMS = 256
 
 
 class Device(NamedTuple):

@@ -8,21 +8,28 @@ import numpy as np
 
 from ...arrays import Array
 from ...geometry import Axis
-from ...problem import Problem
+from ...problem import FLOAT32_TERMS, Problem
 from ..host import HostBackend, lowest_finite
 from ..numpy import BACKEND as MIRROR
 from . import backward, forward
 from .threads import run_in_parts, threads_for
 from .windows import window_table
 
-# Windows up to these limits are compiled in; from LONG_SUM taps on, averages are summed in float64.
-SMALL_EXTENT, SMALL_STRIDE, FEW_CHANNELS, LONG_SUM = 16, 4, 4, 256
+# Windows up to these limits are compiled in.
+SMALL_EXTENT, SMALL_STRIDE, FEW_CHANNELS = 16, 4, 4
 
 
 class Plan(NamedTuple):
     view: Problem
     kernel: Any
-    geometry: tuple[Any, ...]  # the kernels' arguments from `sizes` to `zero`
+    zero: Any  # of the type to sum in
+
+    @property
+    def geometry(self) -> tuple[Any, ...]:
+        """The kernels' arguments from `sizes` to `zero`."""
+        axes, reduction = self.view.axes, self.view.reduction
+        dilations, tables = zip(*((axis.dilation, window_table(axis, reduction)) for axis in axes), strict=True)
+        return self.view.input_shape[1:], dilations, tables, reduction.divisor or 0, self.zero
 
     @property
     def output_rows(self) -> int:
@@ -42,7 +49,7 @@ def _plan(problem: Problem, keep: bool) -> Plan:
     average = problem.reduction.average
     view = (problem.flattened() if average and problem.inner == 1 else problem).in_3d()
     width = view.axes[2]
-    long_sum = average and view.taps >= LONG_SUM
+    long_sum = average and view.taps > FLOAT32_TERMS
     is_plain = all(axis.den == axis.dilation == 1 and not axis.has_empty_window() for axis in view.axes)
     is_small = width.taps <= SMALL_EXTENT and width.step <= SMALL_STRIDE and not long_sum and view.cells < 2**31
     if view.inner > 1:
@@ -53,14 +60,7 @@ def _plan(problem: Problem, keep: bool) -> Plan:
         kernel = forward.sum_runs
     else:
         kernel = forward.down_columns(average, keep)
-    geometry = (
-        view.input_shape[1:],
-        tuple(axis.dilation for axis in view.axes),
-        tuple(window_table(axis, view.reduction) for axis in view.axes),
-        view.reduction.divisor or 0,
-        np.float64(0) if long_sum or view.dtype == "float64" else np.float32(0),
-    )
-    return Plan(view, kernel, geometry)
+    return Plan(view, kernel, np.float64(0) if long_sum or view.dtype == "float64" else np.float32(0))
 
 
 def _source(array: Array) -> Array:
@@ -104,14 +104,16 @@ class NumbaBackend(HostBackend):
     ) -> None:
         if len(problem.axes) > 3:
             return MIRROR.backward(problem, dy, winners, dx, accumulate, deterministic)
-        sums, elements = _source(dx), dx.size + dy.size
+        long_sum = problem.windows_per_cell > FLOAT32_TERMS
+        sums, elements = _source(dx.astype(np.float64, copy=False) if long_sum else dx), dx.size + dy.size
         if problem.reduction.average:
             kernel, geometry = backward.spread(_few_channels(problem)), _plan(problem, False).geometry
+            geometry = (*geometry[:-1], sums.dtype.type(0))
             run_in_parts(kernel, problem.outer, elements, _source(dy), sums, *geometry, not accumulate)
         else:
             arrays, sizes = (_source(dy), winners.reshape(-1), sums), (problem.cells, problem.windows, problem.inner)
             run_in_parts(backward.scatter, problem.outer, elements, *arrays, *sizes, not accumulate)
-        if dx.itemsize == 2:
+        if sums.dtype != dx.dtype:
             dx.reshape(-1)[...] = sums
 
     def explain(self, problem: Problem, x: Array | None, with_indices: bool) -> list[str]:

@@ -41,8 +41,13 @@ def run_in_parts(kernel: Callable[..., None], units: int, elements: int, *argume
     """Calls kernel(*arguments, begin, end) on equal parts of range(units), one of them on this thread."""
     threads = threads_for(units, elements)
     first, *rest = pairwise(units * part // threads for part in range(threads + 1))
-    futures = [_pool().submit(kernel, *arguments, *part) for part in rest]
+    futures = []
     try:
+        for part in rest:
+            try:
+                futures.append(_pool().submit(kernel, *arguments, *part))
+            except RuntimeError:  # pools close when the main thread ends, though other threads go on
+                kernel(*arguments, *part)
         kernel(*arguments, *first)
     finally:
         wait(futures)

@@ -4,6 +4,7 @@ Arrays are flat, and problems have three axes. An axis arrives as a table with a
 Indices into data are unsigned: a signed one is checked for wrap-around, which stops vectorisation.
 """
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,19 +14,35 @@ from numba.extending import intrinsic
 from ...arrays import Array
 from ...geometry import Axis
 from ...reduction import Reduction
-from ..numpy import counted_taps, window_bounds
-from .compiling import inline
+from .compiling import compiled, inline
 
 # The columns of a table: the first real cell, the number of real cells, and the number that an average counts.
 FIRST, LENGTH, COUNTED = range(3)
 
 
+@compiled()
+def _fill_table(table: Array, axis: tuple[int, ...], counted_begin: int, counted_end: int) -> None:
+    size, count, step, span, den, dilation, pad, _ = axis
+    for o in range(count):
+        start, stop = o * step // den - pad, (o * step + span + den - 1) // den - pad
+        first = start % dilation if start < 0 else start
+        table[o, FIRST] = first
+        table[o, LENGTH] = len(range(first, min(stop, size), dilation))
+        table[o, COUNTED] = len(range(start if start >= counted_begin else first, min(stop, counted_end), dilation))
+
+
+def _build_table(axis: Axis, counted: range) -> Array:
+    table = np.empty((axis.count, 3), np.int64)
+    _fill_table(table, tuple(axis), counted.start, counted.stop)
+    return table
+
+
+# The table of a long signal is larger than the signal, so only the latest such is kept.
+_short_table, _long_table = lru_cache(maxsize=256)(_build_table), lru_cache(maxsize=1)(_build_table)
+
+
 def window_table(axis: Axis, reduction: Reduction) -> Array:
-    starts, _ = window_bounds(axis)
-    first = np.where(starts < 0, starts % axis.dilation, starts)
-    length = np.maximum(counted_taps(axis, range(axis.size)), 0)
-    counted = counted_taps(axis, reduction.counted(axis))
-    return np.stack([first, length.astype(np.int64), counted.astype(np.int64)], axis=1)
+    return (_short_table if axis.count <= 4096 else _long_table)(axis, reduction.counted(axis))
 
 
 @inline

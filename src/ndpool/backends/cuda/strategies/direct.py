@@ -34,7 +34,7 @@ def scatter(task: Task, device: Device, tuning: Tuning) -> Launch | None:
 
 
 def gather(task: Task, device: Device, tuning: Tuning) -> Launch:
-    return _per_element("direct_gather", task, task.problem.input_shape)
+    return _per_element("direct_gather", task, task.problem.input_shape, terms=task.problem.windows_per_cell)
 
 
 @lru_cache(maxsize=1024)

@@ -87,7 +87,7 @@ def reduce_columns(task: Task, device: Device, tuning: Tuning) -> Launch | None:
         return None
     aligned = width.size * view.itemsize % VECTOR_BYTES == 0
     lanes = VECTOR_BYTES // view.itemsize if aligned else tuning.plane_lanes
-    terms = max(height.taps, width.taps)
+    terms = max(depth.taps, height.taps, width.taps)
     row_bytes = (width.size + ceil_div(width.size, 16)) * _candidate_bytes(view, terms)
     packs, all_rows = ceil_div(width.size, lanes), view.outer * depth.count * height.count
     rows = min(
@@ -173,4 +173,5 @@ def spread_columns(task: Task, device: Device, tuning: Tuning) -> Launch | None:
         np.int32(rows),
         LANES=lanes,
         ALONG_ROW=along_row,
+        terms=view.windows_per_cell,
     )

@@ -10,7 +10,7 @@ import numpy as np
 from ....geometry import Axis, ceil_div
 from ....problem import Problem
 from ..structs import Divisor, pack
-from ..task import VECTOR_BYTES, Device, Launch, Task, make_launch, round_up, tap_bytes
+from ..task import INT32_LIMIT, VECTOR_BYTES, Device, Launch, Task, make_launch, round_up, tap_bytes
 from ..tuning import Tuning
 from .common import UNIT, even_piece, even_threads, first_axis, planes_per_block, staged_bytes, tuned_view
 
@@ -66,6 +66,8 @@ class Boxes(NamedTuple):
 @lru_cache(maxsize=1024)
 def _most_windows(axis: Axis, extent: int) -> int:
     starts = range(0, axis.size, extent)
+    if len(starts) > 64:
+        return axis.most_windows_over(extent)
     return max(1, *(len(axis.windows_over(range(start, min(start + extent, axis.size)))) for start in starts))
 
 
@@ -75,9 +77,12 @@ def _shorter(axis: Axis, extent: int) -> int:
     return even_piece(ceil_div(axis.size, unit), max(1, min(extent - 1, extent * 7 // 8) // unit)) * unit
 
 
-def _max_view(task: Task) -> Problem | None:
+def _max_view(task: Task, tuning: Tuning) -> Problem | None:
     view = tuned_view(task)
     if view is None or view.reduction.average or (view.inner > 1 and view.inner * view.itemsize % VECTOR_BYTES):
+        return None
+    # A strip works out where its windows start even past the last one.
+    if any((axis.count + tuning.scatter_strip) * axis.step >= INT32_LIMIT for axis in view.axes):
         return None
     # Strips run down the height, so that is where a single axis goes.
     return view._replace(axes=(UNIT, view.axes[2], UNIT)) if first_axis(view) == 2 else view
@@ -104,7 +109,7 @@ def _cut(view: Problem, device: Device, tuning: Tuning, channels: int, size: Cal
 
 
 def scatter(task: Task, device: Device, tuning: Tuning) -> Launch | None:
-    view = _max_view(task)
+    view = _max_view(task, tuning)
     if view is None or (task.deterministic and view.overlaps):
         return None
     depth, height, width = view.axes
@@ -142,7 +147,7 @@ def scatter(task: Task, device: Device, tuning: Tuning) -> Launch | None:
 
 
 def ordered(task: Task, device: Device, tuning: Tuning) -> Launch | None:
-    view = _max_view(task)
+    view = _max_view(task, tuning)
     if view is None or not (task.deterministic and view.overlaps) or view.axes[0] != UNIT or view.axes[2] == UNIT:
         return None
     if view.taps < tuning.separable_taps and all(axis.den == 1 for axis in view.axes):
