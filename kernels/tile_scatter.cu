@@ -47,7 +47,10 @@ DEVICE void scatter_strip(const GradientTile& tile, const Strip& strip, int laye
 }
 
 // Where windows are DENSE, at most 32 registers: a full set of warps hides the retry loops best.
-extern "C" __global__ void __launch_bounds__(1024, DENSE ? 2 : 1)
+// Only data-centre GPUs hold 2048 threads per multiprocessor.
+constexpr bool FILL_WITH_WARPS = DENSE && (PTX_LEVEL == 800 || PTX_LEVEL == 900 || PTX_LEVEL == 1000);
+
+extern "C" __global__ void __launch_bounds__(1024, FILL_WITH_WARPS ? 2 : 1)
     tile_scatter(const Value* __restrict__ dy, const Tap* __restrict__ taps, Value* __restrict__ dx, Geometry g,
                  BoxTiling tiling, ScatterTiling work) {
     constexpr bool LAYERS_FIRST = CHANNELS_LAST || STAGED;
