@@ -66,6 +66,9 @@ class Axis(NamedTuple):
         return any(not self.cells(o) for o in suspects)
 
 
+UNIT = Axis(1, 1)  # an axis of one cell, which pooling leaves alone
+
+
 def sliding_axis(size: int, kernel: int, stride: int, pads: tuple[int, int], dilation: int, ceil_mode: bool) -> Axis:
     """`count` is zero or less if no window fits."""
     span = (kernel - 1) * dilation + 1

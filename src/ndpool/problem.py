@@ -3,7 +3,7 @@
 from math import prod
 from typing import NamedTuple
 
-from .geometry import Axis
+from .geometry import UNIT, Axis
 from .reduction import Reduction
 
 ITEMSIZE = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8}
@@ -79,4 +79,4 @@ class Problem(NamedTuple):
 
     def in_3d(self) -> "Problem":
         """With leading axes of one cell, for kernels written for depth, height and width."""
-        return self._replace(axes=(Axis(1, 1),) * (3 - len(self.axes)) + self.axes)
+        return self._replace(axes=(UNIT,) * (3 - len(self.axes)) + self.axes)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...arrays import Array
-from ...geometry import Axis
+from ...geometry import UNIT
 from ...problem import FLOAT32_TERMS, Problem
 from ..host import HostBackend, lowest_finite
 from ..numpy import BACKEND as MIRROR
@@ -25,19 +25,19 @@ class Plan(NamedTuple):
     zero: Any  # of the type to sum in
 
     @property
-    def geometry(self) -> tuple[Any, ...]:
-        """The kernels' arguments from `sizes` to `zero`."""
-        axes, reduction = self.view.axes, self.view.reduction
-        dilations, tables = zip(*((axis.dilation, window_table(axis, reduction)) for axis in axes), strict=True)
-        return self.view.input_shape[1:], dilations, tables, reduction.divisor or 0, self.zero
-
-    @property
     def output_rows(self) -> int:
         return prod(self.view.output_shape[:3])
 
     @property
     def elements(self) -> int:
         return prod(self.view.input_shape) + prod(self.view.output_shape)
+
+
+def _geometry(view: Problem) -> tuple[Any, ...]:
+    """The kernels' arguments from `sizes` to `divisor`."""
+    dilations = tuple(axis.dilation for axis in view.axes)
+    tables = tuple(window_table(axis, view.reduction) for axis in view.axes)
+    return view.input_shape[1:], dilations, tables, view.reduction.divisor or 0
 
 
 def _few_channels(problem: Problem) -> int:
@@ -56,7 +56,7 @@ def _plan(problem: Problem, keep: bool) -> Plan:
         kernel = forward.across_channels(average, keep, _few_channels(view))
     elif is_plain and is_small and not view.is_global:
         kernel = forward.along_rows(average, keep, width.taps, width.step, width.pad_lo)
-    elif average and view.axes[:2] == (Axis(1, 1),) * 2 and width.dilation == 1:
+    elif average and view.axes[:2] == (UNIT, UNIT) and width.dilation == 1:
         kernel = forward.sum_runs
     else:
         kernel = forward.down_columns(average, keep)
@@ -91,7 +91,9 @@ class NumbaBackend(HostBackend):
             values = np.fmax(values, lowest)  # NaN becomes one more value that is no candidate
         result = np.empty(y.size, np.float32) if y.itemsize == 2 else y.reshape(-1)
         winners = np.empty(y.size if keep_winners else 0, np.int32 if problem.cells < 2**31 else np.int64)
-        run_in_parts(plan.kernel, plan.output_rows, plan.elements, values, result, winners, *plan.geometry)
+        run_in_parts(
+            plan.kernel, plan.output_rows, plan.elements, values, result, winners, *_geometry(plan.view), plan.zero
+        )
         if problem.reduction.darknet:
             winners[result <= lowest] = -1
             np.maximum(result, lowest, out=result)
@@ -107,9 +109,9 @@ class NumbaBackend(HostBackend):
         long_sum = problem.windows_per_cell > FLOAT32_TERMS
         sums, elements = _source(dx.astype(np.float64, copy=False) if long_sum else dx), dx.size + dy.size
         if problem.reduction.average:
-            kernel, geometry = backward.spread(_few_channels(problem)), _plan(problem, False).geometry
-            geometry = (*geometry[:-1], sums.dtype.type(0))
-            run_in_parts(kernel, problem.outer, elements, _source(dy), sums, *geometry, not accumulate)
+            kernel, geometry = backward.spread(_few_channels(problem)), _geometry(_plan(problem, False).view)
+            zero = sums.dtype.type(0)
+            run_in_parts(kernel, problem.outer, elements, _source(dy), sums, *geometry, zero, not accumulate)
         else:
             arrays, sizes = (_source(dy), winners.reshape(-1), sums), (problem.cells, problem.windows, problem.inner)
             run_in_parts(backward.scatter, problem.outer, elements, *arrays, *sizes, not accumulate)

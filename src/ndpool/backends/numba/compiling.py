@@ -19,8 +19,7 @@ def compiled(*constants: int, reorder_sums: bool = False) -> Callable[[Callable[
     def decorate(kernel: Callable[..., None]) -> Any:
         # The name picks the cache file, and keeps the specialisations' symbols apart.
         kernel.__qualname__ = "_".join([kernel.__name__, _SOURCES.hexdigest()[:16], *(f"{c:d}" for c in constants)])
-        return numba.njit(nogil=True, cache=True, error_model="numpy", fastmath={"reassoc"} if reorder_sums else False)(
-            kernel
-        )
+        fastmath = {"reassoc"} if reorder_sums else False
+        return numba.njit(nogil=True, cache=True, error_model="numpy", fastmath=fastmath)(kernel)
 
     return decorate

@@ -163,7 +163,10 @@ def down_columns(average: bool, keep: bool) -> Any:
 
 @inline
 def band_height(rows: Array, line_cells: int) -> tuple[int, int]:
-    """Output rows per band, and the most input rows under one. Windows of any height share most of theirs."""
+    """Output rows per band, and the most input rows under one.
+
+    A band is several windows tall, since its edges are redone.
+    """
     tallest = rows[:, LENGTH].max()
     step = max(1, (rows[-1, FIRST] + rows[-1, LENGTH]) // len(rows))
     band = max(BAND_CELLS // line_cells, 4 * tallest) // step + 1

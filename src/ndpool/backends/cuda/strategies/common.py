@@ -2,13 +2,12 @@
 
 from typing import Any
 
-from ....geometry import Axis, ceil_div
+from ....geometry import UNIT, Axis, ceil_div
 from ....problem import Problem
 from ..structs import Divisor, pack
 from ..task import INT32_LIMIT, VECTOR_BYTES, Device, Launch, Task, fits_int32, make_launch, round_up
 from ..tuning import Tuning
 
-UNIT = Axis(1, 1)
 WARP = 32
 # Tiles shrink until there are this many blocks for each multiprocessor.
 BLOCKS_PER_MULTIPROCESSOR = 4
