@@ -1,6 +1,11 @@
+import os
+
 import pytest
 
 from .support import TARGETS
+
+# Tests run side by side, and PyTorch's threads would spin against each other.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
 def pytest_addoption(parser):

@@ -32,7 +32,7 @@ def test_the_demo_agrees_with_the_mirror_and_saves_a_picture(tmp_path):
     assert (tmp_path / "demo.png").read_bytes().startswith(b"\x89PNG")
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/interface.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/interface.md", "docs/conversion.md"])
 def test_examples_in_the_docs(page):
     text = (ROOT / page).read_text().replace("```", "")
     result = doctest.DocTestRunner().run(doctest.DocTestParser().get_doctest(text, {}, page, page, 0))
@@ -40,7 +40,7 @@ def test_examples_in_the_docs(page):
     assert not result.failed
 
 
-@pytest.mark.parametrize("module", ["ndpool.functional", "ndpool.gradients"])
+@pytest.mark.parametrize("module", ["ndpool.functional", "ndpool.gradients", "ndpool.convert.regular"])
 def test_examples_in_docstrings(module):
     result = doctest.testmod(importlib.import_module(module))
     assert result.attempted

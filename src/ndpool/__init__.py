@@ -1,6 +1,6 @@
 """Fast, exact pooling for NumPy and CuPy arrays. The names listed here are the public interface."""
 
-from . import darknet
+from . import convert, darknet
 from .dispatch import backends, use_backend
 from .functional import (
     adaptive_avg_pool,
@@ -41,6 +41,7 @@ __all__ = [
     "avg_pool3d",
     "avg_pool_backward",
     "backends",
+    "convert",
     "darknet",
     "explain",
     "max_pool",

@@ -47,7 +47,7 @@ def window_table(axis: Axis, reduction: Reduction) -> Array:
 
 @inline
 def at(start: int, offset: int) -> int:
-    return uint64(start) + uint64(offset)  # type: ignore[no-any-return]
+    return uint64(start) + uint64(offset)
 
 
 @intrinsic
@@ -70,7 +70,7 @@ def beats(later: float, best: float) -> bool:
 
 @inline
 def larger(later: float, best: float) -> float:
-    return select(later != later, np.nan, select(later > best, later, best))  # type: ignore[no-any-return]
+    return select(later != later, np.nan, select(later > best, later, best))
 
 
 @inline

@@ -1,0 +1,151 @@
+"""Copies a PyTorch model, and sends the copy's adaptive pooling to planned graphs."""
+
+import copy
+import re
+import warnings
+from collections.abc import Callable
+from functools import partial, update_wrapper
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+from .limits import Limits, read_limits
+from .plan import Graph, plan
+from .torch_graph import free_windows, reduce_axes, run_graph
+
+# Functions go by name, since torch, torch.nn.functional and torch.ops.aten each have their own.
+ADAPTIVE = re.compile(r"_?adaptive_(avg|max)_pool([123])d(_with_indices|\.default)?")
+VALUES_ONLY = (functional.adaptive_max_pool1d, functional.adaptive_max_pool2d, functional.adaptive_max_pool3d)
+MODULES = {
+    getattr(nn, f"Adaptive{kind}Pool{rank}d"): (kind == "Avg", rank) for kind in ("Avg", "Max") for rank in (1, 2, 3)
+}
+NO_INDICES = "adaptive max pooling with return_indices=True cannot be lowered: regular pools number their cells apart"
+
+
+def lower(model: Any, example_inputs: Any, dynamic: Any, limits: Any) -> nn.Module:
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")
+    if not isinstance(example_inputs, (tuple, list)):
+        raise TypeError(f"example_inputs must be a tuple such as (x,), not {type(example_inputs).__name__}")
+    for name, module in model.named_modules():
+        if isinstance(module, torch.jit.ScriptModule) and "adaptive_" in str(getattr(module, "inlined_graph", "")):
+            raise ValueError(
+                f"{name or 'model'} is TorchScript, whose adaptive pooling is out of reach: pass its source"
+            )
+    lowering = Lowering(bool(dynamic), read_limits(limits))
+    # A rehearsal on copies, since running a model can change its buffers, its inputs and the random state.
+    inputs = [value.detach().clone() if isinstance(value, Tensor) else value for value in example_inputs]
+    with torch.no_grad(), torch.random.fork_rng():
+        _lowered_copy(model, lowering)(*inputs)
+    lowering.rehearsing = False
+    return _lowered_copy(model, lowering)
+
+
+def _lowered_copy(model: nn.Module, lowering: "Lowering") -> nn.Module:
+    """Has the class, the hooks and the state dict's keys of the original, which a wrapper would not."""
+    model = copy.deepcopy(model)
+    for module in model.modules():
+        if type(module) in MODULES:
+            if getattr(module, "return_indices", False):
+                raise ValueError(NO_INDICES)
+            average, rank = MODULES[type(module)]
+            module.__class__ = LoweredPool
+            vars(module).update(average=average, rank=rank, lowering=lowering)
+    model.forward = update_wrapper(partial(_intercepted, lowering, model.forward), model.forward)
+    return model
+
+
+def _intercepted(lowering: "Lowering", forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    with Interceptor(lowering):
+        return forward(*args, **kwargs)
+
+
+class Lowering:
+    """The graphs of one model."""
+
+    def __init__(self, dynamic: bool, limits: Limits) -> None:
+        self.dynamic, self.limits, self.rehearsing = dynamic, limits, True
+        self.graphs: dict[tuple[bool, tuple[int, ...], tuple[int, ...]], Graph] = {}
+
+    def pool(self, average: bool, rank: int, input: Tensor, output_size: Any) -> Tensor:
+        if input.dim() == rank + 1:
+            return self.pool(average, rank, input[None], output_size)[0]
+        counts = list(output_size) if isinstance(output_size, (tuple, list)) else [output_size] * rank
+        if input.dim() != rank + 2 or len(counts) != rank:
+            raise ValueError(f"cannot pool {rank} axes of shape {tuple(input.shape)} to {output_size}")
+        with warnings.catch_warnings():
+            # The tracer warns of sizes and tables that become constants. Here that is the purpose.
+            warnings.simplefilter("ignore", torch.jit.TracerWarning)
+            return (self._pool_free if self.dynamic else self._pool_fixed)(average, input, counts)
+
+    def _pool_fixed(self, average: bool, x: Tensor, wanted: list[Any]) -> Tensor:
+        channels, *sizes = map(int, x.shape[1:])
+        counts = [size if count is None else int(count) for size, count in zip(sizes, wanted, strict=True)]
+        key = average, tuple(sizes), tuple(counts)
+        if self.rehearsing:
+            if min(*sizes, *counts) < 1:
+                raise ValueError(f"pooling {key[1]} to {key[2]} cannot be lowered: sizes must be positive")
+            self.graphs[key] = plan(*key, self.limits)
+        if key not in self.graphs:
+            known = ", ".join(f"{before} to {after}" for _, before, after in self.graphs) or "nothing"
+            raise ValueError(
+                f"this model was lowered to pool {known}, not {key[1]} to {key[2]}: "
+                "lower it again with this input, or with dynamic=True"
+            )
+        return run_graph(self.graphs[key], x, average, channels, self.limits)
+
+    def _pool_free(self, average: bool, x: Tensor, counts: list[Any]) -> Tensor:
+        if self.rehearsing:
+            plan(average, (None,) * len(counts), tuple(c and int(c) for c in counts), self.limits)  # checks the limits
+        pooled = [(dim, count) for dim, count in enumerate(counts, 2) if count is not None]
+        if pooled and all(type(count) is int and count == 1 for _, count in pooled):
+            return reduce_axes(x, [dim for dim, _ in pooled], average)
+        for dim, count in pooled if average else reversed(pooled):
+            x = free_windows(x, dim, count, average)
+        return x if pooled else x.clone()
+
+
+class LoweredPool(nn.Module):
+    """What an adaptive pooling module turns into."""
+
+    average: bool
+    rank: int
+    lowering: Lowering
+    output_size: Any
+
+    def forward(self, input: Tensor) -> Tensor:
+        return self.lowering.pool(self.average, self.rank, input, self.output_size)
+
+    def extra_repr(self) -> str:
+        return f"{'avg' if self.average else 'max'}, output_size={self.output_size}"
+
+
+class Interceptor(TorchFunctionMode):
+    """Catches functional calls as they happen, so that the model need not be traceable."""
+
+    def __init__(self, lowering: Lowering) -> None:
+        super().__init__()
+        self.lowering = lowering
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func is functional.interpolate and kwargs.get("mode") == "area":  # adaptive averaging by another name
+            return self.lowering.pool(True, args[0].dim() - 2, args[0], _area_size(args[0], **kwargs))
+        match = ADAPTIVE.fullmatch(getattr(func, "__name__", ""))
+        if not match:
+            return func(*args, **kwargs)
+        given = dict(zip(("input", "output_size"), args, strict=False)) | kwargs
+        if match[1] == "max" and func not in VALUES_ONLY:
+            raise ValueError(NO_INDICES)
+        return self.lowering.pool(match[1] == "avg", int(match[2]), given["input"], given["output_size"])
+
+
+def _area_size(x: Tensor, size: Any, scale_factor: Any, **_: Any) -> Any:
+    if size is not None:
+        return size
+    scales = scale_factor if isinstance(scale_factor, (tuple, list)) else [scale_factor] * (x.dim() - 2)
+    scaled = [n * scale for n, scale in zip(x.shape[2:], scales, strict=True)]
+    return [n.long() if isinstance(n, Tensor) else torch.sym_int(n) for n in scaled]
