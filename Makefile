@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench wheel-check
 
 demo: .venv/installed-demo
 	$(BIN)/python examples/demo.py $(if $(IMAGE),"$(IMAGE)")
@@ -17,6 +17,14 @@ lint: .venv/installed-lint
 
 bench: .venv/installed-test
 	$(BIN)/python -m benchmarks.run $(or $(DEVICE),cpu)
+
+# Installs the wheel outside the checkout, with NumPy alone and then with the extras, and runs `ndpool check`.
+wheel-check: | $(BIN)/python
+	set -e; away=$$(mktemp -d); trap 'rm -rf "$$away"' EXIT; \
+	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir "$$away" .; cd "$$away"; $(PYTHON) -m venv env; \
+	for extras in "" "[cpu,cuda12,dask,onnx]"; do \
+	  env/bin/pip install --quiet --no-compile "$$(echo *.whl)$$extras"; env/bin/ndpool check; \
+	done
 
 # CuPy for CUDA 12 runs on later drivers too, and compiles kernels with no GPU at all.
 extras-demo := cpu,demo$(shell command -v nvidia-smi >/dev/null && echo ,cuda12)

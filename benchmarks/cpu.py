@@ -10,6 +10,25 @@ import numpy as np
 
 from ndpool.backends.numba.threads import thread_count
 
+ROUNDS, ROUND_SECONDS = 3, 0.06
+PAUSE_SECONDS = 0.05  # for one library's threads to stop spinning before another's start
+
+
+def interleaved(runs):
+    """Median microseconds of each. They take turns, so that a slow spell on a shared machine falls on all."""
+    times = [[] for _ in runs]
+    for _ in range(ROUNDS):
+        for run, own in zip(runs, times, strict=True):
+            time.sleep(PAUSE_SECONDS)
+            run()
+            begin, calls = time.perf_counter(), 0
+            while calls < 2 or time.perf_counter() < begin + ROUND_SECONDS:
+                start = time.perf_counter()
+                run()
+                own.append(time.perf_counter() - start)
+                calls += 1
+    return [float(np.median(own)) * 1e6 for own in times]
+
 
 class Cpu:
     kind = "cpu"
@@ -36,13 +55,10 @@ class Cpu:
     adopt = to_host
 
     def microseconds(self, run):
-        """The median of at least five calls, or of as many as take a fifth of a second."""
-        times = []
-        while len(times) < 5 or sum(times) < 0.2:
-            start = time.perf_counter()
-            run()
-            times.append(time.perf_counter() - start)
-        return float(np.median(times)) * 1e6
+        return interleaved([run])[0]
+
+    def side_by_side(self, runs):
+        return interleaved(runs)
 
     def bandwidth(self):
         """Bytes read and written per microsecond, by all threads copying arrays far larger than the caches."""

@@ -64,6 +64,9 @@ class Gpu:
         calls = int(np.clip(5000 / timed(1), 1, most_calls))
         return float(np.median([timed(calls) for _ in range(rounds)]))
 
+    def side_by_side(self, runs):
+        return [self.microseconds(run) for run in runs]
+
     def bandwidth(self):
         """Bytes read and written per microsecond by a device-to-device copy of 1 GiB."""
         source = self.random(2**28, "float32")

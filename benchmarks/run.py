@@ -44,7 +44,7 @@ def ndpool_pass(layer, x, dy, **options):
 
 def strategy(layer, x, training):
     function, arguments = layer.call
-    steps = "forward|kernel|backward" if training else "forward|kernel"
+    steps = "forward|backward" if training else "forward"
     return " + ".join(re.findall(rf"^(?:{steps}): ([\w-]+)", ndpool.explain(function, x, *arguments), re.MULTILINE))
 
 
@@ -62,22 +62,24 @@ def measure(machine, layer, training, bandwidth, peers=True):
     def agrees(run):
         return is_close(machine.adopt(run()), expected, exact)
 
-    def check_and_time(**options):
+    def checked(**options):
         run = ndpool_pass(layer, x, dy, **options)
         if not agrees(run):
             raise AssertionError(f"{layer} differs from the {machine.reference} backend")
-        return round(machine.microseconds(run), 1)
+        return run
 
+    def check_and_time(**options):
+        return round(machine.microseconds(checked(**options)), 1)
+
+    runs = {"ndpool": checked()}
     row = {
         "case": layer.name,
         "pass": "training" if training else "forward",
         "dtype": layer.dtype,
         "layout": layer.layout,
         "strategy": strategy(layer, x, training),
-        "us": check_and_time(),
         "floor_us": round(layer.least_bytes(training) / bandwidth, 1),
         **machine.details(layer, check_and_time, training),
-        "peers_us": {},
     }
     for name, run in machine.peers(layer, x, dy) if peers else ():
         if run is None:
@@ -90,8 +92,9 @@ def measure(machine, layer, training, bandwidth, peers=True):
         # A peer that rounds more or breaks ties differently is marked, and still competes.
         if differs:
             row.setdefault("peers_that_differ", []).append(name)
-        row["peers_us"][name] = round(machine.microseconds(run), 1)
-    return row
+        runs[name] = run
+    times = dict(zip(runs, (round(us, 1) for us in machine.side_by_side(list(runs.values()))), strict=True))
+    return row | {"us": times.pop("ndpool"), "peers_us": times}
 
 
 def source_digest():
@@ -111,7 +114,7 @@ def prepare(machine_type, layer):
     machine = machine_type()
     machine.warm_peers(layer)
     machine.release_memory()
-    machine.microseconds = lambda run: 1
+    machine.microseconds, machine.side_by_side = lambda run: 1, lambda runs: [1] * len(runs)
     for training in (False, True):
         measure(machine, layer._replace(shape=(min(layer.shape[0], 16), *layer.shape[1:])), training, 1, peers=False)
     machine.release_memory()

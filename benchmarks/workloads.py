@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 import ndpool
-from ndpool.backends.cuda.task import Task, tap_bytes
-from ndpool.pooling import capture
+from ndpool.backends.cuda.task import Task
+from ndpool.calls import capture
 
 LAYOUTS = ("channels_first", "channels_last")
 
@@ -78,7 +78,7 @@ class Layer(NamedTuple):
         problem = self.pooling.problem
         inputs, outputs = prod(problem.input_shape), prod(problem.output_shape)
         one_way = (inputs + outputs) * problem.itemsize
-        return 2 * (one_way + self.is_max * outputs * tap_bytes(problem)) if training else one_way
+        return 2 * (one_way + self.is_max * outputs * problem.tap_bytes) if training else one_way
 
     def least_step_bytes(self, step):
         return self.least_bytes(False) if step == "forward" else self.least_bytes(True) / 2

@@ -50,3 +50,38 @@ struct Window {
         return cell;
     }
 };
+
+// The place of one input element.
+struct Cell {
+    const Geometry& g;
+    Index outer, inner, at[RANK];
+
+    DEVICE Cell(const Geometry& g, Index input) : g(g) {
+        inner = g.inner.peel(input);
+#pragma unroll
+        for (int a = RANK - 1; a >= 0; --a) at[a] = g.axis[a].size.peel(input);
+        outer = input;
+    }
+
+    // Calls visit(output element, tap, the window's coordinates) for every window with a tap here, in row-major order.
+    template <int A = 0, class Visit>
+    DEVICE void for_each_window(Visit visit, Index (&window)[RANK], Index output, Index tap) const {
+        if constexpr (A == RANK) {
+            visit(output * g.inner + inner, tap, window);
+        } else {
+            const Axis& axis = g.axis[A];
+            Range over = axis.windows_over({at[A], at[A] + 1});
+            for (window[A] = over.begin; window[A] < over.end; ++window[A]) {
+                Index k = at[A] - axis.window(window[A]).begin;
+                if (axis.dilation.peel(k) == 0)
+                    for_each_window<A + 1>(visit, window, output * axis.count + window[A], tap * axis.taps + k);
+            }
+        }
+    }
+
+    template <class Visit>
+    DEVICE void for_each_window(Visit visit) const {
+        Index window[RANK];
+        for_each_window(visit, window, outer, 0);
+    }
+};

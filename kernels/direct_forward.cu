@@ -1,4 +1,4 @@
-// Max and average pooling, for any problem. One thread owns one output element and reads its window.
+// Max, min and average pooling of floats, for any windows. One thread owns one output element and reads its window.
 #include "direct.cuh"
 
 // Each row is summed apart, and each slice, which rounds less than one long sum would.
@@ -22,12 +22,12 @@ extern "C" __global__ void direct_forward(const Value* __restrict__ x, Value* __
     if (AVERAGE) {
         y[output] = cast<Value>(g.scale(window.at).apply(sum_window<0>(x, window, window.outer)));
     } else {
-        Accumulator best = cast<Accumulator>(lowest_finite());
+        Accumulator best = DARKNET ? cast<Accumulator>(lowest_finite()) : cast<Accumulator>(quiet_nan());
         Tap winner = NO_TAP;
         window.for_each_tap([&](Index input, Index tap) {
             Accumulator value = cast<Accumulator>(x[input]);
-            bool wins = DARKNET ? value == value && beats(value, best) : winner == NO_TAP || beats(value, best);
-            if (wins) best = value, winner = tap;
+            if ((DARKNET || OMIT_NAN) && value != value) return;
+            if ((!DARKNET && winner == NO_TAP) || beats(value, best)) best = value, winner = tap;
         });
         y[output] = cast<Value>(best);
         if (KEEP_TAPS) taps[output] = winner;

@@ -40,14 +40,17 @@ struct Range {
 // One pooled axis; geometry.py explains the fields.
 struct Axis {
     Divisor size, count, taps, step, den, dilation;
-    Index span, pad;
+    Index span, pad, phase;
     Range counted;  // the cells, padding among them or not, that count in an average's divisor
 
     DEVICE Range cells() const { return {0, size}; }
     DEVICE Range windows() const { return {0, count}; }
 
     // The cells from window o's first tap to its last, padding included.
-    DEVICE Range window(Index o) const { return {den.divide(o * step) - pad, den.divide_up(o * step + span) - pad}; }
+    DEVICE Range window(Index o) const {
+        Index origin = o * step + phase;
+        return {den.divide(origin) - pad, den.divide_up(origin + span) - pad};
+    }
 
     // The taps of window o that fall on `wanted`.
     DEVICE Range taps_on(Index o, Range wanted) const {
@@ -58,7 +61,7 @@ struct Axis {
 
     // The windows that reach into `wanted`; a dilated one may still step over it.
     DEVICE Range windows_over(Range wanted) const {
-        Index low = (wanted.begin + pad) * den - span, high = (wanted.end + pad) * den;
+        Index low = (wanted.begin + pad) * den - phase - span, high = (wanted.end + pad) * den - phase;
         return {low < 0 ? 0 : step.divide(low) + 1, min(step.divide_up(high), count.value)};
     }
 };
@@ -94,13 +97,20 @@ struct Geometry {
     }
 };
 
-// What darknet's rule records for a window in which nothing exceeds the lowest finite value.
+// For a window without a candidate: under darknet's rule, or one of only NaN when that is omitted.
 constexpr Tap NO_TAP = Tap(-1);
 
-DEVICE Value minus_infinity() { return cast<Value>(bit_cast<float>(0xff800000u)); }
-DEVICE Value lowest_finite() {
-    using Bits = Unsigned<sizeof(Value)>;
-    return bit_cast<Value>(Bits(bit_cast<Bits>(minus_infinity()) - 1));
+DEVICE float quiet_nan() { return bit_cast<float>(0x7fc00000u); }
+
+// Templates, since they exist only for floats.
+template <class T = Value>
+DEVICE T worst_value() {
+    return cast<T>(bit_cast<float>(MINIMUM ? 0x7f800000u : 0xff800000u));
+}
+template <class T = Value>
+DEVICE T lowest_finite() {
+    using Bits = Unsigned<sizeof(T)>;
+    return bit_cast<T>(Bits(bit_cast<Bits>(worst_value<T>()) - 1));
 }
 
 DEVICE Index global_thread() { return Index(blockIdx.x) * Index(blockDim.x) + Index(threadIdx.x); }

@@ -4,7 +4,7 @@
 
 template <int N>
 DEVICE Pack<Value, N> neutral() {
-    return Pack<Value, N>::filled(AVERAGE ? Value{} : minus_infinity());
+    return Pack<Value, N>::filled(AVERAGE ? Value{} : worst_value());
 }
 
 // One thread's part of one window. Parts interleave, so ties are settled by tap, not by merge order.

@@ -35,7 +35,8 @@ DEVICE double multiply_add(double a, double b, double c) { return fma(a, b, c); 
 DEVICE double reciprocal(double a) { return 1 / a; }
 
 // The rule of max pooling: a later value replaces the best so far if it is greater, or is NaN.
-DEVICE bool beats(double later, double best) { return later > best || later != later; }
+// With MINIMUM, less takes the place of greater, here and wherever kernels speak of maxima.
+DEVICE bool beats(double later, double best) { return (MINIMUM ? later < best : later > best) || later != later; }
 
 #if PTX_LEVEL
 DEVICE float add(float a, float b) {
@@ -53,9 +54,9 @@ DEVICE float multiply_add(float a, float b, float c) {
 DEVICE float reciprocal(float a) { return __frcp_rn(a); }
 DEVICE bool beats(float later, float best) {
     unsigned wins;
-    asm("{ .reg .pred p; setp.nan.f32 p, %1, %1; setp.gt.or.f32 p, %1, %2, p; selp.u32 %0, 1, 0, p; }"
+    asm("{ .reg .pred p; setp.nan.f32 p, %1, %1; setp.gt.or.f32 p, %2, %3, p; selp.u32 %0, 1, 0, p; }"
         : "=r"(wins)
-        : "f"(later), "f"(best));
+        : "f"(later), "f"(MINIMUM ? best : later), "f"(MINIMUM ? later : best));
     return wins;
 }
 #else
@@ -63,7 +64,7 @@ DEVICE float add(float a, float b) { return a + b; }
 DEVICE float multiply(float a, float b) { return a * b; }
 DEVICE float multiply_add(float a, float b, float c) { return fmaf(a, b, c); }
 DEVICE float reciprocal(float a) { return 1 / a; }
-DEVICE bool beats(float later, float best) { return later > best || later != later; }
+DEVICE bool beats(float later, float best) { return (MINIMUM ? later < best : later > best) || later != later; }
 #endif
 
 // ---- Conversions: `convert(from, to)` rounds to nearest, ties to even ----
@@ -130,13 +131,15 @@ DEVICE unsigned beats_pair(unsigned later, unsigned best) {
         asm("cvt.rn." type ".f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low)); \
         return pair;                                                               \
     }
-#define PTX_BEATS_PAIR(T, type)                                                         \
-    template <>                                                                         \
-    DEVICE unsigned beats_pair<T>(unsigned later, unsigned best) {                      \
-        unsigned greater, nan;                                                          \
-        asm("set.gt.u32." type " %0, %1, %2;" : "=r"(greater) : "r"(later), "r"(best)); \
-        asm("set.nan.u32." type " %0, %1, %1;" : "=r"(nan) : "r"(later));               \
-        return greater | nan;                                                           \
+#define PTX_BEATS_PAIR(T, type)                                           \
+    template <>                                                           \
+    DEVICE unsigned beats_pair<T>(unsigned later, unsigned best) {        \
+        unsigned greater, nan;                                            \
+        asm("set.gt.u32." type " %0, %1, %2;"                             \
+            : "=r"(greater)                                               \
+            : "r"(MINIMUM ? best : later), "r"(MINIMUM ? later : best));  \
+        asm("set.nan.u32." type " %0, %1, %1;" : "=r"(nan) : "r"(later)); \
+        return greater | nan;                                             \
     }
 #if PTX_LEVEL
 PTX_BEATS_PAIR(Half, "f16x2")

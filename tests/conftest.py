@@ -35,6 +35,15 @@ def pytest_runtest_makereport(item):
     return report
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    """A GPU machine may lack the packages that whole files need."""
+    report = yield
+    if report.skipped and collector.config.getoption("--no-skips") and collector.config.getoption("markexpr") != "gpu":
+        report.outcome, report.longrepr = "failed", f"skipped under --no-skips: {report.longrepr[-1]}"
+    return report
+
+
 @pytest.fixture(autouse=True)
 def _no_forced_backend(monkeypatch):
     monkeypatch.delenv("NDPOOL_BACKEND", raising=False)

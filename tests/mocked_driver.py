@@ -10,6 +10,7 @@ import os
 import sys
 import traceback
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 from cupy_backends.cuda.api import driver, runtime
@@ -164,6 +165,19 @@ def main():
     assert_identical(y, expected.y)
     assert_close(out, expected.pullback(expected.dy), 0)
     assert "rows_forward.cu" in nd.explain(nd.max_pool2d, x, 2)
+
+    # As PyTorch's guest: on its stream, and with its memory for whatever is allocated on the way.
+    host_stream, owners = SimpleNamespace(__cuda_stream__=lambda: (0, 0xABC)), []
+
+    def allocate_for_guest(size):
+        owners.append(mock.malloc(size))
+        return owners[-1], owners
+
+    mock.work.clear()
+    with launch.as_guest(1, host_stream, allocate_for_guest):
+        dx = nd.vjp(nd.max_pool2d, x, 2)[1](dy)
+    assert {tuple(where) for _, *where in mock.work} == {(1, 0xABC)}
+    assert (len(owners), owners[-1], mock.device) == (3, dx.data.ptr, 0)
     print("passed", flush=True)
 
 

@@ -10,11 +10,12 @@ import pytest
 
 import ndpool
 from ndpool import dispatch
-from ndpool.arrays import on_gpu
+from ndpool.interop import on_gpu
 
 from .emulator import emulated_cuda
 
 FLOATS = (np.float32, np.float16, ml_dtypes.bfloat16, np.float64)
+INTEGERS = (np.bool_, np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32, np.int64, np.uint64)
 
 
 def _memory_order(array):
@@ -37,7 +38,7 @@ class Target(NamedTuple):
 
     @contextmanager
     def active(self, planner=None):
-        """`planner` replaces the choice of CUDA strategies."""
+        """`planner` replaces the choice of strategies."""
         if self.backend.startswith("cuda") and not self.real_gpu:
             with emulated_cuda(planner), ndpool.use_backend(self.backend):
                 yield self
@@ -85,7 +86,10 @@ def channels_last(array):
 
 
 def awkward_values(rng, shape, dtype, average):
-    """Many ties and both zeros; in some planes NaN, infinities and subnormals too."""
+    """Many ties and both zeros; in some planes NaN, infinities and subnormals too. Integers reach both limits."""
+    if np.dtype(dtype).kind in "biu":
+        low, high = (0, 1) if np.dtype(dtype) == bool else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        return rng.choice(np.array([low, low, low, low + 1, 0, 1, high - 1, high, high], dtype), shape)
     values = rng.integers(-6, 2, shape) * rng.choice([1.0, 1.0, 1.0, -0.0], shape)
     if average:
         values += rng.normal(size=shape)
@@ -101,6 +105,8 @@ def awkward_values(rng, shape, dtype, average):
             plane[chance < 0.02] = np.inf
         elif kind == 3 and not average:
             plane *= tiny
+        elif kind == 4:
+            plane[chance < 0.7] = np.nan if rng.integers(2) else np.inf
     return values.astype(dtype)
 
 
@@ -108,7 +114,8 @@ def assert_identical(actual, expected):
     """The same bits, except that any NaN is as good as another."""
     actual = host(actual)
     assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
-    actual, expected = actual.astype(np.float64), expected.astype(np.float64)
+    if expected.dtype.kind not in "biu":
+        actual, expected = actual.astype(np.float64), expected.astype(np.float64)
     np.testing.assert_array_equal(actual, expected)
     np.testing.assert_array_equal(np.signbit(actual) & (actual == 0), np.signbit(expected) & (expected == 0))
 
@@ -141,7 +148,8 @@ class Case(NamedTuple):
 
     @property
     def average(self):
-        return "avg" in self.function.__name__
+        """Whether it adds values up, as norms do too."""
+        return "avg" in self.function.__name__ or self.function is ndpool.lp_pool
 
     def arrange(self, array):
         return channels_last(array) if self.last else array
@@ -162,9 +170,10 @@ class Mirrored:
             if not case.average:
                 self.indices = case.vjp(self.x, **self.index_request)[0][1]
         self.y = self.y[0] if isinstance(self.y, tuple) else self.y
-        self.dy = case.arrange(rng.normal(size=self.y.shape).astype(case.dtype))
+        floats = case.dtype if case.dtype in FLOATS else np.result_type(case.dtype, np.float32)
+        self.dy = case.arrange(rng.normal(size=self.y.shape).astype(floats))
         self.dx_magnitude = np.abs(self.pullback(np.abs(self.dy)).astype(np.float64))
-        self.dx_before = case.arrange(rng.normal(size=case.shape).astype(case.dtype))
+        self.dx_before = case.arrange(rng.normal(size=case.shape).astype(floats))
 
     @property
     def index_request(self):

@@ -5,8 +5,6 @@ import sys
 from itertools import product
 
 import numpy as np
-import onnx
-import onnxruntime
 import pytest
 import torch
 
@@ -19,6 +17,8 @@ from ndpool.convert.steps import FREE_AVG_OPS, FREE_MAX_OPS
 from ndpool.convert.torch_graph import run_graph
 
 from .processes import script
+
+onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
 
 OPS = ("avg", "max")
 
@@ -180,6 +180,8 @@ def test_graphs_keep_their_limits_or_are_refused(op):
     ("op", "n", "m", "limits", "expected"),
     [
         ("avg", 224, 7, Limits(max_kernel=8), ["AveragePool"] * 2),
+        ("max", 7, 7, Limits({"Slice"}), ["Slice"]),
+        ("avg", 74, 2, Limits({"Slice", "ReduceMean", "Concat"}), (["Slice", "ReduceMean"] * 2 + ["Concat"]) * 2),
         ("max", 37, 1, Limits(max_kernel=8), ["MaxPool"] * 2),
         ("avg", 222, 7, Limits(DEFAULT_OPS | {"MatMul"}), ["MatMul"] * 2),
         ("avg", 224, 7, Limits(DEFAULT_OPS | {"MatMul"}), ["AveragePool"]),
@@ -193,8 +195,12 @@ def test_the_plan_under_limits(op, n, m, limits, expected):
 @pytest.mark.parametrize(
     ("shape", "limits", "text"),
     [
-        ((1, 1, 37 * 7), Limits(max_kernel=8, padding=False), r"under max_kernel=8; adding Mul, or MatMul to ops"),
-        ((1, 1, 222), Limits(ops=["AveragePool"]), r"under ops=\['AveragePool'\]; .* or Concat and Slice to ops"),
+        (
+            (1, 1, 37 * 7),
+            Limits(max_kernel=8, padding=False),
+            r"under max_kernel=8; adding Mul, or MatMul, or ReduceMean to the ops AveragePool,",
+        ),
+        ((1, 1, 222), Limits(ops=["AveragePool"]), r"under ops=\['AveragePool'\]; .* or Concat and Slice to the ops"),
         ((1, 1, 223), Limits(ops=["AveragePool"], count_include_pad=True), "count_include_pad=True"),
         ((1, 1, None), Limits(ops=DEFAULT_OPS), "ops=.*Gather"),
     ],

@@ -1,9 +1,10 @@
-"""The wheel, the demo and the examples in the docs."""
+"""The wheel, its types, the example programs and the examples in the docs."""
 
 import doctest
 import importlib
 import shutil
 import zipfile
+from textwrap import dedent
 
 import pytest
 
@@ -12,18 +13,56 @@ from benchmarks import ROOT
 from .processes import python, script
 
 
-def test_the_wheel_holds_every_module_and_kernel(tmp_path):
-    tree, site = tmp_path / "tree", tmp_path / "site"
-    shutil.copytree(ROOT, tree, ignore=shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__"))
-    python("-m", "build", "--no-isolation", "--outdir", tmp_path, cwd=tree)  # by way of the sdist
-    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
-        wheel.extractall(site)
-        shipped = {name for name in wheel.namelist() if name.startswith("ndpool/")}
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dist")
+    shutil.copytree(ROOT, folder / "tree", ignore=shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__"))
+    python("-m", "build", "--no-isolation", "--outdir", folder, cwd=folder / "tree")  # by way of the sdist
+    return next(folder.glob("*.whl"))
+
+
+def test_the_wheel_holds_every_module_and_kernel(wheel, tmp_path):
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(tmp_path)
+        shipped = {name for name in archive.namelist() if name.startswith("ndpool/")}
     modules = {path.relative_to(ROOT / "src").as_posix() for path in ROOT.glob("src/ndpool/**/*.py")}
     kernels = {f"ndpool/kernels/{path.name}" for path in ROOT.glob("kernels/*")}
     assert shipped == modules | kernels | {"ndpool/py.typed"}
     code = "from ndpool.backends.cuda.source import KERNELS; print(KERNELS)"
-    assert script(code, cwd=tmp_path, PYTHONPATH=site).strip() == str(site / "ndpool" / "kernels")
+    assert script(code, cwd=tmp_path, PYTHONPATH=tmp_path).strip() == str(tmp_path / "ndpool" / "kernels")
+
+
+def test_types_follow_the_array(tmp_path):
+    program = """
+        from typing import Any, assert_type
+        import numpy as np
+        from numpy.typing import NDArray
+        import ndpool
+
+        class Mine:
+            shape = (4, 4)
+
+        assert_type(ndpool.max_pool2d(Mine(), 2), Mine)
+        assert_type(ndpool.min_pool2d(Mine(), 2, return_indices=True), tuple[Mine, Mine])
+        assert_type(ndpool.avg_pool1d([1.0, 2.0], 2), NDArray[Any])
+        y, pullback = ndpool.vjp(ndpool.max_pool2d, Mine(), 2)
+        assert_type(pullback(y, deterministic=True), Mine)
+        ndpool.max_pool2d(np.ones(4), 2, nan="skip")  # type: ignore[call-overload]
+        ndpool.avg_pool2d(np.ones(4), 2, strides=2)  # type: ignore[call-arg]
+    """
+    options = "--config-file", ROOT / "pyproject.toml", "--follow-imports=silent", "--cache-dir", tmp_path
+    assert "Success" in python("-m", "mypy", *options, "-c", dedent(program), MYPYPATH=ROOT / "src")
+
+
+def test_a_pretrained_network_with_its_pools_replaced():
+    printed = python(ROOT / "examples/resnet.py")
+    assert "logits agree" in printed
+    assert "gradients agree" in printed
+
+
+def test_a_volume_larger_than_the_workers_memory(tmp_path):
+    printed = python(ROOT / "examples/large_volume.py", "--folder", tmp_path, "--times", 2)
+    assert "agrees with pooling in memory" in printed
 
 
 def test_the_demo_agrees_with_the_mirror_and_saves_a_picture(tmp_path):
@@ -32,7 +71,9 @@ def test_the_demo_agrees_with_the_mirror_and_saves_a_picture(tmp_path):
     assert (tmp_path / "demo.png").read_bytes().startswith(b"\x89PNG")
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/interface.md", "docs/conversion.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", *(f"docs/{page}.md" for page in ("interface", "semantics", "conversion", "integrations"))]
+)
 def test_examples_in_the_docs(page):
     text = (ROOT / page).read_text().replace("```", "")
     result = doctest.DocTestRunner().run(doctest.DocTestParser().get_doctest(text, {}, page, page, 0))

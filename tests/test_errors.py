@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import as_strided
 
 import ndpool as nd
 from ndpool import darknet
@@ -45,6 +46,11 @@ def raises(kind, text):
         (nd.max_pool2d, {"kernel_size": 2, "axes": (3, 4)}, ValueError, "axes=(3, 4)"),
         (nd.max_pool2d, {"kernel_size": 2, "axes": 3}, ValueError, "axes=3 must name 2"),
         (nd.avg_pool2d, {"kernel_size": 2, "divisor_override": 0}, ValueError, "divisor_override=0"),
+        (nd.min_pool2d, {"kernel_size": 2, "padding": 10**12}, ValueError, f"padding={10**12}"),
+        (nd.avg_pool2d, {"kernel_size": 2, "nan": "skip"}, ValueError, "nan='skip'"),
+        (nd.lp_pool, {"norm_type": 0, "kernel_size": (2, 2)}, ValueError, "norm_type=0"),
+        (nd.lp_pool, {"norm_type": np.nan, "kernel_size": (2, 2)}, ValueError, "norm_type=nan"),
+        (nd.lp_pool, {"norm_type": "fro", "kernel_size": (2, 2)}, TypeError, "norm_type='fro'"),
         (nd.adaptive_avg_pool2d, {"output_size": -1}, ValueError, "output_size=-1"),
         (nd.adaptive_avg_pool2d, {"output_size": None}, TypeError, "output_size=None"),
         (nd.adaptive_max_pool2d, {"output_size": 10**12}, ValueError, f"output_size={10**12}"),
@@ -64,6 +70,10 @@ def test_bad_arguments(function, arguments, kind, text):
         (lambda: nd.max_pool2d(X.astype(complex), 2), TypeError, "complex128"),
         (lambda: nd.max_pool2d(X.astype(object), 2), TypeError, "object"),
         (lambda: nd.max_pool2d(np.ma.masked_array(X), 2), TypeError, "masked"),
+        (lambda: nd.max_pool2d([np.ma.masked_array(X[0])], 2), TypeError, "masked"),
+        (lambda: nd.avg_pool2d(X.astype("u1"), 2, out=DY.astype("u1")), TypeError, "needs float32"),
+        (lambda: nd.max_pool2d(X, 2, out=as_strided(DY.copy(), strides=(72, 36, 8, 4))), ValueError, "overlaps itself"),
+        (lambda: darknet.maxpool_forward(X.astype(int), 2, 2), TypeError, "int64"),
         (lambda: nd.max_pool2d(X, 2, out=X.copy()), ValueError, "out has shape"),
         (lambda: nd.max_pool2d(X, 2, out=DY.astype(float)), TypeError, "out has dtype float64"),
         (lambda: nd.max_pool2d(X, 2, out=DY.tolist()), TypeError, "out must be"),

@@ -3,7 +3,6 @@
 import copy
 import io
 
-import onnx
 import pytest
 import torch
 import torch.nn.functional as F
@@ -13,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from ndpool.convert import Limits, lower_torch
 from ndpool.convert.limits import DEFAULT_OPS
 
-from .test_convert import in_onnxruntime, operators
+from .test_convert import in_onnxruntime, onnx, operators
 
 EXPORTERS = pytest.mark.parametrize("dynamo", [False, True], ids=["torchscript", "dynamo"])
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
@@ -129,12 +128,43 @@ class Calls(nn.Module):
         (Calls(lambda x: F.adaptive_max_pool2d(x, 2, True)), {"dynamic": True}, "return_indices=True"),
         (nn.AdaptiveAvgPool2d(1), {"limits": Limits(max_kernel=4)}, "max_kernel=4"),
         (nn.AdaptiveAvgPool2d(2), {"limits": Limits(DEFAULT_OPS), "dynamic": True}, "ops="),
-        (Calls(torch.jit.script(nn.AdaptiveAvgPool2d(2))), {}, "function is TorchScript"),
+        (nn.AdaptiveAvgPool2d(0), {"dynamic": True}, "must be positive"),
     ],
 )
 def test_refusals(model, options, text):
     with pytest.raises(ValueError, match=text):
         lower_torch(model, (torch.ones(1, 1, 5, 5),), **options)
+
+
+def test_pooling_that_is_out_of_reach_is_refused():
+    x, hooked, patched = torch.ones(1, 1, 5, 5), nn.ReLU(), nn.AdaptiveAvgPool2d(2)
+    hooked.register_forward_hook(lambda _, __, y: F.adaptive_max_pool2d(y, 2))
+    patched.forward = lambda x, forward=patched.forward: forward(x)
+    for model in (Calls(torch.jit.script(nn.AdaptiveAvgPool2d(2))), hooked, patched):
+        with pytest.raises(ValueError, match=r"out of reach|a copy would share"):
+            lower_torch(model, (x,))
+
+
+def test_lowering_again_a_model_with_computed_weights():
+    model, x = nn.Sequential(nn.utils.weight_norm(nn.Conv2d(3, 3, 1)), Mixed()).eval(), torch.randn(1, 3, 12, 9)
+    again = lower_torch(lower_torch(model, (torch.randn(1, 3, 10, 13),)), (x,))
+    torch.testing.assert_close(torch.compile(again, fullgraph=True, backend="eager")(x), model(x))
+    assert_exported(export(again[1], x, dynamo=False), model[1], x)
+
+
+def test_nested_example_inputs_are_left_alone():
+    inputs = [torch.zeros(1, 1, 4, 4)]
+    lower_torch(Calls(lambda xs: F.adaptive_avg_pool2d(xs.pop().add_(1), 3)), (inputs,))
+    assert not inputs[0].any()
+
+
+def test_a_scale_factor_gives_pytorchs_size():
+    model, x = Calls(lambda x: F.interpolate(x, scale_factor=0.7, mode="area")).eval(), torch.randn(1, 1, 90, 170)
+    assert_exported(export(lower_torch(model, (x,)), x, dynamo=False), model, x)
+    free = lower_torch(model, (x[..., :20, :20],), dynamic=True)
+    assert_exported(export(free, x[..., :20, :20], dynamo=False, free=True), model, x)
+    with pytest.raises(torch.onnx.OnnxExporterError, match="pass size="):
+        export(free, x, dynamo=True, free=True)
 
 
 @EXPORTERS

@@ -9,8 +9,10 @@ from benchmarks.cubin import H100, compile_kernel, widest
 from benchmarks.workloads import layers
 from ndpool.backends.cuda import plan, source
 from ndpool.backends.cuda.strategies import direct
+from ndpool.backends.cuda.task import Task
 from ndpool.backends.cuda.tuning import Tuning
 from ndpool.geometry import Axis
+from ndpool.reduction import Reduction
 
 from .support import FLOATS
 
@@ -29,14 +31,21 @@ def one_of_each(dtype):
             launches += [strategy.plan(task, H100, Tuning()) for strategy in fitting]
     problem = layers("gpu", [dtype])[0].pooling.problem._replace(outer=2**22)
     flat = problem._replace(axes=(Axis(problem.cells, problem.windows),))
-    launches += [direct.taps_to_indices(problem), direct.index_scatter(flat, 8), direct.round_sums(problem, True)]
+    launches += [direct.taps_to_indices(problem), direct.round_sums(problem, True), direct.unpool_fill(flat)]
+    launches += [direct.indexed(name, flat, "int64") for name in ("index_scatter", "index_pick", "unpool_claim")]
+    small = problem._replace(outer=4)
+    others = [small._replace(reduction=r) for r in (Reduction(norm=3.0), Reduction(True, omit_nan=True))]
+    launches += [plan.Planner().plan(Task(p, backward), H100).launch for p in others for backward in (False, True)]
+    integers = {"float16": "bool", "bfloat16": "int16", "float32": "int8", "float64": "uint64"}[dtype]
+    others = [small._replace(reduction=Reduction(minimum=True, omit_nan=omit)) for omit in (False, True)]
+    launches += [plan.Planner().plan(Task(p), H100).launch for p in [*others, small._replace(dtype=integers)]]
     launches += [
         plan.Planner().plan(task._replace(problem=problem), H100).launch for task in LAYERS[0].cuda_tasks.values()
     ]
     kernels = {}
     for kernel in (launch.kernel for launch in launches if launch):
         constants = dict(kernel.constants)
-        kernels.setdefault((kernel.name, constants["AVERAGE"], constants["Index"]), kernel)
+        kernels.setdefault((kernel.name, constants["AVERAGE"], constants["MINIMUM"], constants["Index"]), kernel)
     return list(kernels.values())
 
 

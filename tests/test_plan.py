@@ -6,10 +6,9 @@ import pytest
 import ndpool as nd
 from benchmarks.cubin import H100
 from benchmarks.workloads import layers
-from ndpool.backends.cuda import plan, source, task
-from ndpool.backends.cuda.strategies import direct
+from ndpool.backends.cuda import plan, source
 from ndpool.backends.cuda.task import Task
-from ndpool.pooling import capture
+from ndpool.calls import capture
 
 from .emulator import emulated_cuda
 from .support import Case, Mirrored, Target
@@ -87,7 +86,7 @@ def test_kernels_with_64_bit_indices(function):
 @pytest.mark.parametrize(("taps", "size"), [(255, 1), (256, 2), (65535, 2), (65536, 4), (2**32, 8)])
 def test_taps_take_the_narrowest_type(taps, size):
     problem = problem_of(nd.adaptive_max_pool1d, (taps,), 1)
-    assert task.tap_bytes(problem) == direct.tap_dtype(problem).itemsize == size
+    assert problem.tap_bytes == size
 
 
 def test_tiles_follow_the_device():

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import ndpool as nd
-from ndpool.pooling import capture
+from ndpool.calls import capture
 
 from .random_cases import torch_case, wider_case
 from .support import Mirrored, assert_close, assert_identical, host

@@ -11,7 +11,7 @@ import ndpool as nd
 from ndpool.backends.cuda import plan
 from ndpool.backends.cuda.task import Task
 from ndpool.backends.cuda.tuning import Tuning
-from ndpool.pooling import capture
+from ndpool.calls import capture
 
 from .emulator.backend import TINY_DEVICE
 from .support import TUNED_CUDA, Case, Mirrored
@@ -43,6 +43,8 @@ POOLS = [
     (nd.max_pool2d, (5, 1, 2), {}, PLANES, (F16,)),
     (nd.max_pool2d, ((13, 6), 1, ((6, 6), (5, 0))), {}, PLANES, (F32,)),
     (nd.max_pool2d, ((17, 16), (5, 7), (8, 7)), {"ceil_mode": True}, PLANES, (F16,)),
+    (nd.min_pool2d, (3, 2, 1), {}, PLANES[3:6], (F32,)),
+    (nd.min_pool2d, (5, 1, 2), {}, PLANES[3:6], (F16,)),
     (nd.darknet.maxpool_forward, (3, 2), {"rule": "total"}, PLANES, (F32,)),
     (nd.darknet.maxpool_forward, (5, 1), {"rule": "total"}, PLANES[2:5], (F16,)),
     (nd.avg_pool2d, (3, 1, 1), {}, PLANES, (F16,)),
@@ -59,7 +61,7 @@ POOLS = [
     (nd.adaptive_avg_pool3d, ((2, 4, 2),), {}, VOLUMES, (BF16,)),
     (nd.avg_pool1d, (5, 4), {}, LINES, (F16,)),
     (nd.max_pool1d, (3, 2, 1), {}, LINES, (F32,)),
-    (nd.max_pool1d, (24, 8, 8), {}, LINES, (F16,)),
+    (nd.min_pool1d, (24, 8, 8), {}, LINES, (F16,)),
     (nd.adaptive_avg_pool1d, (5,), {}, LINES, (F32,)),
 ]
 # (channels last, batch, channels): odd plane counts, and channels that make partial slabs and narrow packs.

@@ -1,6 +1,10 @@
 """Fast, exact pooling for NumPy and CuPy arrays. The names listed here are the public interface."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from . import convert, darknet
+from .calls import explain
 from .dispatch import backends, use_backend
 from .functional import (
     adaptive_avg_pool,
@@ -15,13 +19,32 @@ from .functional import (
     avg_pool1d,
     avg_pool2d,
     avg_pool3d,
+    lp_pool,
     max_pool,
     max_pool1d,
     max_pool2d,
     max_pool3d,
+    max_unpool,
+    max_unpool1d,
+    max_unpool2d,
+    max_unpool3d,
+    min_pool,
+    min_pool1d,
+    min_pool2d,
+    min_pool3d,
 )
 from .gradients import adaptive_avg_pool_backward, avg_pool_backward, max_pool_backward, vjp
-from .pooling import explain
+
+if TYPE_CHECKING:
+    from . import torch as torch
+else:
+
+    def __getattr__(name: str) -> Any:
+        """ndpool.torch imports PyTorch, and so waits for its first use."""
+        if name == "torch":
+            return import_module(".torch", __name__)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
 
 __version__ = "0.1.0"
 
@@ -44,11 +67,20 @@ __all__ = [
     "convert",
     "darknet",
     "explain",
+    "lp_pool",
     "max_pool",
     "max_pool1d",
     "max_pool2d",
     "max_pool3d",
     "max_pool_backward",
+    "max_unpool",
+    "max_unpool1d",
+    "max_unpool2d",
+    "max_unpool3d",
+    "min_pool",
+    "min_pool1d",
+    "min_pool2d",
+    "min_pool3d",
     "use_backend",
     "vjp",
 ]

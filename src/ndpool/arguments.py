@@ -4,47 +4,47 @@ import operator
 import reprlib
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from math import prod
+from numbers import Real
 from types import NoneType
-from typing import Any, NamedTuple, SupportsIndex
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from .geometry import Axis, adaptive_axis, same_pads, sliding_axis
-from .reduction import Reduction
+from .reduction import MAX, Reduction
+from .windows import LARGEST_PRODUCT, Adaptive, Pads, Shape, Sliding, resized
 
-Ints = SupportsIndex | Sequence[SupportsIndex]
-Padding = SupportsIndex | str | Sequence[SupportsIndex | Sequence[SupportsIndex]]
-OutputSize = SupportsIndex | Sequence[SupportsIndex | None]
-Pads = str | tuple[tuple[int, int], ...]
+T = TypeVar("T")
 
 MAX_RANK = 6
 LARGEST_ARGUMENT = 2**31 - 1
-LARGEST_PRODUCT = 2**62
 PLAIN, PLAIN_ITEMS = {int, bool, str, NoneType}, {int, NoneType}
 PADDING_NAMES = ("valid", "same", "same_lower")
 
 
-class Windows(NamedTuple):
-    """Which dimensions of an array are pooled, and how."""
+class RankedAxes(NamedTuple):
+    """The `axes` argument of a function whose name fixes their number."""
 
-    dims: tuple[int, ...]
-    axes: tuple[Axis, ...]
+    rank: int
+    axes: Any
 
 
 def is_sequence(value: Any) -> bool:
     return isinstance(value, (tuple, list, range)) or (isinstance(value, np.ndarray) and value.ndim > 0)
 
 
-def remembered(read: Callable[..., Windows]) -> Callable[..., Windows]:
+def remembered(read: Callable[..., T]) -> Callable[..., T]:
     """Caches the calls made of plain values. Others may be mutable, or equal an integer without being one."""
-    cached = lru_cache(maxsize=1024, typed=True)(read)
 
-    def lookup(self: "Arguments", *values: Any) -> Windows:
-        for value in values:
+    @lru_cache(maxsize=1024, typed=True)
+    def cached(self: "Arguments", rank: int | None, axes: Any, *values: Any) -> T:
+        return read(self, RankedAxes(rank, axes) if rank else axes, *values)
+
+    def lookup(self: "Arguments", axes: Any, *values: Any) -> T:
+        rank, named = axes if type(axes) is RankedAxes else (None, axes)
+        for value in (named, *values):
             if type(value) not in PLAIN and not (type(value) is tuple and PLAIN_ITEMS.issuperset(map(type, value))):
-                return read(self, *values)
-        return cached(self, *values)
+                return read(self, axes, *values)
+        return cached(self, rank, named, *values)
 
     return lookup
 
@@ -85,8 +85,9 @@ class Arguments(NamedTuple):
     def per_axis(self, name: str, value: Any, rank: int, least: int = 1) -> tuple[int, ...]:
         return tuple([self.integer(name, value, item, least) for item in self.spread(name, value, rank)])
 
-    def dims(self, axes: Any, rank: int | None, name: str, sizes: Any) -> tuple[int, ...]:
-        """The pooled dimensions. Their number is `rank`, or else the length of `axes` or of `sizes`."""
+    def dims(self, axes: Any, name: str, sizes: Any) -> tuple[int, ...]:
+        """The pooled dimensions. Their number is in the function's name, or is the length of `axes` or of `sizes`."""
+        rank, axes = axes if type(axes) is RankedAxes else (None, axes)
         ndim = len(self.shape)
         if ndim == 0:
             raise ValueError(self.complaint(name, sizes, "has no axis to pool"))
@@ -124,16 +125,12 @@ class Arguments(NamedTuple):
             pads.append((self.integer("padding", padding, pair[0], 0), self.integer("padding", padding, pair[1], 0)))
         return tuple(pads)
 
-    @remembered
-    def sliding(
-        self, rank: int | None, axes: Any, kernel_size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: Any
-    ) -> Windows:
-        dims = self.dims(axes, rank, "kernel_size", kernel_size)
+    def sliding(self, axes: Any, kernel_size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: Any) -> Sliding:
+        dims = self.dims(axes, "kernel_size", kernel_size)
         rank = len(dims)
         kernel = self.per_axis("kernel_size", kernel_size, rank)
         default_stride = stride is None or (is_sequence(stride) and len(stride) == 0)
-        return _sliding_windows(
-            self,
+        return Sliding(
             dims,
             kernel,
             kernel if default_stride else self.per_axis("stride", stride, rank),
@@ -142,24 +139,65 @@ class Arguments(NamedTuple):
             self.flag("ceil_mode", ceil_mode),
         )
 
-    @remembered
-    def adaptive(self, rank: int | None, axes: Any, output_size: Any) -> Windows:
+    def adaptive(self, axes: Any, output_size: Any) -> Adaptive:
         if output_size is None:
             raise TypeError(self.complaint("output_size", None, "must be an integer or a sequence"))
-        dims = self.dims(axes, rank, "output_size", output_size)
-        pooled = []
-        for dim, item in zip(dims, self.spread("output_size", output_size, len(dims)), strict=True):
-            count = self.shape[dim] if item is None else self.integer("output_size", output_size, item, 0)
-            pooled.append(adaptive_axis(self.shape[dim], count))
-        return Windows(dims, tuple(pooled))
+        dims = self.dims(axes, "output_size", output_size)
+        counts = [
+            self.shape[dim] if item is None else self.integer("output_size", output_size, item, 0)
+            for dim, item in zip(dims, self.spread("output_size", output_size, len(dims)), strict=True)
+        ]
+        return Adaptive(dims, tuple(counts))
 
-    def average(self, count_include_pad: Any, divisor_override: Any) -> Reduction:
+    def unpooled(
+        self, axes: Any, kernel_size: Any, stride: Any, padding: Any, output_size: Any
+    ) -> tuple[Shape, tuple[int, ...]]:
+        """The shape to unpool to, and the dimensions that change."""
+        dims, kernel, step, pads, *_ = self.sliding(axes, kernel_size, stride, padding, 1, False)
+        if is_sequence(output_size) and len(output_size) == len(self.shape):
+            shape = tuple([self.integer("output_size", output_size, n, 0, LARGEST_PRODUCT) for n in output_size])
+            if shape != resized(self.shape, dims, [shape[dim] for dim in dims]):
+                raise ValueError(self.complaint("output_size", output_size, "changes an axis that is not pooled"))
+            output_size = [shape[dim] for dim in dims]
+        if output_size is not None:
+            return resized(self.shape, dims, self.per_axis("output_size", output_size, len(dims))), dims
+        if isinstance(pads, str):
+            raise ValueError(self.complaint("padding", padding, "fits several sizes, so output_size is needed"))
+        sizes = [(self.shape[dim] - 1) * step[i] + kernel[i] - sum(pads[i]) for i, dim in enumerate(dims)]
+        if min(sizes) < 1:
+            raise ValueError(self.complaint("padding", padding, "leaves no output"))
+        return resized(self.shape, dims, sizes), dims
+
+    def omits(self, nan: Any) -> bool:
+        if not isinstance(nan, str) or nan not in ("propagate", "omit"):
+            raise ValueError(self.complaint("nan", nan, "must be 'propagate' or 'omit'"))
+        return nan == "omit"
+
+    def extreme(self, minimum: bool, nan: Any) -> Reduction:
+        omit_nan = self.omits(nan)
+        return Reduction(minimum=minimum, omit_nan=omit_nan) if minimum or omit_nan else MAX
+
+    def average(self, count_include_pad: Any, divisor_override: Any, nan: Any) -> Reduction:
         divisor = None
         if divisor_override is not None:
             divisor = self.integer("divisor_override", divisor_override, divisor_override, -LARGEST_ARGUMENT)
             if divisor == 0:
                 raise ValueError(self.complaint("divisor_override", divisor_override, "must not be zero"))
-        return Reduction(True, self.flag("count_include_pad", count_include_pad), divisor)
+        return Reduction(True, self.flag("count_include_pad", count_include_pad), divisor, omit_nan=self.omits(nan))
+
+    def norm(self, norm_type: Any) -> Reduction:
+        p = norm_type.item() if isinstance(norm_type, np.ndarray) and norm_type.ndim == 0 else norm_type
+        if isinstance(p, bool) or not isinstance(p, (int, float, Real)):
+            raise TypeError(self.complaint("norm_type", norm_type, "must be a real number"))
+        if not float(p) > 0:
+            raise ValueError(self.complaint("norm_type", norm_type, "must be positive"))
+        return Reduction(norm=float(p))
+
+
+class RememberedArguments(Arguments):
+    """For shapes that are not symbolic, as a tensor's may be."""
+
+    sliding, adaptive = remembered(Arguments.sliding), remembered(Arguments.adaptive)
 
 
 def shape_argument(input_shape: Any) -> Arguments:
@@ -167,34 +205,6 @@ def shape_argument(input_shape: Any) -> Arguments:
     reader = Arguments(input_shape)
     if not is_sequence(input_shape) or getattr(input_shape, "ndim", 1) != 1:
         raise TypeError(f"input_shape={reprlib.repr(input_shape)} must be a sequence of integers")
-    return Arguments(tuple(reader.integer("input_shape", input_shape, n, 0, LARGEST_PRODUCT) for n in input_shape))
-
-
-@lru_cache(maxsize=1024)
-def _sliding_windows(
-    arguments: Arguments,
-    dims: tuple[int, ...],
-    kernel: tuple[int, ...],
-    stride: tuple[int, ...],
-    padding: Pads,
-    dilation: tuple[int, ...],
-    ceil_mode: bool,
-) -> Windows:
-    if prod(kernel) > LARGEST_PRODUCT:
-        raise ValueError(arguments.complaint("kernel_size", kernel, "has more than 2**62 positions"))
-    axes = []
-    for i, dim in enumerate(dims):
-        size = arguments.shape[dim]
-        if isinstance(padding, str):
-            pads = same_pads(size, kernel[i], stride[i], dilation[i], odd_cell_first=padding == "same_lower")
-        else:
-            pads = padding[i]
-        axis = sliding_axis(size, kernel[i], stride[i], pads, dilation[i], ceil_mode)
-        setting = f"with stride={stride}, padding={padding!r} and dilation={dilation}"
-        if axis.count < 1:
-            raise ValueError(arguments.complaint("kernel_size", kernel, f"{setting} does not fit in axis {dim}"))
-        if axis.has_empty_window():
-            reason = f"{setting} leaves a window that holds no input on axis {dim}"
-            raise ValueError(arguments.complaint("kernel_size", kernel, reason))
-        axes.append(axis)
-    return Windows(dims, tuple(axes))
+    return RememberedArguments(
+        tuple(reader.integer("input_shape", input_shape, n, 0, LARGEST_PRODUCT) for n in input_shape)
+    )

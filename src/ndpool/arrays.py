@@ -1,20 +1,15 @@
 """The arrays that ndpool accepts, and checks on those it is asked to write."""
 
-import sys
 from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from .problem import ITEMSIZE
+from .interop import is_dask, is_foreign, on_gpu, view
+from .problem import FLOATS, ITEMSIZE
 
 Array = Any  # numpy.ndarray or cupy.ndarray
-
-
-def on_gpu(array: Any) -> bool:
-    # Whoever holds a CuPy array has imported CuPy already.
-    return isinstance(array, getattr(sys.modules.get("cupy"), "ndarray", ()))
 
 
 def as_array(name: str, value: Any) -> Array:
@@ -22,11 +17,16 @@ def as_array(name: str, value: Any) -> Array:
     if type(value) is not np.ndarray:
         if on_gpu(value):
             return value
+        if is_dask(value):
+            raise TypeError(f"{name} is a Dask array, for which there are no gradients and no explain: compute() it")
+        if is_foreign(value):
+            return view(name, value)
         if not isinstance(value, (np.ndarray, list, tuple)):
             kind = f"{type(value).__module__}.{type(value).__qualname__}"
-            raise TypeError(f"{name} must be a NumPy array, a CuPy array or a nested list, not {kind}")
-        if isinstance(value, np.ma.MaskedArray):
-            raise TypeError(f"{name} of shape {value.shape} is a masked array: call its filled() method first")
+            raise TypeError(f"{name} must be a NumPy array, a CuPy array, a DLPack array or a nested list, not {kind}")
+        if _holds_mask(value):
+            shape = np.shape(value)
+            raise TypeError(f"{name} of shape {shape} is or holds a masked array: call its filled() method first")
         try:
             value = np.asarray(value)
         except ValueError as error:
@@ -34,18 +34,40 @@ def as_array(name: str, value: Any) -> Array:
     return value if value.dtype.isnative else value.astype(value.dtype.newbyteorder("="))
 
 
+def _holds_mask(value: Any) -> bool:
+    """NumPy drops the masks of arrays inside a list."""
+    if isinstance(value, (list, tuple)):
+        return not {int, float}.issuperset(map(type, value)) and any(map(_holds_mask, value))
+    return isinstance(value, np.ma.MaskedArray)
+
+
 @cache
-def _name(dtype: np.dtype[Any]) -> str:
+def dtype_name(dtype: np.dtype[Any]) -> str:
     return dtype.name  # NumPy builds this string anew each time, slowly
 
 
-def as_floats(name: str, value: Any) -> Array:
+def check_dtype(name: str, array: Any, dtype: str, floats_only: bool = False) -> None:
+    if dtype not in (FLOATS if floats_only else ITEMSIZE):
+        accepted = f"one of {', '.join(FLOATS)}{'' if floats_only else ', an integer type or bool'}"
+        raise TypeError(f"{name} of shape {tuple(array.shape)} has dtype {array.dtype}; convert it to {accepted}")
+
+
+def as_numbers(name: str, value: Any, floats_only: bool = False) -> Array:
     array = as_array(name, value)
-    if _name(array.dtype) not in ITEMSIZE:
-        raise TypeError(
-            f"{name} of shape {array.shape} has dtype {array.dtype}; convert it to one of {', '.join(ITEMSIZE)}"
-        )
+    check_dtype(name, array, dtype_name(array.dtype), floats_only)
     return array
+
+
+def as_floats(name: str, value: Any) -> Array:
+    return as_numbers(name, value, floats_only=True)
+
+
+def read_indices(name: str, value: Any, beside: Array, input_shape: tuple[int, ...]) -> Array:
+    indices = as_array(name, value)
+    check_matches(name, indices, beside.shape, place(beside), input_shape)
+    if indices.dtype.kind not in "iu" or not np.can_cast(indices.dtype, np.int64):
+        raise TypeError(f"{name} has dtype {indices.dtype}, but needs int64 or int32 (input shape {input_shape})")
+    return indices
 
 
 def place(array: Array) -> str:
@@ -59,19 +81,32 @@ def check_matches(name: str, array: Array, shape: tuple[int, ...], home: str, in
         raise ValueError(f"{name} is on {place(array)}, but the other arrays are on {home} (input shape {input_shape})")
 
 
-def check_out(name: str, out: Any, shape: tuple[int, ...], input_shape: tuple[int, ...], *sources: Array) -> None:
-    """`out` must be like the first source, and apart from all of them."""
+def check_out(
+    name: str, out: Any, shape: tuple[int, ...], dtype: Any, input_shape: tuple[int, ...], *sources: Array
+) -> None:
+    """`out` must be on the device of the first source, and apart from all of them."""
     context = f"(input shape {input_shape})"
     if not (on_gpu(out) or isinstance(out, np.ndarray)) or isinstance(out, np.ma.MaskedArray):
         raise TypeError(f"{name} must be a NumPy or CuPy array, not {type(out).__name__} {context}")
     check_matches(name, out, shape, place(sources[0]), input_shape)
-    if _name(out.dtype) != _name(sources[0].dtype):
-        raise TypeError(f"{name} has dtype {out.dtype}, but needs {sources[0].dtype} {context}")
-    repeats = out.size and any(stride == 0 and size > 1 for stride, size in zip(out.strides, shape, strict=True))
-    if repeats or not (on_gpu(out) or out.flags.writeable):
-        raise ValueError(f"{name} is read-only or broadcast {context}")
+    if dtype_name(out.dtype) != dtype_name(dtype):
+        raise TypeError(f"{name} has dtype {out.dtype}, but needs {dtype} {context}")
+    if _repeats_elements(out) or not (on_gpu(out) or out.flags.writeable):
+        raise ValueError(f"{name} is read-only, broadcast or overlaps itself {context}")
     if any(np.shares_memory(_footprint(out), _footprint(source)) for source in sources):
         raise ValueError(f"{name} overlaps an array that is being read {context}")
+
+
+def _repeats_elements(array: Array) -> bool:
+    """Two elements first differ on some axis, and can be shifted so that one of them is at 0 on it and all before."""
+    if array.flags.c_contiguous:
+        return False
+    rest = _footprint(array)
+    while rest.ndim:
+        if np.shares_memory(rest[:1], rest[1:]):
+            return True
+        rest = rest[0, ...]
+    return False
 
 
 def _footprint(array: Array) -> Array:

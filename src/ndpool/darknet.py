@@ -4,13 +4,17 @@ from math import prod
 from typing import Any, SupportsIndex
 
 from . import dispatch
-from .arguments import LARGEST_ARGUMENT, Arguments, Ints, Windows
-from .arrays import Array, as_floats, check_matches, check_out, place
+from .arguments import LARGEST_ARGUMENT
+from .arrays import Array, as_floats, check_dtype, check_matches, check_out, place, read_indices
+from .calls import pool, read_input
 from .functional import adaptive_avg_pool2d
 from .geometry import Axis
 from .gradients import adaptive_avg_pool_backward
-from .pooling import describe, pool, read_indices, read_input
+from .interop import is_tensor, view
+from .pooling import describe
 from .reduction import DARKNET_MAX, MAX
+from .signatures import Ints
+from .windows import Explicit, Sliding
 
 __all__ = ["avgpool_backward", "avgpool_forward", "maxpool_backward", "maxpool_forward"]
 
@@ -33,13 +37,14 @@ def maxpool_forward(
     -(padding // 2), has (n + padding - size) / stride + 1 outputs, and pads by size - 1 by default.
     `output_size` overrides the number of outputs.
     """
-    x = read_input(input)
-    arguments = _nchw("input", x)
+    x, arguments = read_input(input)
+    _nchw("input", x)
+    check_dtype("input", x, str(x.dtype).removeprefix("torch."), floats_only=True)
     if prod(x.shape) > LARGEST_ARGUMENT:
         raise ValueError(f"input of shape {x.shape} has more elements than int32 indexes can address")
     if not isinstance(rule, str) or rule not in ("per_side", "total"):
         raise ValueError(arguments.complaint("rule", rule, "must be 'per_side' or 'total'"))
-    dims = arguments.dims(None, 2, "size", size)
+    dims = arguments.dims((2, 3), "size", size)
     kernel, step = arguments.integer("size", size, size, 1), arguments.integer("stride", stride, stride, 1)
     pad = None if padding is None else arguments.integer("padding", padding, padding, 0)
 
@@ -55,44 +60,50 @@ def maxpool_forward(
     if min(counts) < 1:
         raise ValueError(arguments.complaint("size", size, f"with stride={step} and padding={pad} gives no output"))
 
-    axes = tuple(Axis(n, count, step, kernel, pad_lo=before) for n, count in zip(x.shape[2:], counts, strict=True))
-    return pool(input, x, Windows(dims, axes), DARKNET_MAX, None, with_indices=True)  # type: ignore[no-any-return]
+    # Whatever padding at the far end gives that many windows; it may be negative.
+    pads = [(before, (count - 1) * step + kernel - before - n) for n, count in zip(x.shape[2:], counts, strict=True)]
+    windows = Sliding(dims, (kernel, kernel), (step, step), tuple(pads), (1, 1), False)
+    return pool(input, x, windows, DARKNET_MAX, None, with_indices=True)  # type: ignore[no-any-return]
 
 
 def maxpool_backward(delta: Array, indexes: Array, input_delta: Array) -> None:
     """Adds each element of `delta` into `input_delta` at its index. Index -1 has no source."""
-    dy, shape = as_floats("delta", delta), getattr(input_delta, "shape", ())
+    dy, (input_delta, shape) = as_floats("delta", delta), _target(input_delta)
     indexes = read_indices("indexes", indexes, dy, shape)
-    check_out("input_delta", input_delta, shape, shape, dy, indexes)
+    check_out("input_delta", input_delta, shape, dy.dtype, shape, dy, indexes)
     _nchw("input_delta", input_delta)
     _nchw("delta", dy)
     check_matches("delta", dy, shape[:2] + dy.shape[2:], place(dy), shape)
     # The indexes run through the whole tensor, as if all four axes were pooled.
     axes = tuple(Axis(size, count) for size, count in zip(shape, dy.shape, strict=True))
-    pooling = describe(shape, None, dy.dtype, Windows((0, 1, 2, 3), axes), MAX)
-    backend, _ = dispatch.select(dy, pooling.problem)
+    pooling = describe(shape, None, dy.dtype, Explicit((0, 1, 2, 3), axes), MAX)
+    backend, _ = dispatch.select(dy, pooling)
     pooling.scatter(backend, dy, indexes, input_delta, accumulate=True)
 
 
 def avgpool_forward(input: Array) -> Array:
     """The mean of each plane, of shape (N, C, 1, 1)."""
-    _nchw("input", read_input(input))
+    _nchw("input", read_input(input)[0])
     return adaptive_avg_pool2d(input, 1)
 
 
 def avgpool_backward(delta: Array, input_delta: Array) -> None:
     """Spreads `delta`, of shape (N, C, 1, 1), evenly over each plane, adding into `input_delta`."""
-    dy, shape = as_floats("delta", delta), getattr(input_delta, "shape", ())
-    check_out("input_delta", input_delta, shape, shape, dy)
+    dy, (input_delta, shape) = as_floats("delta", delta), _target(input_delta)
+    check_out("input_delta", input_delta, shape, dy.dtype, shape, dy)
     _nchw("input_delta", input_delta)
     check_matches("delta", dy, (*shape[:2], 1, 1), place(dy), shape)
     adaptive_avg_pool_backward(dy, shape, axes=(2, 3), out=input_delta, accumulate=True)
 
 
-def _nchw(name: str, array: Any) -> Arguments:
+def _target(input_delta: Any) -> tuple[Any, tuple[int, ...]]:
+    array = view("input_delta", input_delta) if is_tensor(input_delta) else input_delta
+    return array, getattr(array, "shape", ())
+
+
+def _nchw(name: str, array: Any) -> None:
     if array.ndim != 4:
         raise ValueError(f"{name} has shape {array.shape}, but darknet's layers take (N, C, H, W)")
-    return Arguments(array.shape)
 
 
 def _divide_like_c(a: int, b: int) -> int:

@@ -6,21 +6,24 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
+from math import prod
 
-from .arrays import Array, on_gpu, place
+from .arrays import Array, place
 from .backends import Backend
-from .problem import Problem
+from .backends.numpy.tiny import BACKEND as TINY_BACKEND
+from .interop import on_gpu
+from .pooling import Pooling
 
 # name -> (module, attribute, the extra that installs what it needs)
 BACKENDS = {
-    "numpy": (".backends.numpy", "BACKEND", None),
+    "numpy": (".backends.numpy", "BACKEND", ""),
     "numba": (".backends.numba", "BACKEND", "cpu"),
     "cuda": (".backends.cuda.launch", "TUNED", "cuda12 or cuda13"),
     "cuda-direct": (".backends.cuda.launch", "DIRECT", "cuda12 or cuda13"),
 }
 
 # Below this many input and output elements, NumPy finishes long before numba would have loaded.
-TINY = 2**15
+TINY = 2**13
 
 _forced: ContextVar[str | None] = ContextVar("ndpool_backend", default=None)
 
@@ -33,7 +36,9 @@ def load(name: str) -> Backend | str:
         backend: Backend = getattr(importlib.import_module(module, __package__), attribute)
         backend.check_usable()
     except ImportError as error:
-        return f"{str(error).strip()}; install ndpool's {extra} extra"
+        return (
+            f"{str(error).strip()}; install ndpool's {extra} extra: pip install '.[{extra.split()[0]}]' in its folder"
+        )
     except RuntimeError as error:
         return str(error)
     return backend
@@ -68,7 +73,7 @@ def forced_name() -> str | None:
     return _forced.get() or os.environ.get("NDPOOL_BACKEND")
 
 
-def select(array: Array, problem: Problem) -> tuple[Backend, str]:
+def select(array: Array, pooling: Pooling) -> tuple[Backend, str]:
     """The backend for a problem whose data lies where `array` does, and why."""
     if name := forced_name():
         if name in BACKENDS and name.startswith("cuda") != on_gpu(array):
@@ -79,8 +84,8 @@ def select(array: Array, problem: Problem) -> tuple[Backend, str]:
         return require(name), "it was asked for"
     if on_gpu(array):
         return require("cuda"), "the array is on a GPU"
-    if problem.outer * (problem.cells + problem.windows) * problem.inner < TINY:
-        return require("numpy"), "the array is too small to be worth a compile"
+    if prod(pooling.input_shape) + prod(pooling.output_shape) < TINY:
+        return TINY_BACKEND, "the array is too small to be worth a compile"
     compiled = load("numba")
     if isinstance(compiled, str):
         return require("numpy"), f"numba is not usable: {compiled}"

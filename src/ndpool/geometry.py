@@ -11,7 +11,7 @@ def ceil_div(a: int, b: int) -> int:
 class Axis(NamedTuple):
     """One pooled axis: `count` windows over `size` cells.
 
-    Window o runs from floor(o * step / den) - pad_lo up to ceil((o * step + span) / den) - pad_lo,
+    With t = o * step + phase, window o runs from floor(t / den) - pad_lo up to ceil((t + span) / den) - pad_lo,
     in steps of `dilation`. Its positions are called taps; those outside the input are skipped.
     """
 
@@ -23,6 +23,7 @@ class Axis(NamedTuple):
     dilation: int = 1
     pad_lo: int = 0
     pad_hi: int = 0
+    phase: int = 0  # below `den`; not zero only in a part of an adaptive axis
 
     @property
     def taps(self) -> int:
@@ -38,8 +39,8 @@ class Axis(NamedTuple):
         return self.count > 1 and (self.den > 1 or self.span > self.step)
 
     def window(self, o: int) -> range:
-        start = o * self.step // self.den
-        stop = ceil_div(o * self.step + self.span, self.den)
+        origin = o * self.step + self.phase
+        start, stop = origin // self.den, ceil_div(origin + self.span, self.den)
         return range(start - self.pad_lo, stop - self.pad_lo, self.dilation)
 
     def cells(self, o: int, within: range | None = None) -> range:
@@ -51,12 +52,24 @@ class Axis(NamedTuple):
 
     def windows_over(self, cells: range) -> range:
         """The windows that reach into `cells`; a dilated one may still step over them."""
-        first = ((cells.start + self.pad_lo) * self.den - self.span) // self.step + 1
-        return range(max(first, 0), min(ceil_div((cells.stop + self.pad_lo) * self.den, self.step), self.count))
+        first = ((cells.start + self.pad_lo) * self.den - self.phase - self.span) // self.step + 1
+        stop = ceil_div((cells.stop + self.pad_lo) * self.den - self.phase, self.step)
+        return range(max(first, 0), min(stop, self.count))
 
     def most_windows_over(self, cells: int) -> int:
         """A bound on windows_over for any stretch of this many cells."""
         return min(self.count, ceil_div(cells * self.den + self.span - 1, self.step))
+
+    def part(self, windows: range) -> tuple[range, "Axis"]:
+        """The cells that these windows read, and the axis that pools them alike. At least one cell is named."""
+        first, last = self.window(windows[0]), self.window(windows[-1])
+        start = min(max(first.start, 0), self.size - 1)
+        stop = max(min(last.stop, self.size), start + 1)
+        pad_hi = max(min(last.stop, self.size + self.pad_hi) - stop, 0)
+        axis = self._replace(size=stop - start, count=len(windows), pad_lo=start - first.start, pad_hi=pad_hi)
+        if self.den > 1 and len(windows) == 1:
+            return range(start, stop), Axis(len(first), 1, len(first), len(first))
+        return range(start, stop), axis._replace(phase=(windows[0] * self.step + self.phase) % self.den)
 
     def has_empty_window(self) -> bool:
         suspects = [0, self.count - 1] if self.count else []
@@ -76,7 +89,7 @@ def sliding_axis(size: int, kernel: int, stride: int, pads: tuple[int, int], dil
     count = (ceil_div(room, stride) if ceil_mode else room // stride) + 1
     if ceil_mode and (count - 1) * stride >= size + pads[0]:
         count -= 1
-    return Axis(size, count, stride, span, 1, dilation, *pads)
+    return Axis(size, count, stride, span, 1, dilation, pads[0], max(pads[1], 0))
 
 
 def same_pads(size: int, kernel: int, stride: int, dilation: int, odd_cell_first: bool) -> tuple[int, int]:

@@ -43,7 +43,9 @@ def find_layout(shape: tuple[int, ...], strides: tuple[int, ...] | None, dims: t
     )
 
 
-def strides_like(array: Array, shape: tuple[int, ...], dims: tuple[int, ...]) -> tuple[int, ...]:
-    """The strides, in elements, of a dense array of `shape` that is laid out as `array` is."""
-    order = find_layout(array.shape, array.strides, dims).order or range(len(shape))
+def strides_like(
+    model: tuple[int, ...], model_strides: tuple[int, ...], shape: tuple[int, ...], dims: tuple[int, ...]
+) -> tuple[int, ...]:
+    """The strides, in elements, of a dense array of `shape` that is laid out as one of shape `model` is."""
+    order = find_layout(model, model_strides, dims).order or range(len(shape))
     return tuple(prod(shape[later] for later in order[order.index(dim) + 1 :]) for dim in range(len(shape)))

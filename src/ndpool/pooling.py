@@ -1,88 +1,115 @@
 """One pooling operation, from arrays as users hold them to the dense ones that backends take."""
 
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import dispatch
-from .arguments import LARGEST_PRODUCT, Windows
-from .arrays import Array, as_array, as_floats, check_matches, check_out, place
+from .arrays import Array, as_array, check_matches, check_out, place
 from .backends import Backend
 from .geometry import Axis
-from .layout import Layout, find_layout
-from .problem import Problem
+from .layout import Layout, find_layout, strides_like
+from .problem import FLOATS, Problem, float_for
 from .reduction import Reduction
+from .windows import LARGEST_PRODUCT, Adaptive, Shape, Sliding, Windows, resized
 
 
 class Pooling(NamedTuple):
     problem: Problem
     layout: Layout
-    input_shape: tuple[int, ...]
-    output_shape: tuple[int, ...]
+    input_shape: Shape
+    output_shape: Shape
+    result_dtype: np.dtype[Any]
+    gradient_dtype: np.dtype[Any]
+    tap_dtype: np.dtype[Any]
+
+    def dense(self, backend: Backend, array: Array) -> Array:
+        return backend.dense(self.layout.arrange(array))
 
     def forward(
-        self, backend: Backend, x: Array, out: Any, with_indices: bool, keep_winners: bool = False
+        self, backend: Backend, x: Array, out: Any, with_indices: bool, for_gradient: bool = False
     ) -> tuple[Any, Array]:
-        """What the user gets, and the backend's own record of each window's winner, for `backward`."""
+        """What the user gets, and if asked what `backward` needs: the winning taps, or a copy of the input."""
         if out is not None:
-            check_out("out", out, self.output_shape, self.input_shape, x)
-        keep_winners = (keep_winners or with_indices) and not self.problem.reduction.average
+            check_out("out", out, self.output_shape, self.result_dtype, self.input_shape, x)
+        problem = self.problem
         with backend.device_of(x):
-            y = self._target(backend, out, self.output_shape, x.dtype, keep_contents=False)
-            winners = None
+            y, kept = self._target(backend, out, self.output_shape, self.result_dtype, keep_contents=False), None
+            if problem.reduction.selects and (for_gradient or with_indices):
+                kept = backend.empty(y.shape, self.tap_dtype)
             if y.size:
-                winners = backend.forward(self.problem, backend.dense(self.layout.arrange(x)), y, keep_winners)
+                backend.forward(problem, self.dense(backend, x), y, kept)
+            if for_gradient and problem.reduction.is_weighted:
+                kept = self.layout.arrange(x).astype(self.gradient_dtype, order="C")
             result = self._deliver(backend, y, out)
             if not with_indices:
-                return result, winners
-            indices = backend.empty(y.shape, np.int32 if self.problem.reduction.darknet else np.int64)
+                return result, kept
+            indices = backend.empty(y.shape, np.int32 if problem.reduction.darknet else np.int64)
             if y.size:
-                backend.indices(self.problem, winners, indices)
-            return (result, self.layout.restore(indices)), winners
+                backend.indices(problem, kept, indices)
+            return (result, self.layout.restore(indices)), kept
 
-    def backward(self, backend: Backend, dy: Array, winners: Array, out: Any, accumulate: bool, ordered: bool) -> Array:
-        def fill(dense_dy: Array, dx: Array) -> None:
-            backend.backward(self.problem, dense_dy, winners, dx, accumulate, ordered)
+    def backward(self, backend: Backend, dy: Array, kept: Array, out: Any, accumulate: bool, ordered: bool) -> Array:
+        problem = self.problem
+        if problem.dtype not in FLOATS:
+            problem = problem._replace(dtype=self.gradient_dtype.name)
 
-        return self._gradient(backend, fill, out, accumulate, dy)
+        def fill(dx: Array) -> None:
+            backend.backward(problem, self.dense(backend, dy), kept, dx, accumulate, ordered)
+
+        return self._fill(backend, fill, self.input_shape, out, accumulate, dy)
+
+    # The next three follow a user's indices. Of the axes, only sizes and counts matter to them.
 
     def scatter(self, backend: Backend, dy: Array, indices: Array, out: Any, accumulate: bool) -> Array:
-        """The gradient from a user's indices. Of the axes, only sizes and counts matter."""
-        problem = self.problem._replace(axes=(Axis(self.problem.cells, self.problem.windows),))
+        """The gradient of selecting at the indices."""
+        fill = self._following(backend, backend.scatter, dy, indices, accumulate)
+        return self._fill(backend, fill, self.input_shape, out, accumulate, dy, indices)
 
-        def fill(dense_dy: Array, dx: Array) -> None:
+    def place(self, backend: Backend, y: Array, indices: Array, out: Any = None) -> Array:
+        """Unpooling."""
+        fill = self._following(backend, backend.place, y, indices)
+        return self._fill(backend, fill, self.input_shape, out, False, y, indices)
+
+    def pick(self, backend: Backend, x: Array, indices: Array, out: Any = None, accumulate: bool = False) -> Array:
+        """Selects at the indices, which is the gradient of unpooling."""
+        fill = self._following(backend, backend.pick, x, indices, accumulate)
+        return self._fill(backend, fill, self.output_shape, out, accumulate, x, indices)
+
+    def _following(
+        self, backend: Backend, step: Callable[..., None], source: Array, indices: Array, *flags: bool
+    ) -> Callable[[Array], None]:
+        axes = (Axis(self.problem.cells, self.problem.windows),)
+        problem = self.problem._replace(axes=axes, dtype=source.dtype.name)
+
+        def fill(target: Array) -> None:
             try:
-                backend.scatter(problem, dense_dy, backend.dense(self.layout.arrange(indices)), dx, accumulate)
+                step(problem, self.dense(backend, source), self.dense(backend, indices), target, *flags)
             except IndexError as error:
                 raise ValueError(f"{error} (input shape {self.input_shape})") from None
 
-        return self._gradient(backend, fill, out, accumulate, dy, indices)
+        return fill
 
-    def _gradient(
-        self,
-        backend: Backend,
-        fill: Callable[[Array, Array], None],
-        out: Any,
-        accumulate: bool,
-        dy: Array,
-        *read: Array,
+    def _fill(
+        self, backend: Backend, fill: Callable[[Array], None], shape: Shape, out: Any, accumulate: bool, *read: Array
     ) -> Array:
+        """A result of `shape`, with the dtype and the device of the first array that is read."""
+        dtype = read[0].dtype
         if out is not None:
-            check_out("out", out, self.input_shape, self.input_shape, dy, *read)
+            check_out("out", out, shape, dtype, self.input_shape, *read)
         elif accumulate:
             raise ValueError(f"accumulate=True needs out, the array to add into (input shape {self.input_shape})")
-        with backend.device_of(dy):
-            dx = self._target(backend, out, self.input_shape, dy.dtype, keep_contents=accumulate)
-            if dy.size:
-                fill(backend.dense(self.layout.arrange(dy)), dx)
+        with backend.device_of(read[0]):
+            target = self._target(backend, out, shape, dtype, keep_contents=accumulate)
+            if read[0].size and target.size:
+                fill(target)
             elif not accumulate:
-                backend.clear(dx)
-            return self._deliver(backend, dx, out)
+                backend.clear(target)
+            return self._deliver(backend, target, out)
 
-    def _target(self, backend: Backend, out: Any, shape: tuple[int, ...], dtype: Any, keep_contents: bool) -> Array:
+    def _target(self, backend: Backend, out: Any, shape: Shape, dtype: Any, keep_contents: bool) -> Array:
         """The dense array to compute into: `out` itself, if it has the right layout."""
         if out is not None:
             view = self.layout.arrange(as_array("out", out))
@@ -100,78 +127,31 @@ class Pooling(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def describe(
-    shape: tuple[int, ...],
-    strides: tuple[int, ...] | None,
-    dtype: np.dtype[Any],
-    windows: Windows,
-    reduction: Reduction,
+    shape: Shape, strides: tuple[int, ...] | None, dtype: np.dtype[Any], windows: Windows, reduction: Reduction
 ) -> Pooling:
-    counts = {dim: axis.count for dim, axis in zip(*windows, strict=True)}
-    output_shape = tuple(counts.get(dim, size) for dim, size in enumerate(shape))
-    if prod(output_shape) * dtype.itemsize > LARGEST_PRODUCT:
-        raise ValueError(f"an output of shape {output_shape} is too large for any array (input shape {shape})")
-    layout = find_layout(shape, strides, windows.dims)
-    problem = Problem(layout.outer, windows.axes, layout.inner, reduction, dtype.name)
-    return Pooling(problem, layout, shape, output_shape)
+    if isinstance(windows, Sliding) and not reduction.darknet:
+        windows.check(shape)
+    axes = windows.axes_on(shape)
+    output_shape = resized(shape, windows.dims, [axis.count for axis in axes])
+    for sizes in (shape, output_shape):
+        if prod(sizes) * dtype.itemsize > LARGEST_PRODUCT:
+            raise ValueError(f"a result of shape {sizes} is too large for any array (input shape {shape})")
+    floats = dtype
+    if dtype.name not in FLOATS:
+        floats, reduction = np.dtype(float_for(dtype.name)), reduction._replace(omit_nan=False)
+    # darknet's indexes are offsets in C order.
+    layout = find_layout(shape, None if reduction.darknet else strides, windows.dims)
+    problem = Problem(layout.outer, axes, layout.inner, reduction, dtype.name)
+    result, taps = dtype if reduction.selects else floats, np.dtype(f"u{problem.tap_bytes}")
+    return Pooling(problem, layout, shape, output_shape, result, floats, taps)
 
 
-class Call(NamedTuple):
-    """A call of a pooling function, checked but not yet run."""
-
-    pooling: Pooling
-    x: Array
-    out: Any
-    with_indices: bool
+def describe_from_output(shape: Shape, y: Array, windows: Windows, reduction: Reduction) -> Pooling:
+    """With no input at hand, y shows which layout the caller works in."""
+    check_matches("grad_output", y, describe(shape, None, y.dtype, windows, reduction).output_shape, place(y), shape)
+    return describe(shape, strides_like(y.shape, y.strides, shape, windows.dims), y.dtype, windows, reduction)
 
 
-class Probe(NamedTuple):
-    """An input that makes a pooling function return its Call."""
-
-    input: Any
-
-
-def read_input(input: Any) -> Array:
-    return as_floats("input", input.input if type(input) is Probe else input)
-
-
-def pool(input: Any, x: Array, windows: Windows, reduction: Reduction, out: Any, with_indices: bool = False) -> Any:
-    """The end of every pooling function; `x` is read_input(input)."""
-    pooling = describe(x.shape, None if reduction.darknet else x.strides, x.dtype, windows, reduction)
-    if type(input) is Probe:
-        return Call(pooling, x, out, with_indices)
-    backend, _ = dispatch.select(x, pooling.problem)
-    return pooling.forward(backend, x, out, with_indices)[0]
-
-
-def capture(function: Callable[..., Any], input: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
-    inner = function.func if isinstance(function, partial) else function
-    if (
-        getattr(inner, "__module__", None) not in ("ndpool.functional", "ndpool.darknet")
-        or "backward" in inner.__name__
-    ):
-        raise TypeError(f"function={function!r} must be one of ndpool's pooling functions, not a wrapper or a chain")
-    return function(Probe(input), *args, **kwargs)  # type: ignore[no-any-return]
-
-
-def read_indices(name: str, value: Any, dy: Array, input_shape: tuple[int, ...]) -> Array:
-    indices = as_array(name, value)
-    check_matches(name, indices, dy.shape, place(dy), input_shape)
-    if indices.dtype.kind not in "iu" or not np.can_cast(indices.dtype, np.int64):
-        raise TypeError(f"{name} has dtype {indices.dtype}, but needs int64 or int32 (input shape {input_shape})")
-    return indices
-
-
-def explain(function: Callable[..., Any], input: Any, /, *args: Any, **kwargs: Any) -> str:
-    """Says how function(input, *args, **kwargs) would run, and why, without running it. The wording may change."""
-    pooling, x, _, with_indices = capture(function, input, args, kwargs)
-    problem = pooling.problem
-    backend, why = dispatch.select(x, problem)
-    copied = "" if pooling.layout.arrange(x).flags.c_contiguous else ", after a copy"
-    lines = [
-        f"{problem.dtype} {pooling.input_shape} -> {pooling.output_shape}, seen as {problem.input_shape}{copied}",
-        f"backend: {backend.name}, because {why}",
-    ]
-    if prod(pooling.output_shape):
-        with backend.device_of(x):
-            lines += backend.explain(problem, None if copied else x, with_indices)
-    return "\n".join(lines)
+def describe_between(shape: Shape, y: Array, dims: tuple[int, ...], reduction: Reduction) -> Pooling:
+    """The adaptive pooling from `shape` to that of y."""
+    return describe_from_output(shape, y, Adaptive(dims, tuple(y.shape[dim] for dim in dims)), reduction)

@@ -6,9 +6,20 @@ from typing import NamedTuple
 from .geometry import UNIT, Axis
 from .reduction import Reduction
 
-ITEMSIZE = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8}
+FLOATS = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8}
+ITEMSIZE = FLOATS | {"bool": 1} | {f"{sign}int{8 * size}": size for sign in ("", "u") for size in (1, 2, 4, 8)}
 # A float32 sum drifts as it grows; one with more terms than this is made in float64.
 FLOAT32_TERMS = 256
+
+
+def float_for(dtype: str) -> str:
+    """The type of averages, norms and gradients: for an integer, the narrowest float from float32 that holds it."""
+    return dtype if dtype in FLOATS else "float32" if ITEMSIZE[dtype] <= 2 else "float64"
+
+
+def tap_bytes(taps: int) -> int:
+    """The narrowest type that numbers all taps and has its largest value left for "none"."""
+    return next((size for size in (1, 2, 4) if taps < 256**size), 8)
 
 
 class Problem(NamedTuple):
@@ -23,6 +34,14 @@ class Problem(NamedTuple):
     @property
     def itemsize(self) -> int:
         return ITEMSIZE[self.dtype]
+
+    @property
+    def result_dtype(self) -> str:
+        return self.dtype if self.reduction.selects else float_for(self.dtype)
+
+    @property
+    def tap_bytes(self) -> int:
+        return tap_bytes(self.taps)
 
     @property
     def input_shape(self) -> tuple[int, ...]:

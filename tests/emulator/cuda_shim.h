@@ -11,6 +11,9 @@
 #define memcpy __builtin_memcpy
 #define fma __builtin_fma
 #define fmaf __builtin_fmaf
+#define fabs __builtin_fabs
+#define pow __builtin_pow
+#define sqrt __builtin_sqrt
 
 struct Dim { unsigned x; };  // launches are one-dimensional
 struct Builtins { Dim thread, block, threads, blocks; };
@@ -36,6 +39,14 @@ UNCHECKED T atomicAdd(T* address, T value) {
     emulator_atomic(address, sizeof(T));
     T old = *address;
     *address = old + value;
+    return old;
+}
+
+template <class T>
+UNCHECKED T atomicMax(T* address, T value) {
+    emulator_atomic(address, sizeof(T));
+    T old = *address;
+    *address = old < value ? value : old;
     return old;
 }
 

@@ -27,7 +27,7 @@ def _launcher():
 
 
 def _kind_and_size(dtype):
-    return "f" if dtype.name == "bfloat16" else dtype.kind, dtype.itemsize
+    return {"bfloat16": "f", "bool": "u"}.get(dtype.name, dtype.kind), dtype.itemsize
 
 
 class HostKernel:

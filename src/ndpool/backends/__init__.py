@@ -35,25 +35,41 @@ class Backend(Memory):
     def check_usable(self) -> None:
         """Raises RuntimeError with the reason, if importing the backend was not enough."""
 
-    @abstractmethod
-    def forward(self, problem: Problem, x: Array, y: Array, keep_winners: bool) -> Array:
-        """Fills y. If asked, returns where each maximum was, in a form that only this backend reads."""
+    def devices(self) -> str:
+        """What it runs on, in words."""
+        return "the CPU, with one thread"
 
     @abstractmethod
-    def indices(self, problem: Problem, winners: Array, indices: Array) -> None:
+    def forward(self, problem: Problem, x: Array, y: Array, taps: Array | None) -> None:
+        """Fills y, and `taps` if given with where each extreme was.
+
+        Taps are numbered row-major from a window's corner, padding included. Their type's largest value means none.
+        """
+
+    @abstractmethod
+    def indices(self, problem: Problem, taps: Array, indices: Array) -> None:
         """Fills the indices that users see."""
 
     @abstractmethod
     def backward(
-        self, problem: Problem, dy: Array, winners: Array, dx: Array, accumulate: bool, deterministic: bool
-    ) -> None: ...
+        self, problem: Problem, dy: Array, kept: Array, dx: Array, accumulate: bool, deterministic: bool
+    ) -> None:
+        """`kept` is the taps if the reduction selects, the input if it is weighted, and otherwise None."""
+
+    # The next three follow a user's indices, on a problem with one axis. Index -1 is skipped, and any other
+    # that is out of range is skipped too or raises IndexError before anything is written.
 
     @abstractmethod
     def scatter(self, problem: Problem, dy: Array, indices: Array, dx: Array, accumulate: bool) -> None:
-        """`backward` from a user's indices, which may hold anything. The problem has one axis.
+        """Adds each element of dy at its index."""
 
-        An index out of range raises IndexError, or is skipped.
-        """
+    @abstractmethod
+    def place(self, problem: Problem, y: Array, indices: Array, x: Array) -> None:
+        """Puts each element of y at its index, where the last one stays, and zeros elsewhere."""
+
+    @abstractmethod
+    def pick(self, problem: Problem, x: Array, indices: Array, y: Array, accumulate: bool) -> None:
+        """Fills y with the elements of x at the indices, or zero."""
 
     @abstractmethod
     def explain(self, problem: Problem, x: Array | None, with_indices: bool) -> list[str]:

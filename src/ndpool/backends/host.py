@@ -1,4 +1,4 @@
-"""What the CPU backends share. Their winners are row-major positions within a plane, or -1."""
+"""What the CPU backends share."""
 
 from contextlib import AbstractContextManager
 from typing import Any
@@ -7,11 +7,14 @@ import numpy as np
 
 from ..arrays import Array
 from ..problem import Problem
-from . import Backend, Memory
+from . import Memory
 
-
-def lowest_finite(dtype: np.dtype[Any]) -> Any:
-    return np.nextafter(dtype.type(-np.inf), dtype.type(0))  # np.finfo does not know bfloat16
+LOWEST_FINITE = {
+    "float16": -65504.0,
+    "bfloat16": -(2 - 2**-7) * 2.0**127,
+    "float32": -(2 - 2**-23) * 2.0**127,
+    "float64": -(2 - 2**-52) * 2.0**1023,
+}
 
 
 class HostMemory(Memory):
@@ -31,17 +34,7 @@ class HostMemory(Memory):
         return int(array.ctypes.data)
 
 
-class HostBackend(HostMemory, Backend):
-    def indices(self, problem: Problem, winners: Array, indices: Array) -> None:
-        positions = winners.reshape(problem.outer, -1)
-        if problem.reduction.darknet:
-            planes = np.arange(problem.outer)[:, None] * problem.cells
-            positions = np.where(positions < 0, -1, positions + planes)
-        indices.reshape(positions.shape)[...] = positions
-
-    def scatter(self, problem: Problem, dy: Array, indices: Array, dx: Array, accumulate: bool) -> None:
-        indices = indices.astype(np.int64)  # a copy, so that nobody can change it after the check
-        for index in (indices.min(), indices.max()):
-            if not -1 <= index < problem.cells:
-                raise IndexError(f"indices hold {index}, but must be from -1 to {problem.cells - 1}")
-        self.backward(problem, dy, indices, dx, accumulate, deterministic=True)
+def check_range(problem: Problem, indices: Array) -> None:
+    for index in (int(indices.min()), int(indices.max())):
+        if not -1 <= index < problem.cells:
+            raise IndexError(f"indices hold {index}, but must be from -1 to {problem.cells - 1}")

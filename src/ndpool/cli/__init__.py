@@ -4,14 +4,14 @@ import argparse
 from collections.abc import Sequence
 
 from .. import __version__
-from . import convert
+from . import check, convert, info
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser("ndpool", description="Fast, exact pooling.")
     parser.add_argument("--version", action="version", version=f"ndpool {__version__}")
     commands = parser.add_subparsers(required=True, metavar="command")
-    for name, module in {"convert": convert}.items():
+    for name, module in {"info": info, "check": check, "convert": convert}.items():
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.configure(command)
         command.set_defaults(run=module.run)

@@ -7,7 +7,7 @@ and torch_graph.py spell it out, and are loaded only when they are called for.
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
-from ..arguments import OutputSize
+from ..signatures import OutputSize
 from .limits import Limits
 from .regular import RegularPool, regular_pool
 

@@ -65,8 +65,6 @@ class AxisPlanner:
             for found in (self.in_runs(windows), self.evened_out(windows)):
                 if found and (len(found.pieces) == 1 or self.allows(Concat(self.axis))):
                     yield found._replace(fold=fold)
-        if count == 1 and self.allows(reduce := Reduce((self.axis,))):
-            yield Construction(((reduce,),))
         if self.average and self.allows(product := MatMul(self.axis, size, count)):
             yield Construction(((product,),))
 
@@ -109,6 +107,7 @@ class AxisPlanner:
                         yield count, self._slice(start, stop, size) + pool
             elif pad == 0 and (pools := self.split(kernel, stride, count)) is not None:
                 yield count, self._slice(start, last.stop, size) + pools
+        yield 1, (*self._slice(start, start + length, size), Reduce((self.axis,)))
 
     def evened_out(self, windows: list[range]) -> Construction | None:
         """Lays the windows end to end, repeating cells until all have one length, and pools those."""

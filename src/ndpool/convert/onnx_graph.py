@@ -28,7 +28,7 @@ def build_model(op: Any, input_shape: Any, output_size: Any, dtype: Any, opset: 
         raise ValueError(f"input_shape={input_shape!r} must be (N, C, *sizes), with one to three sizes")
     shape = tuple(None if n is None else arguments.integer("input_shape", input_shape, n, 1) for n in input_shape)
     counts = read_counts(arguments, output_size, len(shape) - 2)
-    name = dtype if isinstance(dtype, str) and dtype in ELEMENT_TYPES else np.dtype(dtype).name
+    name = np.dtype(dtype).name if isinstance(dtype, type) else str(dtype).removeprefix("torch.")
     if name not in ELEMENT_TYPES:
         raise TypeError(arguments.complaint("dtype", dtype, f"must be one of {', '.join(ELEMENT_TYPES)}"))
     oldest = BFLOAT16_OPSET if name == "bfloat16" else OLDEST_OPSET

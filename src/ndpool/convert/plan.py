@@ -6,9 +6,10 @@ from itertools import product, zip_longest
 from math import prod
 from typing import Any, cast
 
+from ..arguments import LARGEST_ARGUMENT
 from .constructions import AxisPlanner, Chain, Construction, cost
 from .limits import DEFAULT_OPS, Limits, allows
-from .steps import Concat, FreeWindows, MatMul, Node, Pool, Reduce, Reshape, Step, operators
+from .steps import Concat, FreeWindows, MatMul, Node, Pool, Reduce, Reshape, Slice, Step, operators
 
 Sizes = tuple[int | None, ...]
 Graph = tuple[Node, ...]
@@ -45,11 +46,14 @@ def _smallest(average: bool, sizes: Sizes, counts: Sizes, limits: Limits) -> Gra
     fixed = {axis: (size, counts[axis] or size) for axis in order if (size := sizes[axis])}
     known = [size or count or 0 for size, count in zip(sizes, counts, strict=True)]
 
+    no_ops = Pool.along(0, rank, 1, 1), Slice(0, 0, LARGEST_ARGUMENT), Concat(0)
+    identity = next((step for step in no_ops if allows(limits, average, step)), no_ops[0])
+
     def build(chosen: tuple[Construction, ...]) -> Graph:
         builder = _Builder(list(known))
         builder.value = builder.run(opening)
         builder.pool(dict(zip(fixed, chosen, strict=True)), {axis: count for axis, (_, count) in fixed.items()})
-        return tuple(builder.nodes) or (Node(Pool.along(0, rank, 1, 1), (0,)),)
+        return tuple(builder.nodes) or (Node(identity, (0,)),)
 
     def is_usable(graph: Graph) -> bool:
         steps = [node.step for node in graph]
@@ -73,9 +77,9 @@ def _why(average: bool, sizes: Sizes, counts: Sizes, limits: Limits) -> str:
     culprits = [name for name in binding if works(**{name: getattr(unlimited, name)})] or list(binding)
     text = "under " + " and ".join(f"{name}={sorted(ops) if name == 'ops' else binding[name]}" for name in culprits)
     usual = {name for node in plan(average, sizes, counts, unlimited) for name in operators(node.step, average)}
-    extras = [{name} for name in OPTIONAL_OPS] + [usual - ops]
+    extras = [{name} for name in (*OPTIONAL_OPS, *operators(Reduce(()), average))] + [usual - ops]
     cures = dict.fromkeys(" and ".join(sorted(extra)) for extra in extras if extra and works(ops=ops | extra))
-    return f"{text}; adding {', or '.join(cures)} to ops would give one" if cures else text
+    return f"{text}; adding {', or '.join(cures)} to the ops {','.join(sorted(ops))} would give one" if cures else text
 
 
 class _Builder:

@@ -2,7 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from ..arguments import Arguments, Ints, OutputSize, is_sequence
+from ..arguments import Arguments, is_sequence
+from ..signatures import Ints, OutputSize
 
 
 class RegularPool(NamedTuple):

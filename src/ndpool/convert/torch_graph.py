@@ -40,7 +40,8 @@ def _run_step(step: steps.Step, inputs: list[Tensor], average: bool, channels: i
         case steps.Mul():
             return x * _like(x, step.factor(rank))
         case steps.MatMul(axis):
-            return x @ _like(x, step.matrix().T) if axis == rank - 1 else _like(x, step.matrix()) @ x
+            with torch.autocast(x.device.type, enabled=False):  # which would round where pooling does not
+                return x @ _like(x, step.matrix().T) if axis == rank - 1 else _like(x, step.matrix()) @ x
         case steps.Reduce(axes):
             return reduce_axes(x, [2 + axis for axis in axes], average)
         case steps.FreeWindows(axis, count):

@@ -5,12 +5,15 @@ import re
 import warnings
 from collections.abc import Callable
 from functools import partial, update_wrapper
+from types import FunctionType
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
 
 from .limits import Limits, read_limits
 from .plan import Graph, plan
@@ -22,7 +25,7 @@ VALUES_ONLY = (functional.adaptive_max_pool1d, functional.adaptive_max_pool2d, f
 MODULES = {
     getattr(nn, f"Adaptive{kind}Pool{rank}d"): (kind == "Avg", rank) for kind in ("Avg", "Max") for rank in (1, 2, 3)
 }
-NO_INDICES = "adaptive max pooling with return_indices=True cannot be lowered: regular pools number their cells apart"
+NO_INDICES = "adaptive max pooling that returns indices, as with return_indices=True, cannot be lowered"
 
 
 def lower(model: Any, example_inputs: Any, dynamic: Any, limits: Any) -> nn.Module:
@@ -30,37 +33,57 @@ def lower(model: Any, example_inputs: Any, dynamic: Any, limits: Any) -> nn.Modu
         raise TypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")
     if not isinstance(example_inputs, (tuple, list)):
         raise TypeError(f"example_inputs must be a tuple such as (x,), not {type(example_inputs).__name__}")
-    for name, module in model.named_modules():
-        if isinstance(module, torch.jit.ScriptModule) and "adaptive_" in str(getattr(module, "inlined_graph", "")):
-            raise ValueError(
-                f"{name or 'model'} is TorchScript, whose adaptive pooling is out of reach: pass its source"
-            )
     lowering = Lowering(bool(dynamic), read_limits(limits))
     # A rehearsal on copies, since running a model can change its buffers, its inputs and the random state.
-    inputs = [value.detach().clone() if isinstance(value, Tensor) else value for value in example_inputs]
-    with torch.no_grad(), torch.random.fork_rng():
-        _lowered_copy(model, lowering)(*inputs)
+    understudy = _lowered_copy(model, lowering, lambda name: True)
+    with torch.no_grad(), torch.random.fork_rng(), _Leftovers() as leftovers:
+        understudy(*tree_map_only(Tensor, lambda tensor: tensor.detach().clone(), tuple(example_inputs)))
+    if leftovers.found:
+        raise ValueError(
+            f"{leftovers.found} is called from TorchScript or from a hook of the model itself, out of reach"
+        )
     lowering.rehearsing = False
-    return _lowered_copy(model, lowering)
+    return _lowered_copy(model, lowering, lambda name: not name or name in lowering.callers)
 
 
-def _lowered_copy(model: nn.Module, lowering: "Lowering") -> nn.Module:
+def _lowered_copy(model: nn.Module, lowering: "Lowering", intercepts: Callable[[str], bool]) -> nn.Module:
     """Has the class, the hooks and the state dict's keys of the original, which a wrapper would not."""
-    model = copy.deepcopy(model)
-    for module in model.modules():
+    # deepcopy refuses computed tensors, such as those that weight_norm and pruning keep.
+    held = (value for module in model.modules() for value in vars(module).values())
+    model = copy.deepcopy(model, {id(t): t.detach().clone() for t in held if isinstance(t, Tensor) and not t.is_leaf})
+    for name, module in model.named_modules():
+        if isinstance(module, torch.jit.ScriptModule):
+            continue
+        forward = module.forward
+        if getattr(forward, "func", None) is _intercepted:  # lowered before
+            forward = module.forward = forward.__wrapped__
+        if isinstance(forward, FunctionType):
+            raise ValueError(f"the forward of {name or 'model'} was replaced by a function, which a copy would share")
         if type(module) in MODULES:
             if getattr(module, "return_indices", False):
                 raise ValueError(NO_INDICES)
-            average, rank = MODULES[type(module)]
+            module.average, module.rank = MODULES[type(module)]
             module.__class__ = LoweredPool
-            vars(module).update(average=average, rank=rank, lowering=lowering)
-    model.forward = update_wrapper(partial(_intercepted, lowering, model.forward), model.forward)
+        if type(module) is LoweredPool:
+            module.lowering = lowering
+        elif intercepts(name):
+            module.forward = update_wrapper(partial(_intercepted, lowering, name, forward), forward)
     return model
 
 
-def _intercepted(lowering: "Lowering", forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    with Interceptor(lowering):
+def _intercepted(lowering: "Lowering", name: str, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    with Interceptor(lowering, name):
         return forward(*args, **kwargs)
+
+
+class _Leftovers(TorchDispatchMode):
+    """Notes adaptive pooling that got past the Interceptor."""
+
+    found = None
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.found = func if ADAPTIVE.fullmatch(func.__name__) else self.found
+        return func(*args, **kwargs or {})
 
 
 class Lowering:
@@ -69,6 +92,7 @@ class Lowering:
     def __init__(self, dynamic: bool, limits: Limits) -> None:
         self.dynamic, self.limits, self.rehearsing = dynamic, limits, True
         self.graphs: dict[tuple[bool, tuple[int, ...], tuple[int, ...]], Graph] = {}
+        self.callers: set[str] = set()  # the modules that pool by functional calls
 
     def pool(self, average: bool, rank: int, input: Tensor, output_size: Any) -> Tensor:
         if input.dim() == rank + 1:
@@ -76,18 +100,20 @@ class Lowering:
         counts = list(output_size) if isinstance(output_size, (tuple, list)) else [output_size] * rank
         if input.dim() != rank + 2 or len(counts) != rank:
             raise ValueError(f"cannot pool {rank} axes of shape {tuple(input.shape)} to {output_size}")
-        with warnings.catch_warnings():
-            # The tracer warns of sizes and tables that become constants. Here that is the purpose.
-            warnings.simplefilter("ignore", torch.jit.TracerWarning)
-            return (self._pool_free if self.dynamic else self._pool_fixed)(average, input, counts)
+        if self.rehearsing and min(*input.shape[2:], *(count for count in counts if count is not None)) < 1:
+            raise ValueError(f"pooling {tuple(input.shape)} to {output_size} cannot be lowered: sizes must be positive")
+        pool = self._pool_free if self.dynamic else self._pool_fixed
+        if not torch.jit.is_tracing():
+            return pool(average, input, counts)
+        # The tracer warns of sizes and tables that become constants. Here that is the purpose.
+        with warnings.catch_warnings(action="ignore", category=torch.jit.TracerWarning):
+            return pool(average, input, counts)
 
     def _pool_fixed(self, average: bool, x: Tensor, wanted: list[Any]) -> Tensor:
         channels, *sizes = map(int, x.shape[1:])
         counts = [size if count is None else int(count) for size, count in zip(sizes, wanted, strict=True)]
         key = average, tuple(sizes), tuple(counts)
         if self.rehearsing:
-            if min(*sizes, *counts) < 1:
-                raise ValueError(f"pooling {key[1]} to {key[2]} cannot be lowered: sizes must be positive")
             self.graphs[key] = plan(*key, self.limits)
         if key not in self.graphs:
             known = ", ".join(f"{before} to {after}" for _, before, after in self.graphs) or "nothing"
@@ -126,26 +152,45 @@ class LoweredPool(nn.Module):
 class Interceptor(TorchFunctionMode):
     """Catches functional calls as they happen, so that the model need not be traceable."""
 
-    def __init__(self, lowering: Lowering) -> None:
+    def __init__(self, lowering: Lowering, name: str) -> None:
         super().__init__()
-        self.lowering = lowering
+        self.lowering, self.name = lowering, name
+
+    def _pool(self, *arguments: Any) -> Tensor:
+        if self.lowering.rehearsing:
+            self.lowering.callers.add(self.name)
+        return self.lowering.pool(*arguments)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if func is functional.interpolate and kwargs.get("mode") == "area":  # adaptive averaging by another name
-            return self.lowering.pool(True, args[0].dim() - 2, args[0], _area_size(args[0], **kwargs))
+        if func is functional.interpolate:
+            given = dict(zip(("input", "size", "scale_factor", "mode"), args, strict=False)) | kwargs
+            if given.get("mode") == "area":  # adaptive averaging by another name
+                x = given["input"]
+                return self._pool(True, x.dim() - 2, x, _area_size(x, given.get("size"), given.get("scale_factor")))
         match = ADAPTIVE.fullmatch(getattr(func, "__name__", ""))
         if not match:
             return func(*args, **kwargs)
         given = dict(zip(("input", "output_size"), args, strict=False)) | kwargs
         if match[1] == "max" and func not in VALUES_ONLY:
             raise ValueError(NO_INDICES)
-        return self.lowering.pool(match[1] == "avg", int(match[2]), given["input"], given["output_size"])
+        return self._pool(match[1] == "avg", int(match[2]), given["input"], given["output_size"])
 
 
-def _area_size(x: Tensor, size: Any, scale_factor: Any, **_: Any) -> Any:
+def _area_size(x: Tensor, size: Any, scale_factor: Any) -> Any:
     if size is not None:
         return size
     scales = scale_factor if isinstance(scale_factor, (tuple, list)) else [scale_factor] * (x.dim() - 2)
-    scaled = [n * scale for n, scale in zip(x.shape[2:], scales, strict=True)]
-    return [n.long() if isinstance(n, Tensor) else torch.sym_int(n) for n in scaled]
+    return [_scaled(size, scale) for size, scale in zip(x.shape[2:], scales, strict=True)]
+
+
+def _scaled(size: Any, scale: float) -> Any:
+    """floor(size * scale) as float64 gives it. Exporters would compute a product with a free size in float32."""
+    if isinstance(size, Tensor):
+        return (size.double().reshape(1) * torch.tensor([scale], dtype=torch.float64)).long()[0]
+    if isinstance(size, int):
+        return int(size * scale)
+    numerator, denominator = float(scale).as_integer_ratio()
+    if denominator > 2**20:
+        raise ValueError(f"interpolate's scale_factor={scale} cannot be exported exactly for a free size: pass size=")
+    return size * numerator // denominator

@@ -5,11 +5,11 @@ from abc import abstractmethod
 import numpy as np
 
 from ...arrays import Array
-from ...problem import Problem
+from ...problem import Problem, float_for
 from .. import Backend
 from .plan import Plan, Planner
 from .strategies import direct
-from .task import VECTOR_BYTES, Device, Launch, Task, tap_bytes
+from .task import VECTOR_BYTES, Device, Launch, Task
 
 
 class CudaBackend(Backend):
@@ -31,28 +31,41 @@ class CudaBackend(Backend):
     def _plan(self, task: Task) -> Plan:
         return self.planner.plan(task, self.device())
 
-    def forward(self, problem: Problem, x: Array, y: Array, keep_winners: bool) -> Array:
-        launch = self._plan(Task(problem, False, keep_winners, False, False, self._is_aligned(x, y))).launch
-        taps = self.empty(y.shape, direct.tap_dtype(problem)) if keep_winners else None
-        self.run(launch, x, y, taps)
-        return taps
+    def forward(self, problem: Problem, x: Array, y: Array, taps: Array | None) -> None:
+        if problem.dtype != problem.result_dtype:
+            problem, x = problem._replace(dtype=problem.result_dtype), x.astype(y.dtype)
+        self.run(
+            self._plan(Task(problem, False, taps is not None, False, False, self._is_aligned(x, y))).launch, x, y, taps
+        )
 
-    def indices(self, problem: Problem, winners: Array, indices: Array) -> None:
-        self.run(direct.taps_to_indices(problem), winners, indices)
+    def indices(self, problem: Problem, taps: Array, indices: Array) -> None:
+        self.run(direct.taps_to_indices(problem), taps, indices)
 
     def backward(
-        self, problem: Problem, dy: Array, winners: Array, dx: Array, accumulate: bool, deterministic: bool
+        self, problem: Problem, dy: Array, kept: Array, dx: Array, accumulate: bool, deterministic: bool
     ) -> None:
         launch = self._plan(Task(problem, True, False, accumulate, deterministic, self._is_aligned(dy, dx))).launch
-        if launch.adds_to_sums:
-            self._add_atomically(problem, launch, dy, winners, dx, accumulate)
+        if problem.reduction.is_weighted:
+            summaries = self.empty((dy.size, 2), np.float64)
+            self.run(direct.weighted_forward(problem, summarise=True), kept, None, summaries)
+            self.run(launch, dy, summaries, kept, dx)
+        elif launch.adds_to_sums:
+            self._add_atomically(problem, launch, dy, kept, dx, accumulate)
         else:
-            self.run(launch, dy, winners, dx)
+            self.run(launch, dy, kept, dx)
 
     def scatter(self, problem: Problem, dy: Array, indices: Array, dx: Array, accumulate: bool) -> None:
-        if indices.dtype not in (np.int32, np.int64):
-            indices = indices.astype(np.int64)
-        self._add_atomically(problem, direct.index_scatter(problem, indices.itemsize), dy, indices, dx, accumulate)
+        launch = direct.indexed("index_scatter", problem, indices.dtype.name)
+        self._add_atomically(problem, launch, dy, indices, dx, accumulate)
+
+    def place(self, problem: Problem, y: Array, indices: Array, x: Array) -> None:
+        claims = self.empty(x.shape, direct.claim_dtype(problem))
+        self.clear(claims)
+        self.run(direct.indexed("unpool_claim", problem, indices.dtype.name), indices, claims)
+        self.run(direct.unpool_fill(problem), y, claims, x)
+
+    def pick(self, problem: Problem, x: Array, indices: Array, y: Array, accumulate: bool) -> None:
+        self.run(direct.indexed("index_pick", problem, indices.dtype.name, accumulate), x, indices, y)
 
     def _add_atomically(
         self, problem: Problem, launch: Launch, dy: Array, winners: Array, dx: Array, accumulate: bool
@@ -66,12 +79,14 @@ class CudaBackend(Backend):
             self.run(direct.round_sums(problem, accumulate), sums, dx)
 
     def explain(self, problem: Problem, x: Array | None, with_indices: bool) -> list[str]:
-        task = Task(problem, keep_taps=with_indices, aligned=x is None or self._is_aligned(x, x))
+        aligned = x is None or self._is_aligned(x, x)
+        task = Task(problem._replace(dtype=problem.result_dtype), keep_taps=with_indices, aligned=aligned)
+        problem = problem._replace(dtype=float_for(problem.dtype))
         lines = [
             f"forward: {self._plan(task)}",
             f"backward: {self._plan(Task(problem, backward=True))}",
             f"deterministic backward: {self._plan(Task(problem, backward=True, deterministic=True))}",
         ]
-        if not problem.reduction.average:
-            lines.append(f"vjp keeps {tap_bytes(problem)} byte(s) per output")
+        if problem.reduction.selects:
+            lines.append(f"vjp keeps {problem.tap_bytes} byte(s) per output")
         return lines

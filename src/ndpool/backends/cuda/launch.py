@@ -1,6 +1,7 @@
 """The only module that imports CuPy."""
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -31,6 +32,18 @@ def properties(device_id: int) -> Device:
     return Device(*(runtime.deviceGetAttribute(attribute, device_id) for attribute in attributes))
 
 
+@contextmanager
+def as_guest(device_id: int, stream: Any, allocate: Callable[[int], tuple[int, Any]]) -> Iterator[None]:
+    """Works on another library's stream and with its memory. allocate(size) gives an address and its owner."""
+
+    def pointer(size: int) -> Any:
+        address, owner = allocate(size)
+        return cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(address, size, owner, device_id), 0)
+
+    with cupy.cuda.Device(device_id), cupy.cuda.Stream.from_external(stream), cupy.cuda.using_allocator(pointer):
+        yield
+
+
 class CupyBackend(CudaBackend):
     def check_usable(self) -> None:
         if int(cupy.__version__.split(".")[0]) < 14:
@@ -39,6 +52,10 @@ class CupyBackend(CudaBackend):
             cupy.cuda.runtime.getDeviceCount()
         except RuntimeError as error:
             raise RuntimeError(f"CuPy is installed but finds no GPU: {error}") from error
+
+    def devices(self) -> str:
+        gpus = map(cupy.cuda.runtime.getDeviceProperties, range(cupy.cuda.runtime.getDeviceCount()))
+        return ", ".join(f"{gpu['name'].decode()} ({gpu['totalGlobalMem'] / 2**30:.0f} GiB)" for gpu in gpus)
 
     def device_of(self, array: Array) -> AbstractContextManager[Any]:
         if array.data.device_id == cupy.cuda.runtime.getDevice():

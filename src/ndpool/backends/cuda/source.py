@@ -14,6 +14,9 @@ C_TYPES = {
     "bfloat16": "BFloat16",
     "float32": "float",
     "float64": "double",
+    "bool": "unsigned char",
+    "int8": "signed char",
+    "int16": "short",
     "int32": "int",
     "int64": "long long",
     "uint8": "unsigned char",
@@ -30,13 +33,14 @@ class Kernel(NamedTuple):
     constants: tuple[tuple[str, int | str], ...]
 
     def source(self) -> str:
-        prelude = "".join(_declare(name, value) for name, value in self.constants)
-        return _join_includes(f'#include "scalars.cuh"\n{prelude}#include "{self.name}.cu"\n', set())
+        numbers = "".join(_constant(name, value) for name, value in self.constants if not isinstance(value, str))
+        types = "".join(
+            f"using {name} = {C_TYPES[value]};\n" for name, value in self.constants if isinstance(value, str)
+        )
+        return _join_includes(f'{numbers}#include "scalars.cuh"\n{types}#include "{self.name}.cu"\n', set())
 
 
-def _declare(name: str, value: int | str) -> str:
-    if isinstance(value, str):
-        return f"using {name} = {C_TYPES[value]};\n"
+def _constant(name: str, value: int) -> str:
     return f"constexpr {'bool' if isinstance(value, bool) else 'int'} {name} = {value:d};\n"
 
 

@@ -32,7 +32,7 @@ def geometry(problem: Problem, index: str, accumulator: str) -> Any:
     for axis in problem.axes:
         counted = problem.reduction.counted(axis)
         fields += map(Divisor, (axis.size, axis.count, axis.taps, axis.step, axis.den, axis.dilation))
-        fields += (axis.span, axis.pad_lo, counted.start, counted.stop)
+        fields += (axis.span, axis.pad_lo, axis.phase, counted.start, counted.stop)
     flat = _flatten(tuple(fields), index)
     divisor = np.array(problem.fixed_divisor or 1, accumulator)
     layout = np.dtype([("scale", accumulator, 2), ("fields", index, flat.shape)], align=True)

@@ -36,7 +36,7 @@ class Task(NamedTuple):
     @property
     def wants_atomics(self) -> bool:
         """Where max windows overlap, gradients are accumulated with atomicAdd unless the user asks otherwise."""
-        return self.problem.overlaps and not (self.problem.reduction.average or self.deterministic)
+        return self.problem.overlaps and self.problem.reduction.selects and not self.deterministic
 
 
 class Launch(NamedTuple):
@@ -60,13 +60,8 @@ class Strategy(NamedTuple):
     plan: Callable[[Task, Device, Tuning], Launch | None]  # None if it does not accept the task
 
 
-def tap_bytes(problem: Problem) -> int:
-    """The narrowest type that numbers all taps and has one value left for "none"."""
-    return next(size for size in (1, 2, 4, 8) if problem.taps < 256**size)
-
-
 def sum_dtype(problem: Problem, terms: int = 1) -> str:
-    long_sum = problem.reduction.average and terms > FLOAT32_TERMS
+    long_sum = problem.reduction.is_weighted or (problem.reduction.average and terms > FLOAT32_TERMS)
     return "float64" if problem.dtype == "float64" or long_sum else "float32"
 
 
@@ -101,15 +96,16 @@ def make_launch(
 ) -> Launch:
     """Adds the constants and the geometry that all kernels take. `view` is the problem as the kernel sees it."""
     index, accumulator = "int32" if fits_int32(view) else "int64", sum_dtype(view, terms)
-    has_taps = not view.reduction.average and (task.backward or task.keep_taps)
+    has_taps = view.reduction.selects and (task.backward or task.keep_taps)
     common: dict[str, int | str] = {
         "Value": view.dtype,
         "Accumulator": accumulator,
         "Index": index,
         # Where taps are not stored, a type that does not depend on the window saves compiles.
-        "Tap": f"uint{8 * tap_bytes(view)}" if has_taps else f"u{index}",
+        "Tap": f"uint{8 * view.tap_bytes}" if has_taps else f"u{index}",
         "RANK": len(view.axes),
         "AVERAGE": view.reduction.average,
+        "MINIMUM": view.reduction.minimum,
         "DARKNET": view.reduction.darknet,
         "FIXED_DIVISOR": not view.reduction.average or view.fixed_divisor is not None,
         "KEEP_TAPS": has_taps,

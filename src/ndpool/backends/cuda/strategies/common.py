@@ -3,7 +3,7 @@
 from typing import Any
 
 from ....geometry import UNIT, Axis, ceil_div
-from ....problem import Problem
+from ....problem import FLOATS, Problem
 from ..structs import Divisor, pack
 from ..task import INT32_LIMIT, VECTOR_BYTES, Device, Launch, Task, fits_int32, make_launch, round_up
 from ..tuning import Tuning
@@ -17,6 +17,7 @@ def tuned_view(task: Task) -> Problem | None:
     """The problem as depth, height and width, if tuned kernels can take it at all."""
     problem = task.problem.flattened()
     plain = all(axis.dilation == 1 and not axis.has_empty_window() for axis in problem.axes)
+    plain &= problem.dtype in FLOATS and not (problem.reduction.omit_nan or problem.reduction.norm)
     return problem.in_3d() if task.aligned and plain and len(problem.axes) <= 3 and fits_int32(problem) else None
 
 

@@ -6,15 +6,15 @@ from math import prod
 import numpy as np
 
 from ....geometry import ceil_div
-from ....problem import Problem
-from ..task import Device, Launch, Task, fits_int32, make_launch, tap_bytes
+from ....problem import FLOATS, Problem
+from ..task import Device, Launch, Task, fits_int32, make_launch
 from ..tuning import Tuning
 
 THREADS = 256
 MAX_BLOCKS = 2**31 - 1
 
 
-def _per_element(name: str, task: Task, shape: tuple[int, ...], terms: int = 1, **constants: str) -> Launch:
+def _per_element(name: str, task: Task, shape: tuple[int, ...], terms: int = 1, **constants: str | int) -> Launch:
     elements = prod(shape)
     blocks = ceil_div(elements, THREADS)
     if blocks > MAX_BLOCKS:
@@ -24,22 +24,34 @@ def _per_element(name: str, task: Task, shape: tuple[int, ...], terms: int = 1, 
 
 
 def forward(task: Task, device: Device, tuning: Tuning) -> Launch:
-    return _per_element("direct_forward", task, task.problem.output_shape, terms=task.problem.taps)
+    problem = task.problem
+    if problem.reduction.is_weighted:
+        return weighted_forward(problem, summarise=False)
+    if problem.dtype not in FLOATS:
+        return _per_element("integer_forward", task, problem.output_shape)
+    return _per_element("direct_forward", task, problem.output_shape, problem.taps, OMIT_NAN=problem.reduction.omit_nan)
 
 
 def scatter(task: Task, device: Device, tuning: Tuning) -> Launch | None:
-    if task.deterministic:
+    if task.deterministic or task.problem.reduction.is_weighted:
         return None
     return _per_element("direct_scatter", task, task.problem.output_shape)._replace(adds_to_sums=True)
 
 
 def gather(task: Task, device: Device, tuning: Tuning) -> Launch:
+    if task.problem.reduction.is_weighted:
+        return _with_norm(task.problem, _per_element("weighted_gather", task, task.problem.input_shape))
     return _per_element("direct_gather", task, task.problem.input_shape, terms=task.problem.windows_per_cell)
 
 
+def _with_norm(problem: Problem, launch: Launch) -> Launch:
+    return launch._replace(arguments=(*launch.arguments, np.float64(problem.reduction.norm or 0)))
+
+
 @lru_cache(maxsize=1024)
-def tap_dtype(problem: Problem) -> np.dtype[np.unsignedinteger]:
-    return np.dtype(f"u{tap_bytes(problem)}")
+def weighted_forward(problem: Problem, summarise: bool) -> Launch:
+    flags = {"SUMMARISE": summarise, "OWN_DIVISOR": problem.reduction.divisor is None}
+    return _with_norm(problem, _per_element("weighted_forward", Task(problem), problem.output_shape, 1, **flags))
 
 
 @lru_cache(maxsize=1024)
@@ -49,8 +61,20 @@ def taps_to_indices(problem: Problem) -> Launch:
 
 
 @lru_cache(maxsize=1024)
-def index_scatter(problem: Problem, index_bytes: int) -> Launch:
-    return _per_element("index_scatter", Task(problem), problem.output_shape, UserIndex=f"int{8 * index_bytes}")
+def indexed(name: str, problem: Problem, index_dtype: str, accumulate: bool = False) -> Launch:
+    """A kernel that follows a user's indices, with a thread for each."""
+    task = Task(problem, accumulate=accumulate)
+    return _per_element(name, task, problem.output_shape, UserIndex=index_dtype, Claim=claim_dtype(problem))
+
+
+def claim_dtype(problem: Problem) -> str:
+    return "uint32" if fits_int32(problem) else "uint64"
+
+
+@lru_cache(maxsize=1024)
+def unpool_fill(problem: Problem) -> Launch:
+    launch = _per_element("unpool_fill", Task(problem), problem.input_shape, Claim=claim_dtype(problem))
+    return launch._replace(arguments=launch.arguments[1:])  # it needs no geometry
 
 
 @lru_cache(maxsize=1024)

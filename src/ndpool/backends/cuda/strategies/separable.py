@@ -2,7 +2,7 @@
 
 from ....geometry import UNIT, ceil_div
 from ..structs import Divisor, pack
-from ..task import Device, Launch, Task, lanes_for, make_launch, sum_dtype, tap_bytes
+from ..task import Device, Launch, Task, lanes_for, make_launch, sum_dtype
 from ..tuning import Tuning
 from .common import (
     even_piece,
@@ -38,7 +38,7 @@ def separable(task: Task, device: Device, tuning: Tuning) -> Launch | None:
             return 0, 0, lines
         cells = ((planes - 1) * height.size + rows_read(strips)) * width.size
         windows = ((planes - 1) * height.count + min(strips * strip, height.count)) * width.count
-        taps = windows * tap_bytes(view) if task.keep_taps else 0
+        taps = windows * view.tap_bytes if task.keep_taps else 0
         return staged_bytes(max(cells, windows) * view.itemsize), staged_bytes(taps), lines
 
     def tallest_band() -> int:

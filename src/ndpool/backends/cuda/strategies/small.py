@@ -3,7 +3,7 @@
 from ....geometry import UNIT, Axis, ceil_div
 from ....problem import Problem
 from ..structs import Divisor, pack
-from ..task import Device, Launch, Task, lanes_for, make_launch, tap_bytes
+from ..task import Device, Launch, Task, lanes_for, make_launch
 from ..tuning import Tuning
 from .common import (
     even_piece,
@@ -106,7 +106,7 @@ def planes(task: Task, device: Device, tuning: Tuning) -> Launch | None:
     _, height, width = view.axes
     # A patch of gradients has to fit in registers.
     strip = min(tuning.planes_strip, max(1, 16 // (height.step * width.step))) if task.backward else tuning.planes_strip
-    taps_size = tap_bytes(view) if not view.reduction.average and (task.backward or task.keep_taps) else 0
+    taps_size = view.tap_bytes if not view.reduction.average and (task.backward or task.keep_taps) else 0
 
     def regions(planes: int, strips: int) -> tuple[int, int, int]:
         """Bytes of shared memory for the source, the result and the taps."""

@@ -10,7 +10,7 @@ import numpy as np
 from ....geometry import UNIT, Axis, ceil_div
 from ....problem import Problem
 from ..structs import Divisor, pack
-from ..task import INT32_LIMIT, VECTOR_BYTES, Device, Launch, Task, make_launch, round_up, tap_bytes
+from ..task import INT32_LIMIT, VECTOR_BYTES, Device, Launch, Task, make_launch, round_up
 from ..tuning import Tuning
 from .common import even_piece, even_threads, first_axis, planes_per_block, staged_bytes, tuned_view
 
@@ -123,7 +123,7 @@ def scatter(task: Task, device: Device, tuning: Tuning) -> Launch | None:
         # A box's run of dy may span much that it does not need.
         if view.inner > 1 or boxes.layers < tuning.staged_planes or windows > 2 * boxes.layers * prod(boxes.windows):
             return 0, 0
-        return staged_bytes(windows * view.itemsize), staged_bytes(windows * tap_bytes(view))
+        return staged_bytes(windows * view.itemsize), staged_bytes(windows * view.tap_bytes)
 
     channels = tuning.scatter_channels // (2 if crowded or depth != UNIT else 1)
     boxes = _cut(view, device, tuning, channels, lambda boxes: boxes.sums_bytes + sum(staged(boxes)))

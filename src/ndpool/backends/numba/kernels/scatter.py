@@ -1,0 +1,99 @@
+"""Kernels that go from each output to its winner, one element at a time."""
+
+from collections.abc import Iterator
+from math import prod
+from typing import Any
+
+from ..axes import AxisCode, flat, piece
+from ..compiling import Settings
+from ..vectors import Memory, Number, Value, loop, select, splat, when
+from .common import tap_offsets, vectors
+
+
+def _is_below(number: Value, limit: Number) -> Value:
+    """From zero up to `limit`, in one comparison."""
+    return number.bits_as("uint64") < splat(limit, "uint64")
+
+
+def _each_corner(axes: list[AxisCode], ranges: list[Any], output: Number, corner: Number = 0) -> Iterator[Any]:
+    if not axes:
+        yield output, corner
+        return
+    for o in loop(*ranges[0]):
+        yield from _each_corner(
+            axes[1:], ranges[1:], output * axes[0].count + o, corner * axes[0].size + axes[0].start(o)
+        )
+
+
+def scatter_taps(k: Settings, dx: Memory, dy: Memory, taps: Memory) -> None:
+    """A maximum's gradient. A unit is a band of dx along the first axis, summed in the cache and then written out.
+
+    It visits every window that reaches into the band, and skips those whose winner is outside.
+    """
+    first_axis, *others = k.axes
+    offset_of, slice_cells = tap_offsets(k), prod(axis.size for axis in others)
+    sums = k.allocate(k.working, k.band * slice_cells * k.inner + k.lanes)
+    for outer, band in k.units():
+        top, bottom = piece(band, k.band, first_axis.size)
+        cells = (bottom - top) * slice_cells
+        for at in loop(0, cells * k.inner, k.lanes):
+            sums.store(at, splat(0, k.working, k.lanes))
+        ranges = [first_axis.windows_over(top, bottom), *((0, axis.count) for axis in others)]
+        for output, corner in _each_corner(k.axes, ranges, outer):
+            for channel in loop(0, k.inner):
+                tap = taps.load(output * k.inner + channel)
+                cell = corner - top * slice_cells + offset_of(tap)
+                with when(_is_below(cell, cells) & (tap != -1 if k.darknet or k.omit_nan else True)):
+                    at = cell * k.inner + channel
+                    sums.store(at, sums.load(at) + dy.load(output * k.inner + channel).to(k.working))
+        start = (outer * first_axis.size + top) * slice_cells * k.inner
+        for at, lanes in vectors(cells * k.inner, k.lanes):
+            dx.store(start + at, sums.load(at, lanes))
+
+
+def taps_to_indices(k: Settings, indices: Memory, taps: Memory) -> None:
+    """A unit is a piece of one row of the output."""
+    *leading, width = k.axes
+    offset_of, sizes = tap_offsets(k), [axis.size for axis in leading]
+    for outer, *at, number in k.units():
+        row = flat(outer, at, [axis.count for axis in leading])
+        top = flat(outer if k.darknet else 0, [axis.start(o) for axis, o in zip(leading, at, strict=True)], sizes)
+        for o in loop(*piece(number, k.piece, width.count)):
+            for channel in loop(0, k.inner):
+                output = (row * width.count + o) * k.inner + channel
+                tap = taps.load(output)
+                indices.store(output, select(tap == -1, -1, top * width.size + width.start(o) + offset_of(tap)))
+
+
+def _each_index(k: Settings, indices: Memory, cleared: Memory | None) -> Iterator[Any]:
+    """A unit is a plane. Gives each output, the input at its index, and whether there is one."""
+    (axis,) = k.axes
+    for (outer,) in k.units():
+        if cleared:
+            for at, lanes in vectors(axis.size * k.inner, k.lanes):
+                cleared.store(outer * axis.size * k.inner + at, splat(0, cleared.dtype, lanes))
+        for pixel in loop(outer * axis.count, (outer + 1) * axis.count):
+            for channel in loop(0, k.inner):
+                cell = indices.load(pixel * k.inner + channel).to("int64")
+                yield (
+                    pixel * k.inner + channel,
+                    (outer * axis.size + cell) * k.inner + channel,
+                    _is_below(cell, axis.size),
+                )
+
+
+def index_scatter(k: Settings, dx: Memory, dy: Memory, indices: Memory) -> None:
+    for output, input, exists in _each_index(k, indices, None if k.accumulate else dx):
+        with when(exists):
+            dx.store(input, dx.load(input) + dy.load(output).to(dx.dtype))
+
+
+def index_place(k: Settings, x: Memory, y: Memory, indices: Memory) -> None:
+    for output, input, exists in _each_index(k, indices, x):
+        with when(exists):
+            x.store(input, y.load(output))
+
+
+def index_pick(k: Settings, y: Memory, x: Memory, indices: Memory) -> None:
+    for output, input, exists in _each_index(k, indices, None):
+        y.store(output, select(exists, x.load(select(exists, input, 0)).to(k.working), 0))

@@ -1,0 +1,51 @@
+"""The gradient of averages over wide windows with channels first, which is the same along stretches of cells."""
+
+from ..axes import Over, each_window, flat, piece
+from ..compiling import Settings
+from ..vectors import Memory, Number, Variable, constant, larger, loop, select, smaller, splat, when
+from .common import blocks, vectors
+
+
+def spread_planes(k: Settings, dx: Memory, dy: Memory) -> None:
+    """Global pooling. A unit is a piece of a plane."""
+    (axis,) = k.axes
+    for outer, number in k.units():
+        share = splat(dy.load(outer).to(k.working) / splat(k.divisor, k.working), dx.dtype, k.lanes)
+        first, stop = piece(number, k.piece, axis.size)
+        first = smaller(first, axis.size - k.lanes)
+        for at in blocks(stop - first, k.lanes):
+            dx.store(outer * axis.size + first + at, share)
+
+
+def spread_rows(k: Settings, dx: Memory, dy: Memory) -> None:
+    """A unit is a box of dx. One line serves all of its rows that lie under the same windows."""
+    (*leading, width), lanes = k.axes, k.lanes
+    height, line = leading[-1], k.allocate(k.working, k.piece + lanes)
+
+    def add_row(output_row: Number, counted: Number, left: Number, right: Number) -> None:
+        for o in loop(*width.windows_over(left, right)):
+            span = width.span(o)
+            divisor = splat(k.divisor if k.fixed_divisor else counted * span.counted, k.working)
+            share = dy.load(output_row * width.count + o).to(k.working) / divisor
+            first, stop = larger(span.cell, left) - left, smaller(span.cell + span.length, right) - left
+            for cell in loop(first & -lanes, stop, lanes):
+                cells = splat(cell, "int32") + constant(range(lanes), "int32")
+                covered = (cells >= splat(first, "int32")) & (cells < splat(stop, "int32"))
+                line.store(cell, line.load(cell, lanes) + select(covered, share, 0))
+
+    for outer, *at, band, number in k.units():
+        (top, bottom), (left, right) = piece(band, k.band, height.size), piece(number, k.piece, width.size)
+        valid_until = Variable(top)
+        for row in loop(top, bottom):
+            with when(row == valid_until.value):
+                overs = [Over.of(axis, cell) for axis, cell in zip(leading, [*at, row], strict=True)]
+                first, following = overs[-1].first, overs[-1].stop
+                next_start = select(following < height.count, height.start(following), bottom)
+                valid_until.set(larger(smaller(height.stop(first), next_start), row + 1))
+                for cell in loop(0, right - left, lanes):
+                    line.store(cell, splat(0, k.working, lanes))
+                for output_row, _, counted in each_window(leading, overs, outer):
+                    add_row(output_row, counted, left, right)
+            start = flat(outer, [*at, row], [axis.size for axis in leading]) * width.size + left
+            for cell, count in vectors(right - left, lanes):
+                dx.store(start + cell, line.load(cell, count))

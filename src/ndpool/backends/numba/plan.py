@@ -1,0 +1,41 @@
+"""Chooses a CPU strategy."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from . import strategies
+from .task import Launch, Strategy, Task
+from .tuning import Tuning
+
+# In order of preference. The last of each direction accepts everything.
+REGISTRY = (
+    Strategy("rows", False, "narrow windows with few channels", strategies.rows),
+    Strategy("separable", False, "large windows of stride 1", strategies.separable),
+    Strategy("runs", False, "wide, adaptive and global windows, channels first", strategies.runs),
+    Strategy("channel-bursts", False, "large windows, channels last", strategies.channel_bursts),
+    Strategy("channels", False, "any problem", strategies.channels),
+    Strategy("spread-planes", True, "global averages, channels first", strategies.spread_planes),
+    Strategy("gather-rows", True, "narrow windows, channels first", strategies.gather_rows),
+    Strategy("spread-rows", True, "wide and adaptive averages, channels first", strategies.spread_rows),
+    Strategy("scatter-taps", True, "maxima with few channels or much overlap", strategies.scatter_taps),
+    Strategy("gather-channels", True, "any problem", strategies.gather_channels),
+)
+GENERAL = tuple(strategy for strategy in REGISTRY if strategy.suits == "any problem")
+
+
+class Plan(NamedTuple):
+    strategy: Strategy
+    launch: Launch
+
+
+class Planner:
+    def __init__(self, strategies: tuple[Strategy, ...] = REGISTRY, tuning: Tuning | None = None) -> None:
+        self.strategies = strategies
+        self.tuning = tuning or Tuning()
+        self.plan = lru_cache(maxsize=1024)(self._plan)
+
+    def _plan(self, task: Task) -> Plan:
+        for strategy in self.strategies:
+            if strategy.backward == task.backward and (launch := strategy.plan(task, self.tuning)):
+                return Plan(strategy, launch)
+        raise AssertionError("the general strategies accept every task")

@@ -1,0 +1,33 @@
+"""The thresholds and tile sizes of the CPU strategies."""
+
+from typing import NamedTuple
+
+
+class Tuning(NamedTuple):
+    vector_bytes: int = 32
+    block_vectors: int = 4  # worked on side by side, to hide each instruction's latency
+
+    # Windows up to these limits are compiled in as constants.
+    small_extent: int = 8
+    small_stride: int = 4
+    block_extent: int = 16  # the same for windows that do not overlap, of averages or of integers
+    few_channels: int = 4  # up to this many, vectors run along the row
+
+    unit_bytes: int = 16384  # of input, for a unit of work
+    burst_bytes: int = 8192  # windows larger than a unit are read this much at a time
+    prefetch_bytes: int = 4096
+    farthest_prefetch: int = 65536
+    strip: int = 4  # rows of narrow windows that are made at once
+
+    separable_taps: int = 16  # from this many taps on, windows of stride 1 are reduced one axis at a time
+    separable_radix: int = 5  # the most terms in one pass along the width
+    van_herk_rows: int = 7
+    separable_tile_bytes: int = 131072
+    separable_line_bytes: int = 2048
+    separable_group_bytes: int = 8192
+
+    gather_windows: int = 9  # with more over a cell, a maximum's gradient is scattered
+    scatter_bytes: int = 16384
+
+    global_part: int = 2**15  # cells in each part of a global window that is shared among threads
+    global_planes: int = 64  # with fewer planes than this

@@ -1,0 +1,80 @@
+"""Maxima and minima, and the taps at which they lie."""
+
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from ...arrays import Array
+from ...geometry import Axis
+from ...problem import FLOATS, Problem
+from ..host import LOWEST_FINITE
+from .folding import fold, in_order, window_bounds
+
+NOT_A_WINNER = np.iinfo(np.int64).max
+
+
+def rule(problem: Problem) -> tuple[np.ufunc, Any]:
+    """How two values combine, and the result of a window with no candidate."""
+    reduction = problem.reduction
+    if reduction.darknet:
+        return np.fmax, LOWEST_FINITE[problem.dtype]
+    if reduction.omit_nan:
+        return np.fmin if reduction.minimum else np.fmax, np.nan
+    low, high = -np.inf, np.inf
+    if problem.dtype not in FLOATS:
+        low, high = (0, 1) if problem.dtype == "bool" else (np.iinfo(problem.dtype).min, np.iinfo(problem.dtype).max)
+    return (np.minimum, high) if reduction.minimum else (np.maximum, low)
+
+
+def holds_negative_zero(values: Array) -> bool:
+    """Only the two zeros are equal and yet distinct, so only then does it show which of a tie won."""
+    sign_bit_alone = -(1 << 8 * values.itemsize - 1)
+    return values.dtype.kind == "f" and bool(values.view(f"i{values.itemsize}").min() == sign_bit_alone)
+
+
+def extremes(problem: Problem, x: Array, wants_taps: bool) -> tuple[Array, Array | None]:
+    """Tap -1 means that a window has no winner."""
+    reduction, (ufunc, initial) = problem.reduction, rule(problem)
+    x = x.astype(np.float32) if problem.dtype in ("float16", "bfloat16") else x
+    if reduction.omit_nan or reduction.darknet:
+        x = np.where(np.isnan(x), np.nan, x)  # quiet ones, since fmax may not skip a signalling NaN
+    values, taps = x, np.broadcast_to(np.int64(0), x.shape) if wants_taps or holds_negative_zero(x) else None
+    for dim, axis in in_order(problem):
+        values = values.swapaxes(0, dim)
+        best = fold(ufunc, initial, x.dtype, axis, values)
+        if taps is not None:
+            spacing = prod(later.taps for later in problem.axes[dim:])
+            taps = _winners(axis, values, best, taps.swapaxes(0, dim), spacing).swapaxes(0, dim)
+        values = best.swapaxes(0, dim)
+    if taps is None:
+        return values, None
+    if reduction.darknet or reduction.omit_nan:
+        taps = np.where(np.isnan(values) | (values == initial), -1, taps)
+    cells = cells_under(problem, taps).reshape(problem.outer, -1, problem.inner)
+    winners = np.take_along_axis(x.reshape(problem.outer, -1, problem.inner), cells, axis=1)
+    return np.where(taps < 0, values, winners.reshape(values.shape)), taps
+
+
+def _winners(axis: Axis, values: Array, best: Array, taps: Array, spacing: int) -> Array:
+    """The lowest tap whose value is the best, or the highest if that is NaN: `~tap` reverses their order."""
+
+    def keys(windows: Any, cells: Any, tap: int | range) -> Array:
+        candidates = taps[cells] + np.reshape(tap, (-1,) + (1,) * (values.ndim - 1)) * spacing
+        is_nan = np.isnan(values[cells]) & np.isnan(best[windows])
+        return np.where(is_nan, ~candidates, np.where(values[cells] == best[windows], candidates, NOT_A_WINNER))
+
+    lowest = fold(np.minimum, NOT_A_WINNER, np.int64, axis, values, keys)
+    return np.maximum(lowest, ~lowest)
+
+
+def cells_under(problem: Problem, taps: Array) -> Array:
+    """Row-major positions within a plane, or -1 for a tap that is "none" in its type."""
+    taps = taps.reshape(problem.output_shape)
+    rest, cells, spacing = taps.astype(np.int64), np.zeros(taps.shape, np.int64), 1
+    for dim, axis in reversed(list(enumerate(problem.axes, 1))):
+        rest, tap = np.divmod(rest, axis.taps)
+        starts = window_bounds(axis)[0].reshape(-1, *(1,) * (taps.ndim - 1 - dim))
+        cells += (starts + tap * axis.dilation) * spacing
+        spacing *= axis.size
+    return np.where(taps == ~taps.dtype.type(0), -1, cells)

@@ -1,0 +1,98 @@
+"""Compares every usable backend with the NumPy mirror on this machine, and fails on a difference."""
+
+from argparse import ArgumentParser, Namespace
+from contextlib import nullcontext
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import darknet, dispatch, functional
+from ..gradients import vjp
+
+
+class Case(NamedTuple):
+    function: Any
+    dtype: str
+    shape: tuple[int, ...]
+    arguments: tuple[Any, ...]
+    options: dict[str, Any]
+
+    def __str__(self) -> str:
+        words = [*map(repr, self.arguments), *(f"{name}={value!r}" for name, value in self.options.items())]
+        return f"{self.function.__name__}({self.dtype} {self.shape}, {', '.join(words)})"
+
+
+FIRST, LAST, INDICES = (3, 5, 38, 40), (2, 19, 21, 40), {"return_indices": True}
+NHWC = {"axes": (1, 2)}
+# Between them they take each family of kernels.
+CASES = (
+    Case(functional.max_pool2d, "float32", FIRST, (3, 2, 1), INDICES),
+    Case(functional.max_pool2d, "float16", LAST, (3, 2, 1), NHWC | INDICES),
+    Case(functional.min_pool2d, "float16", (3, 5, 19, 19), (13, 1, 6), INDICES),
+    Case(functional.max_pool2d, "uint8", (70, 90, 3), (2,), {"axes": (0, 1)}),
+    Case(functional.max_pool3d, "float64", (2, 3, 9, 11, 13), (2, 1, 1, 2), {"nan": "omit"} | INDICES),
+    Case(functional.avg_pool2d, "float32", FIRST, (3, 2, "same"), {"count_include_pad": False}),
+    Case(functional.avg_pool2d, "float16", LAST, (3, 1, 1), NHWC),
+    Case(functional.avg_pool1d, "float32", (4, 50), (5, 4), {}),
+    Case(functional.min_pool2d, "float32", (2, 9, 11), (3, 2, 1), {}),
+    Case(functional.adaptive_max_pool2d, "float32", FIRST, (1,), INDICES),
+    Case(functional.adaptive_avg_pool2d, "float32", FIRST, ((3, 7),), {}),
+    Case(functional.adaptive_avg_pool2d, "float32", LAST, (1,), NHWC),
+    Case(functional.lp_pool, "float32", FIRST, (3, (2, 2)), {}),
+    Case(darknet.maxpool_forward, "float32", FIRST, (2, 1), {"rule": "total"}),
+)
+
+
+def configure(parser: ArgumentParser) -> None:
+    pass
+
+
+def _results(case: Case, backend: str | None) -> dict[str, Any]:
+    """Of inference and of training, on data with ties, a NaN and an infinity. None forces no backend."""
+    rng, library = np.random.default_rng(0), import_module("cupy") if backend and backend.startswith("cuda") else np
+    x = rng.integers(1, 20, case.shape).astype(case.dtype)
+    if x.dtype.kind == "f":
+        x.flat[[7, -9]] = np.nan, np.inf
+    with dispatch.use_backend(backend) if backend else nullcontext():
+        inferred = case.function(
+            library.asarray(x), *case.arguments, **case.options | dict.fromkeys(INDICES.keys() & case.options, False)
+        )
+        trained, pullback = vjp(case.function, library.asarray(x), *case.arguments, **case.options)
+        y, indices = trained if isinstance(trained, tuple) else (trained, library.zeros(0))
+        dy = library.asarray(rng.integers(1, 9, y.shape))
+        results = {"values": inferred[0] if isinstance(inferred, tuple) else inferred, "values in training": y}
+        results |= {
+            "indices": indices,
+            "gradient": pullback(dy),
+            "deterministic gradient": pullback(dy, deterministic=True),
+        }
+    return {name: array if library is np else array.get() for name, array in results.items()}
+
+
+def _differences(case: Case, backend: str | None) -> list[str]:
+    expected, adds = _results(case, "numpy"), "avg" in case.function.__name__ or case.function is functional.lp_pool
+
+    def agrees(name: str, actual: Any) -> bool:
+        # All terms are positive, so a few roundings bound the error of any order of addition.
+        rounds = actual.dtype.kind == "f" and (adds or "gradient" in name)
+        tolerance = (2 if actual.itemsize == 2 else 16) * float(np.finfo(actual.dtype).eps) if rounds else 0
+        same_form = (actual.shape, actual.dtype) == (expected[name].shape, expected[name].dtype)
+        return same_form and np.allclose(actual, expected[name], tolerance, 0, equal_nan=True)
+
+    return [f"{case}: {name}" for name, actual in _results(case, backend).items() if not agrees(name, actual)]
+
+
+def run(options: Namespace) -> int:
+    failed = False
+    for name, reason in dispatch.backends().items():
+        if reason:
+            print(f"{name}: skipped: {reason}")
+            continue
+        # The mirror cannot differ from itself, but the shortcut for tiny arrays can.
+        cases = [case for case in CASES if name != "numpy" or np.prod(case.shape) < dispatch.TINY // 2]
+        differences = [line for case in cases for line in _differences(case, None if name == "numpy" else name)]
+        verdict = "DIFFERS from the mirror in" if differences else f"agrees with the mirror in all {len(cases)} cases"
+        print(f"{name}: {verdict}", *differences, sep="\n  ", flush=True)
+        failed = failed or bool(differences)
+    return int(failed)

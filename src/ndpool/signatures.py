@@ -1,0 +1,79 @@
+"""Types for editors and type checkers: a result is the same kind of array as the input."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal, Protocol, SupportsIndex, TypeVar, overload
+
+from numpy.typing import NDArray
+
+Ints = SupportsIndex | Sequence[SupportsIndex]
+Padding = SupportsIndex | str | Sequence[SupportsIndex | Sequence[SupportsIndex]]
+OutputSize = SupportsIndex | Sequence[SupportsIndex | None]
+Nan = Literal["propagate", "omit"]
+Nested = Sequence[Any]
+
+
+class Shaped(Protocol):
+    @property
+    def shape(self) -> Any: ...
+
+
+if TYPE_CHECKING:
+    import typing_extensions
+
+    A = typing_extensions.TypeVar("A", bound=Shaped, default=NDArray[Any])  # the default is for nested lists
+    A_co = typing_extensions.TypeVar("A_co", bound=Shaped, default=NDArray[Any], covariant=True)
+else:
+    A, A_co = TypeVar("A"), TypeVar("A_co", covariant=True)
+
+
+class Pullback(Protocol[A_co]):
+    def __call__(
+        self, dy: Any, /, *, out: Any = None, accumulate: bool = False, deterministic: bool = False
+    ) -> A_co: ...
+
+
+# fmt: off
+class ExtremePool(Protocol):
+    """max_pool and min_pool."""
+
+    @overload
+    def __call__(
+        self, input: A | Nested, kernel_size: Ints, stride: Ints | None = None, padding: Padding = 0,
+        dilation: Ints = 1, ceil_mode: bool = False, return_indices: Literal[False] = False,
+        *, axes: Ints | None = None, nan: Nan = "propagate", out: Any = None,
+    ) -> A: ...
+
+    @overload
+    def __call__(
+        self, input: A | Nested, kernel_size: Ints, stride: Ints | None = None, padding: Padding = 0,
+        dilation: Ints = 1, ceil_mode: bool = False,
+        *, return_indices: Literal[True], axes: Ints | None = None, nan: Nan = "propagate", out: Any = None,
+    ) -> tuple[A, A]: ...
+
+    @overload
+    def __call__(
+        self, input: Any, kernel_size: Ints, stride: Ints | None = None, padding: Padding = 0,
+        dilation: Ints = 1, ceil_mode: bool = False, return_indices: bool = False,
+        *, axes: Ints | None = None, nan: Nan = "propagate", out: Any = None,
+    ) -> Any: ...
+
+
+class AdaptiveMaxPool(Protocol):
+    @overload
+    def __call__(
+        self, input: A | Nested, output_size: OutputSize, return_indices: Literal[False] = False,
+        *, axes: Ints | None = None, nan: Nan = "propagate", out: Any = None,
+    ) -> A: ...
+
+    @overload
+    def __call__(
+        self, input: A | Nested, output_size: OutputSize, return_indices: Literal[True],
+        *, axes: Ints | None = None, nan: Nan = "propagate", out: Any = None,
+    ) -> tuple[A, A]: ...
+
+    @overload
+    def __call__(
+        self, input: Any, output_size: OutputSize, return_indices: bool = False,
+        *, axes: Ints | None = None, nan: Nan = "propagate", out: Any = None,
+    ) -> Any: ...
+# fmt: on
