@@ -8,7 +8,7 @@ demo: .venv/installed-demo
 	$(BIN)/python examples/demo.py $(if $(IMAGE),"$(IMAGE)")
 
 test: .venv/installed-test
-	$(BIN)/python -m pytest -q -n auto --no-skips
+	$(BIN)/python -m pytest -q -n auto --dist worksteal --no-skips
 
 lint: .venv/installed-lint
 	$(BIN)/ruff check .
@@ -32,7 +32,7 @@ extras-test := cpu,demo,bench,test,cuda12
 extras-lint := lint
 
 .venv/installed-%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[$(extras-$*)]"
+	$(BIN)/python -m pip install --quiet --no-compile --editable ".[$(extras-$*)]"
 	touch $@
 
 $(BIN)/python:

@@ -52,12 +52,12 @@ def traffic(layer, step, planner):
     problem = task.problem
     x, y = allocate(problem.input_shape, layer.dtype), allocate(problem.output_shape, layer.dtype)
     x[...], y[...] = np.random.default_rng(0).standard_normal(x.shape, np.float32), 1
+    taps = allocate(y.shape, f"u{problem.tap_bytes}") if layer.is_max and (task.backward or task.keep_taps) else None
     if not task.backward:
-        backend.forward(problem, x, y, task.keep_taps)
+        backend.forward(problem, x, y, taps)
     else:
-        taps = (
-            EmulatedBackend("cuda", plan.Planner(), TINY_DEVICE).forward(problem, x, y, True) if layer.is_max else None
-        )
+        if layer.is_max:
+            EmulatedBackend("cuda", plan.Planner(), TINY_DEVICE).forward(problem, x, y, taps)
         backend.backward(problem, y, taps, x, False, task.deterministic)
     return f"{32 * backend.sectors / layer.least_step_bytes(step):.2f}"
 

@@ -8,7 +8,6 @@ from pathlib import Path
 import cupy
 
 from ndpool.backends.cuda import launch, plan
-from ndpool.backends.cuda.strategies.direct import tap_dtype
 from ndpool.backends.cuda.tuning import Tuning
 
 from .gpu import Gpu
@@ -76,13 +75,14 @@ def race(gpu, layer, task, entries):
     problem = task.problem
     x, dy = (gpu.random(shape, layer.dtype) for shape in (problem.input_shape, problem.output_shape))
     y, dx = cupy.empty_like(dy), cupy.empty_like(x)
-    taps = launch.DIRECT.forward(problem, x, y, layer.is_max)
+    taps = cupy.empty(y.shape, f"u{problem.tap_bytes}") if layer.is_max else None
+    launch.DIRECT.forward(problem, x, y, taps)
     if task.backward:
         launch.DIRECT.backward(problem, dy, taps, dx, False, False)
         expected, arrays = [dx.copy()], (dy, taps, dx)
         results = [dx]
     else:
-        results = [cupy.empty_like(y), *[cupy.empty(y.shape, tap_dtype(problem))] * task.keep_taps]
+        results = [cupy.empty_like(array) for array in ((y, taps) if task.keep_taps else (y,))]
         expected, arrays = [y, taps], (x, *results, None)[:3]
     tolerance = 2e-3 if layer.dtype == "float16" else 2e-5
     for name, change, entry in entries:

@@ -36,10 +36,12 @@ def save(client, array, path):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--times", type=int, default=4, help="the volume's size over all workers' memory (default: 4)")
+    parser.add_argument(
+        "--times", type=float, default=4, help="the volume's size over all workers' memory (default: 4)"
+    )
     parser.add_argument("--folder", help="where to keep the volumes while it runs (default: a temporary one)")
     options = parser.parse_args()
-    shape = options.times * WORKERS * WORKER_BYTES // (4 * SIDE * SIDE), SIDE, SIDE
+    shape = int(options.times * WORKERS * WORKER_BYTES) // (4 * SIDE * SIDE), SIDE, SIDE
     cluster = LocalCluster(
         n_workers=WORKERS, threads_per_worker=1, memory_limit=WORKER_BYTES, host="127.0.0.1", dashboard_address=None
     )

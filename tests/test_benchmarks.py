@@ -2,21 +2,25 @@
 
 import json
 import sys
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from benchmarks import ROOT, evidence, gpu_report, record, run
 from benchmarks.cpu import Cpu
 from benchmarks.gpu_report import Part
 from benchmarks.workloads import layers
+from ndpool.backends.cuda import plan
+
+from .emulator.backend import TINY_DEVICE, EmulatedBackend
 
 
 class QuickCpu(Cpu):
     workers = 2
 
-    def microseconds(self, function):
-        function()
-        return 2.0
+    def side_by_side(self, functions):
+        return [2.0 for function in functions if function() is not None]
 
     def bandwidth(self):
         return 1000.0
@@ -33,7 +37,7 @@ def test_a_run_checks_every_peer_and_writes_the_record(tmp_path):
         "pass": "forward",
         "dtype": "float32",
         "layout": "channels_first",
-        "strategy": "rows_first",
+        "strategy": "rows",
         "us": 2.0,
         "floor_us": round(2 * 512 * 13 * 13 * 4 / 1000, 1),
         "peers_us": {"torch": 2.0, "onnxruntime": 2.0},
@@ -91,6 +95,24 @@ def test_evidence_for_a_layer():
     found = dict(zip(evidence.COLUMNS, forward[2:], strict=True))
     assert (found["kernel"], found["local"], found["load"]) == ("rows_forward / direct_forward", "0 / 0", "16 / 4")
     assert float(found["traffic"].split()[0]) == pytest.approx(1, abs=0.05)
+
+
+@pytest.mark.nvrtc
+@pytest.mark.emulated
+def test_a_tuning_race_on_the_emulator(monkeypatch):
+    from benchmarks import tune
+
+    layer, rng = layers("gpu", ["float32"], ["tiny-yolo"])[0]._replace(shape=(1, 4, 13, 13)), np.random.default_rng(0)
+    gpu = SimpleNamespace(
+        random=lambda shape, dtype: rng.random(shape, dtype), microseconds=lambda run, **_: run() or 1
+    )
+    backend = EmulatedBackend("cuda", plan.Planner(plan.DIRECT), TINY_DEVICE)
+    monkeypatch.setattr(tune, "launch", SimpleNamespace(DIRECT=backend, TUNED=backend))
+    monkeypatch.setattr(tune, "cupy", np)
+    for task in layer.cuda_tasks.values():
+        assert [entry["right"] for entry in tune.race(gpu, layer, task, tune.contenders(task, TINY_DEVICE)[:1])] == [
+            True
+        ]
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("benchmarks/results/*.json")), ids=lambda path: path.stem)

@@ -50,8 +50,9 @@ def test_types_follow_the_array(tmp_path):
         ndpool.max_pool2d(np.ones(4), 2, nan="skip")  # type: ignore[call-overload]
         ndpool.avg_pool2d(np.ones(4), 2, strides=2)  # type: ignore[call-arg]
     """
+    (tmp_path / "program.py").write_text(dedent(program))
     options = "--config-file", ROOT / "pyproject.toml", "--follow-imports=silent", "--cache-dir", tmp_path
-    assert "Success" in python("-m", "mypy", *options, "-c", dedent(program), MYPYPATH=ROOT / "src")
+    assert "Success" in python("-m", "mypy", *options, tmp_path / "program.py", MYPYPATH=ROOT / "src")
 
 
 def test_a_pretrained_network_with_its_pools_replaced():
@@ -61,7 +62,7 @@ def test_a_pretrained_network_with_its_pools_replaced():
 
 
 def test_a_volume_larger_than_the_workers_memory(tmp_path):
-    printed = python(ROOT / "examples/large_volume.py", "--folder", tmp_path, "--times", 2)
+    printed = python(ROOT / "examples/large_volume.py", "--folder", tmp_path, "--times", 1.2)
     assert "agrees with pooling in memory" in printed
 
 

@@ -25,6 +25,7 @@ VALUES_ONLY = (functional.adaptive_max_pool1d, functional.adaptive_max_pool2d, f
 MODULES = {
     getattr(nn, f"Adaptive{kind}Pool{rank}d"): (kind == "Avg", rank) for kind in ("Avg", "Max") for rank in (1, 2, 3)
 }
+EXACT_SCALES = 1024  # a multiple of one over this scales a size with integers alone
 NO_INDICES = "adaptive max pooling that returns indices, as with return_indices=True, cannot be lowered"
 
 
@@ -166,8 +167,9 @@ class Interceptor(TorchFunctionMode):
         if func is functional.interpolate:
             given = dict(zip(("input", "size", "scale_factor", "mode"), args, strict=False)) | kwargs
             if given.get("mode") == "area":  # adaptive averaging by another name
-                x = given["input"]
-                return self._pool(True, x.dim() - 2, x, _area_size(x, given.get("size"), given.get("scale_factor")))
+                x, size = given["input"], given.get("size")
+                size = _scaled_sizes(x, given["scale_factor"], self.lowering.dynamic) if size is None else size
+                return self._pool(True, x.dim() - 2, x, size)
         match = ADAPTIVE.fullmatch(getattr(func, "__name__", ""))
         if not match:
             return func(*args, **kwargs)
@@ -177,20 +179,19 @@ class Interceptor(TorchFunctionMode):
         return self._pool(match[1] == "avg", int(match[2]), given["input"], given["output_size"])
 
 
-def _area_size(x: Tensor, size: Any, scale_factor: Any) -> Any:
-    if size is not None:
-        return size
-    scales = scale_factor if isinstance(scale_factor, (tuple, list)) else [scale_factor] * (x.dim() - 2)
-    return [_scaled(size, scale) for size, scale in zip(x.shape[2:], scales, strict=True)]
-
-
-def _scaled(size: Any, scale: float) -> Any:
+def _scaled_sizes(x: Tensor, scale_factor: Any, dynamic: bool) -> list[Any]:
     """floor(size * scale) as float64 gives it. Exporters would compute a product with a free size in float32."""
-    if isinstance(size, Tensor):
-        return (size.double().reshape(1) * torch.tensor([scale], dtype=torch.float64)).long()[0]
-    if isinstance(size, int):
-        return int(size * scale)
-    numerator, denominator = float(scale).as_integer_ratio()
-    if denominator > 2**20:
-        raise ValueError(f"interpolate's scale_factor={scale} cannot be exported exactly for a free size: pass size=")
-    return size * numerator // denominator
+
+    def scaled(size: Any, scale: float) -> Any:
+        if isinstance(size, Tensor):
+            return (size.double().reshape(1) * torch.tensor([scale], dtype=torch.float64)).long()[0]
+        if not (dynamic and torch.compiler.is_exporting()):
+            return int(size * scale)
+        if scale * EXACT_SCALES != int(scale * EXACT_SCALES):
+            raise ValueError(
+                f"interpolate's scale_factor={scale} cannot be exported exactly for a free size: pass size="
+            )
+        return size * int(scale * EXACT_SCALES) // EXACT_SCALES
+
+    scales = scale_factor if isinstance(scale_factor, (tuple, list)) else [scale_factor] * (x.dim() - 2)
+    return [scaled(size, scale) for size, scale in zip(x.shape[2:], scales, strict=True)]

@@ -118,7 +118,7 @@ def rows(task: Task, tuning: Tuning) -> Launch | None:
     *others, height, width = view.axes
     if (
         view.inner > tuning.few_channels
-        or width.count == 1
+        or width.count < 4
         or (height.taps > tuning.small_extent and separable(task, tuning))
     ):
         return None

@@ -66,15 +66,12 @@ def run(kernel: Callable[..., bool], threads: int, addresses: Any, numbers: Any,
             for helper in range(1, threads):
                 helpers.append(_pool().submit(kernel, addresses, numbers, scratch[helper], progress, helper))
     finally:
-        if not kernel(addresses, numbers, scratch[0], progress, 0):
-            _outlast([helper for helper in helpers if not helper.cancel()])
-
-
-def _outlast(helpers: list[Any]) -> None:
-    try:
-        wait(helpers)
-    finally:
-        wait(helpers)  # even when interrupted, since they write to memory that the caller would free
+        finished = kernel(addresses, numbers, scratch[0], progress, 0)
+        try:
+            wait([] if finished else [helper for helper in helpers if not helper.cancel()])
+        finally:  # even when interrupted, since helpers write to memory that the caller would free
+            while not finished:
+                finished = kernel(addresses, numbers, scratch[0], progress, 0)
 
 
 def claim_units(grid: Sequence[Number], progress: Memory, me: Value) -> Iterator[tuple[Value, ...]]:
