@@ -14,7 +14,7 @@ extern "C" __global__ void weighted_gather(const Value* __restrict__ dy, const d
             double slope = AVERAGE || p == 1 ? 1 : power(ratio(fabs(value), window.largest), p - 1);
             sum += cast<double>(dy[output]) * window.weight * slope;
         });
-        if (!AVERAGE) sum = value > 0 ? sum : value < 0 ? -sum : value;
+        if (!AVERAGE && value < 0) sum = -sum;
     }
     dx[input] = cast<Value>(ACCUMULATE ? sum + cast<double>(dx[input]) : sum);
 }

@@ -267,6 +267,13 @@ def test_to_onnx_needs_no_torch():
     assert script(code) == "5\n"
 
 
+def test_a_missing_package_names_its_extra(monkeypatch):
+    monkeypatch.delitem(sys.modules, "ndpool.convert.onnx_graph", raising=False)
+    monkeypatch.setitem(sys.modules, "onnx", None)
+    with pytest.raises(ImportError, match="install ndpool's onnx extra"):
+        to_onnx("avg", (1, 1, 8), 2)
+
+
 def test_the_command_prints_a_line_that_works(capsys):
     assert main(["convert", "223x13", "7x6"]) == 0
     printed = capsys.readouterr().out

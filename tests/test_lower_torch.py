@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
+import ndpool
 from ndpool.convert import Limits, lower_torch
 from ndpool.convert.limits import DEFAULT_OPS
 
@@ -150,6 +151,12 @@ def test_lowering_again_a_model_with_computed_weights():
     again = lower_torch(lower_torch(model, (torch.randn(1, 3, 10, 13),)), (x,))
     torch.testing.assert_close(torch.compile(again, fullgraph=True, backend="eager")(x), model(x))
     assert_exported(export(again[1], x, dynamo=False), model[1], x)
+
+
+def test_a_model_whose_pools_were_replaced():
+    model, x = nn.Sequential(nn.MaxPool2d(2), nn.AdaptiveAvgPool2d(3)).eval(), torch.randn(1, 2, 20, 20)
+    lowered = lower_torch(ndpool.torch.replace_pools(model), (x,))
+    assert_exported(export(lowered, x, dynamo=False), model, x)
 
 
 def test_nested_example_inputs_are_left_alone():

@@ -45,6 +45,7 @@ CALLS = {
     "adaptive-max": lambda x: nd.adaptive_max_pool2d(x, (3, None), return_indices=True)[0],
     "adaptive-avg": lambda x: nd.adaptive_avg_pool3d(x, (1, 2, 7)),
     "l1": lambda x: nd.lp_pool(x, 1, (2,)),
+    "l2": lambda x: nd.lp_pool(x * (torch.arange(x.shape[-1], device=x.device) > 0), 2, (3,), 1),
     "l2.5": lambda x: nd.lp_pool(x, 2.5, (2, 3), 1, padding=1),
     "unpool": unpooled,
     "darknet": lambda x: nd.darknet.maxpool_forward(x, 2, 1, rule="total")[0] + nd.darknet.avgpool_forward(x),
@@ -132,6 +133,25 @@ def test_one_compiled_graph_for_many_sizes(device, call):
     check_compiled(compiled, call, torch.randn(2, 3, 10, 12, device=device, requires_grad=True))
     with torch.compiler.set_stance("fail_on_recompile"):
         check_compiled(compiled, call, torch.randn(4, 5, 14, 16, device=device, requires_grad=True))
+
+
+def test_a_norms_gradient_is_the_same_when_it_is_recorded():
+    x = torch.tensor([1e-7, 2e-7, 3e30, 4e30], requires_grad=True)
+    gradients = [torch.autograd.grad(nd.lp_pool(x, 50, (2,)).sum(), x, create_graph=flag)[0] for flag in (False, True)]
+    assert torch.equal(*gradients)
+
+
+def test_export_keeps_computed_sizes_free():
+    class Unpools(nn.Module):
+        def forward(self, x):
+            return unpooled(x), nd.adaptive_avg_pool2d(x, (x.shape[2] // 2, 3))
+
+    free = ({0: torch.export.Dim("batch"), 2: torch.export.Dim.DYNAMIC},)
+    exported, x = (
+        torch.export.export(Unpools(), (torch.ones(2, 3, 8, 8),), dynamic_shapes=free),
+        torch.randn(5, 3, 13, 8),
+    )
+    torch.testing.assert_close(exported.module()(x), Unpools()(x))
 
 
 def test_inductor_as_the_first_use_of_a_tensor():
@@ -231,6 +251,10 @@ def test_backward_functions_take_tensors_inside_a_hand_written_layer():
         (lambda x: nd.max_pool2d(x, 2, out=np.ones((1, 2, 2))), TypeError, "out cannot be used"),
         (lambda x: nd.vjp(nd.max_pool2d, x, 2), TypeError, "detach"),
         (lambda x: nd.max_unpool2d(x, x.long() + 99, 2), ValueError, "indices hold 100"),
+        (lambda x: nd.max_pool2d(x, 2, 1, 10**6), ValueError, "holds no input"),
+        (lambda x: torch.func.jacfwd(lambda a: nd.avg_pool2d(a, 2))(x), NotImplementedError, "forward-mode"),
+        (lambda x: torch.jit.trace(lambda a: nd.avg_pool2d(a, 2), x), NotImplementedError, "torch.jit"),
+        (lambda x: nd.vjp(nd.max_pool2d, x.detach().cfloat().conj().imag, 2), TypeError, "resolve_neg"),
         (lambda x: nd.torch.replace_pools(x), TypeError, "must be a torch.nn.Module"),
     ],
 )

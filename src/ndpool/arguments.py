@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from numbers import Real
 from types import NoneType
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
+from .interop import is_symbolic
 from .reduction import MAX, Reduction
 from .windows import LARGEST_PRODUCT, Adaptive, Pads, Shape, Sliding, resized
 
@@ -60,6 +61,8 @@ class Arguments(NamedTuple):
     def integer(self, name: str, value: Any, item: Any, least: int, most: int = LARGEST_ARGUMENT) -> int:
         """`item` is `value` or a part of it."""
         if type(item) is not int:
+            if is_symbolic(item) and item >= least:
+                return item  # type: ignore[no-any-return]
             try:
                 item = operator.index(None if isinstance(item, bool) else item)  # type: ignore[arg-type]
             except TypeError:
@@ -189,8 +192,10 @@ class Arguments(NamedTuple):
         p = norm_type.item() if isinstance(norm_type, np.ndarray) and norm_type.ndim == 0 else norm_type
         if isinstance(p, bool) or not isinstance(p, (int, float, Real)):
             raise TypeError(self.complaint("norm_type", norm_type, "must be a real number"))
-        if not float(p) > 0:
-            raise ValueError(self.complaint("norm_type", norm_type, "must be positive"))
+        if not (p == np.inf or 0 < cast(float, p) < 1e300):
+            raise ValueError(
+                self.complaint("norm_type", norm_type, "must be a positive number below 1e300, or infinity")
+            )
         return Reduction(norm=float(p))
 
 

@@ -18,7 +18,9 @@ def as_array(name: str, value: Any) -> Array:
         if on_gpu(value):
             return value
         if is_dask(value):
-            raise TypeError(f"{name} is a Dask array, for which there are no gradients and no explain: compute() it")
+            raise TypeError(
+                f"{name} is a Dask array, for which there are no gradients; only an input can be one: compute() it"
+            )
         if is_foreign(value):
             return view(name, value)
         if not isinstance(value, (np.ndarray, list, tuple)):

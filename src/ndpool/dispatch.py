@@ -11,15 +11,16 @@ from math import prod
 from .arrays import Array, place
 from .backends import Backend
 from .backends.numpy.tiny import BACKEND as TINY_BACKEND
+from .extras import needing_extra
 from .interop import on_gpu
 from .pooling import Pooling
 
-# name -> (module, attribute, the extra that installs what it needs)
+# name -> (module, attribute, the extras that install what it needs)
 BACKENDS = {
-    "numpy": (".backends.numpy", "BACKEND", ""),
-    "numba": (".backends.numba", "BACKEND", "cpu"),
-    "cuda": (".backends.cuda.launch", "TUNED", "cuda12 or cuda13"),
-    "cuda-direct": (".backends.cuda.launch", "DIRECT", "cuda12 or cuda13"),
+    "numpy": (".backends.numpy", "BACKEND", ()),
+    "numba": (".backends.numba", "BACKEND", ("cpu",)),
+    "cuda": (".backends.cuda.launch", "TUNED", ("cuda12", "cuda13")),
+    "cuda-direct": (".backends.cuda.launch", "DIRECT", ("cuda12", "cuda13")),
 }
 
 # Below this many input and output elements, NumPy finishes long before numba would have loaded.
@@ -31,15 +32,12 @@ _forced: ContextVar[str | None] = ContextVar("ndpool_backend", default=None)
 @cache
 def load(name: str) -> Backend | str:
     """The backend, or the reason why it cannot be used."""
-    module, attribute, extra = BACKENDS[name]
+    module, attribute, extras = BACKENDS[name]
     try:
-        backend: Backend = getattr(importlib.import_module(module, __package__), attribute)
+        with needing_extra(*extras):
+            backend: Backend = getattr(importlib.import_module(module, __package__), attribute)
         backend.check_usable()
-    except ImportError as error:
-        return (
-            f"{str(error).strip()}; install ndpool's {extra} extra: pip install '.[{extra.split()[0]}]' in its folder"
-        )
-    except RuntimeError as error:
+    except (ImportError, RuntimeError) as error:
         return str(error)
     return backend
 

@@ -23,6 +23,11 @@ def is_tensor(array: Any) -> bool:
     return type(array) is not np.ndarray and isinstance(array, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
+def is_symbolic(size: Any) -> bool:
+    """A size that torch.export leaves free, and that reading as an integer would fix."""
+    return isinstance(size, getattr(sys.modules.get("torch"), "SymInt", ()))
+
+
 def is_dask(array: Any) -> bool:
     return hasattr(array, "__dask_graph__") and hasattr(array, "chunks")
 
@@ -44,6 +49,10 @@ def view(name: str, array: Any) -> Any:
     if is_tensor(array) and not sys.modules["torch"].is_grad_enabled():
         array = array.detach()
     try:
+        if is_tensor(array) and array.is_neg():
+            raise BufferError("its negation is pending, so call its resolve_neg() first")
+        if not hasattr(array, "__dlpack_device__"):
+            raise BufferError("it has no memory of its own, as when it is being traced")
         device, _ = array.__dlpack_device__()
         if device not in VIEWERS:
             raise BufferError(f"it is on DLPack device type {device}, and ndpool runs on CPUs and CUDA GPUs")

@@ -88,7 +88,7 @@ class Pooling(NamedTuple):
             try:
                 step(problem, self.dense(backend, source), self.dense(backend, indices), target, *flags)
             except IndexError as error:
-                raise ValueError(f"{error} (input shape {self.input_shape})") from None
+                raise ValueError(f"{error} (between shapes {self.input_shape} and {self.output_shape})") from None
 
         return fill
 

@@ -93,6 +93,7 @@ def run(options: Namespace) -> int:
         cases = [case for case in CASES if name != "numpy" or np.prod(case.shape) < dispatch.TINY // 2]
         differences = [line for case in cases for line in _differences(case, None if name == "numpy" else name)]
         verdict = "DIFFERS from the mirror in" if differences else f"agrees with the mirror in all {len(cases)} cases"
-        print(f"{name}: {verdict}", *differences, sep="\n  ", flush=True)
+        label = "numpy's shortcut for tiny arrays" if name == "numpy" else name
+        print(f"{label}: {verdict}", *differences, sep="\n  ", flush=True)
         failed = failed or bool(differences)
     return int(failed)

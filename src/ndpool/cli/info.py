@@ -6,7 +6,7 @@ from importlib import metadata
 
 from .. import __version__, dispatch
 
-PACKAGES = ("numpy", "numba", "cupy", "ml_dtypes", "torch", "jax", "dask", "onnx")
+PACKAGES = ("numpy", "numba", "cupy", "ml_dtypes", "torch", "jax", "dask", "onnx", "onnxscript")
 
 
 def configure(parser: ArgumentParser) -> None:

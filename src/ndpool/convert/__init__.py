@@ -7,6 +7,7 @@ and torch_graph.py spell it out, and are loaded only when they are called for.
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
+from ..extras import needing_extra
 from ..signatures import OutputSize
 from .limits import Limits
 from .regular import RegularPool, regular_pool
@@ -31,7 +32,8 @@ def to_onnx(
 
     A None in `input_shape` is a free size, and a None in `output_size` keeps that axis.
     """
-    from .onnx_graph import build_model
+    with needing_extra("onnx"):
+        from .onnx_graph import build_model
 
     return build_model(op, input_shape, output_size, dtype, opset, limits)
 
@@ -43,6 +45,7 @@ def lower_torch(
 
     The copy takes the sizes that model(*example_inputs) pools and raises on others, unless `dynamic`.
     """
-    from .torch_model import lower
+    with needing_extra("torch"):
+        from .torch_model import lower
 
     return lower(model, example_inputs, dynamic, limits)

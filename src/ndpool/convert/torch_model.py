@@ -55,6 +55,8 @@ def _lowered_copy(model: nn.Module, lowering: "Lowering", intercepts: Callable[[
     for name, module in model.named_modules():
         if isinstance(module, torch.jit.ScriptModule):
             continue
+        if type(module).__module__ == "ndpool.torch.modules":  # no exporter knows ndpool's own operators
+            module.__class__ = module.replaces
         forward = module.forward
         if getattr(forward, "func", None) is _intercepted:  # lowered before
             forward = module.forward = forward.__wrapped__

@@ -24,58 +24,49 @@ def _pool_gradient(ctx: Any, dy: Tensor, _: Any) -> Any:
     (kept,), request = ctx.saved_tensors, ctx.request
     if request.reduction.selects and not ctx.has_taps:
         kept = operators.pool(kept.detach(), True, *request)[1]
-    if request.norm and torch.is_grad_enabled():
-        return _norm_gradient(dy, kept, request, ctx.layout), None, *NO_GRADIENTS
-    return (
-        operators.pool_backward(dy, None if kept is None else kept.detach(), *ctx.layout, *request),
-        None,
-        *NO_GRADIENTS,
-    )
-
-
-def _norm_gradient(dy: Tensor, x: Tensor, request: Request, layout: Any) -> Tensor:
-    """The only gradient that curves with the input. Spelled out, so that it can be differentiated again."""
-    p = request.norm
-    if p in (1, torch.inf):
-        return operators.pool_backward(dy, x.detach(), *layout, *request)
-    wide, sums = x.double(), request_for(request.windows, Reduction(average=True, divisor=1))
-    norms = operators.pool(wide, False, *request)[0]
-    shares = dy * torch.where(norms == 0, 1, norms) ** (1 - p)
-    slopes = wide.sign() * torch.where(wide == 0, 1, wide).abs() ** (p - 1)
-    slopes = wide if p == 2 else slopes  # which is smooth at zero too
-    return (slopes * operators.pool_backward(shares, None, *layout, *sums)).to(x.dtype)
+    return operators.pool_backward(dy, kept, *ctx.layout, *request), None, *NO_GRADIENTS
 
 
 def _remember_backward(ctx: Any, inputs: Any, output: Any) -> None:
-    dy, kept, ctx.shape, _, *fields = inputs
-    ctx.request, ctx.pooled_shape = Request(*fields), list(dy.shape)
-    ctx.save_for_backward(kept)
+    dy, kept, shape, strides, *fields = inputs
+    ctx.request, ctx.layout, ctx.pooled_shape = Request(*fields), (shape, strides), list(dy.shape)
+    ctx.save_for_backward(kept, dy if ctx.request.norm else None)
 
 
 def _backward_gradient(ctx: Any, ddx: Tensor) -> Any:
-    (kept,), request = ctx.saved_tensors, ctx.request
+    (kept, dy), request, through_input = ctx.saved_tensors, ctx.request, None
     reduction = request.reduction
     if reduction.selects:
         dims = list(range(ddx.dim())) if reduction.darknet else request.dims
-        ddy = operators.pick(ddx, operators.indices(kept, ctx.shape, *request), dims, ctx.pooled_shape)
+        ddy = operators.pick(ddx, operators.indices(kept, ctx.layout[0], *request), dims, ctx.pooled_shape)
     elif reduction.norm:
-        ddy = _through_norm(ddx, kept, request)
+        ddy, through_input = (t.to(ddx.dtype) for t in _curvature(ddx.double(), kept.double(), dy.double(), ctx))
     elif reduction.omit_nan:
-        has_numbers = ~operators.pool(torch.where(kept.isnan(), kept, 0), False, *request)[0].isnan()
-        ddy = torch.where(has_numbers, operators.pool(torch.where(kept.isnan(), kept, ddx), False, *request)[0], 0)
+        nans, others = kept.isnan(), kept.detach()
+        has_numbers = ~operators.pool(torch.where(nans, others, 0), False, *request)[0].isnan()
+        ddy = torch.where(has_numbers, operators.pool(torch.where(nans, others, ddx), False, *request)[0], 0)
     else:
         ddy = operators.pool(ddx, False, *request)[0]
-    return ddy, None, None, None, *NO_GRADIENTS
+    return ddy, through_input, None, None, *NO_GRADIENTS
 
 
-def _through_norm(ddx: Tensor, x: Tensor, request: Request) -> Tensor:
-    """The change in the norms for a small change `ddx` in x."""
-    if request.norm == torch.inf:
+def _curvature(ddx: Tensor, x: Tensor, dy: Tensor, ctx: Any) -> tuple[Tensor, Tensor]:
+    """A norm's gradient is the only one that curves with the input. Gives its own gradients, for dy and for x."""
+    request, p = ctx.request, ctx.request.norm
+    if p == torch.inf:
         raise NotImplementedError("lp_pool with norm_type=inf has no second derivative here: use max_pool(x.abs())")
-    sums, p = request_for(request.windows, Reduction(average=True, divisor=1)), request.norm
+    sums = request_for(request.windows, Reduction(average=True, divisor=1))
     norms = operators.pool(x, False, *request)[0]
-    slopes = x.sign() * torch.where(x == 0, 1, x).abs() ** (p - 1)
-    return operators.pool(slopes * ddx, False, *sums)[0] * torch.where(norms == 0, 1, norms) ** (1 - p)
+    norms, nonzero = torch.where(norms == 0, 1, norms), torch.where(x == 0, 1, x)
+    unit = norms.detach().nan_to_num(0, 0).max() if norms.numel() else 1  # keeps the powers from overflowing
+    ddy = operators.pool(x.sign() * (nonzero.abs() / unit) ** (p - 1) * ddx, False, *sums)[0] * (norms / unit) ** (
+        1 - p
+    )
+    if p == 2:  # which is smooth at zero too
+        own = operators.pool_backward(dy / norms, None, *ctx.layout, *sums)
+    else:
+        own = operators.pool_backward(dy, x, *ctx.layout, *request) / nonzero
+    return ddy, (p - 1) * (own * ddx - operators.pool_backward(dy * ddy / norms, x, *ctx.layout, *request))
 
 
 def _remember_indices(ctx: Any, inputs: Any, output: Any) -> None:

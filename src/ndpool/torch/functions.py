@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from ..arrays import check_dtype
 from ..reduction import Reduction
@@ -12,8 +13,17 @@ from . import derivatives, operators  # noqa: F401  # importing derivatives regi
 from .request import request_for
 
 
-def pool(x: Tensor, windows: Windows, reduction: Reduction, with_indices: bool) -> Any:
+def _check(x: Tensor) -> None:
+    """PyTorch would go on without a word in the last two cases, and give wrong numbers."""
     check_dtype("input", x, operators.dtype_name(x))
+    if forward_ad.unpack_dual(x).tangent is not None:
+        raise NotImplementedError("ndpool has no forward-mode differentiation")
+    if torch.jit.is_tracing():
+        raise NotImplementedError("ndpool cannot be traced by torch.jit: export ndpool.convert.lower_torch's copy")
+
+
+def pool(x: Tensor, windows: Windows, reduction: Reduction, with_indices: bool) -> Any:
+    _check(x)
     request = request_for(windows, reduction)
     keep_taps = reduction.selects and (with_indices or (x.requires_grad and torch.is_grad_enabled()))
     y, taps = operators.pool(x, keep_taps, *request)
@@ -21,5 +31,5 @@ def pool(x: Tensor, windows: Windows, reduction: Reduction, with_indices: bool) 
 
 
 def unpool(x: Tensor, indices: Any, dims: tuple[int, ...], shape: Shape) -> Tensor:
-    check_dtype("input", x, operators.dtype_name(x))
+    _check(x)
     return operators.unpool(x, torch.as_tensor(indices), list(dims), list(shape))

@@ -28,6 +28,7 @@ class Pool(nn.Module):
 
     function: str
     arguments: tuple[str, ...]
+    replaces: type
 
     def forward(self, input: Any) -> Any:
         return getattr(functional, self.function)(input, *[getattr(self, name) for name in self.arguments])
@@ -46,6 +47,7 @@ def replace_pools(model: M) -> M:
     for module in model.modules():
         if type(module) in SWAPS:
             function, arguments = SWAPS[type(module)]
+            present = tuple(name for name in arguments if hasattr(module, name))
+            vars(module).update(function=function, arguments=present, replaces=type(module))
             module.__class__ = Pool
-            vars(module).update(function=function, arguments=tuple(a for a in arguments if hasattr(module, a)))
     return model

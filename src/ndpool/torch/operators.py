@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, ExitStack
 from math import prod
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -84,6 +85,8 @@ def _tap_dtype(request: Request) -> Any:
 
 def _allocate_pool(x: Tensor, keep_taps: bool, *fields: Any) -> tuple[Tensor, Tensor]:
     request = Request(*fields)
+    if all(type(size) is int for size in (*x.shape, *request.sizes)):  # refuses absurd sizes before they are allocated
+        describe(tuple(x.shape), None, np.dtype("float32"), request.windows, request.reduction)
     like = request.output_shape(tuple(x.shape)), x.shape, _strides(x, request), request.dims
     y = _empty(x, *like, x.dtype if request.reduction.selects else getattr(torch, float_for(dtype_name(x))))
     return y, _empty(x, *like, _tap_dtype(request)) if keep_taps else x.new_empty(0, dtype=torch.int8)

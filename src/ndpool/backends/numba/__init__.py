@@ -1,30 +1,28 @@
 """The compiled CPU backend.
 
-plan.py picks one of strategies.py, which names one of kernels/. Those are written in the language of
+plan.py picks one of strategies/, which names one of kernels/. Those are written in the language of
 vectors.py, compiled by numba in compiling.py, and run on the threads of threads.py.
 """
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
-from llvmlite import binding
+from numba import __version__ as numba_version
 
 from ...arrays import Array, dtype_name
-from ...geometry import Axis, ceil_div
 from ...problem import Problem, float_for
 from .. import Backend
 from ..host import HostMemory, check_range
-from ..numpy import BACKEND as MIRROR
-from . import strategies, threads
+from . import rewrites, threads
 from .compiling import ARRAYS
 from .kernels import scatter
 from .plan import Planner
+from .strategies.backward import by_index, taps_to_indices
 from .task import Launch, Task
 
-_indices_launch = lru_cache(maxsize=256)(strategies.taps_to_indices)
-_by_index_launch = lru_cache(maxsize=256)(strategies.by_index)
+_indices_launch = lru_cache(maxsize=256)(taps_to_indices)
+_by_index_launch = lru_cache(maxsize=256)(by_index)
 
 
 def _dtypes(*arrays: Array) -> tuple[str, ...]:
@@ -36,7 +34,7 @@ class NumbaBackend(HostMemory, Backend):
     planner = Planner()
 
     def devices(self) -> str:
-        return f"the CPU ({binding.get_host_cpu_name()}), with {threads.thread_count()} thread(s)"
+        return f"the CPU, with {threads.thread_count()} thread(s) and numba {numba_version}"
 
     def _run(self, launch: Launch, *arrays: Array) -> None:
         addresses = (*map(self.address, arrays), *(0,) * (ARRAYS - len(arrays)))
@@ -47,37 +45,10 @@ class NumbaBackend(HostMemory, Backend):
         self._run(self.planner.plan(Task(problem, _dtypes(*arrays), backward, summarise)).launch, *arrays)
 
     def forward(self, problem: Problem, x: Array, y: Array, taps: Array | None) -> None:
-        if x.size >= self.planner.tuning.global_part and (parts := self._global_parts(problem)):
-            self._forward_in_parts(problem, parts, x, y, taps)
+        if parts := rewrites.global_parts(problem, self.planner.tuning):
+            rewrites.pool_in_parts(self._plan_and_run, problem, parts, x, y, taps)
         else:
             self._plan_and_run(problem, x, y, *(() if taps is None else (taps,)))
-
-    def _global_parts(self, problem: Problem) -> Problem | None:
-        """A few huge windows would leave threads idle. The cut ignores their number, so that results do too."""
-        tuning, reduction = self.planner.tuning, problem.reduction
-        if problem.outer >= tuning.global_planes or problem.axes[0].count > 1 or not problem.is_global:
-            return None
-        if reduction.is_weighted or reduction.darknet:
-            return None
-        length = max(tuning.global_part // problem.inner, tuning.global_part // 32)
-        axis = Axis(problem.cells, ceil_div(problem.cells, length), length, length)
-        return problem._replace(axes=(axis,), reduction=reduction._replace(divisor=1)) if axis.count >= 8 else None
-
-    def _forward_in_parts(self, problem: Problem, parts: Problem, x: Array, y: Array, taps: Array | None) -> None:
-        count, length = parts.windows, parts.taps
-        if problem.reduction.average:
-            sums = np.empty(parts.output_shape, np.float64)
-            self._plan_and_run(parts, x, sums)
-            y[...] = (sums.sum(axis=1) / problem.fixed_divisor).reshape(y.shape)
-            return
-        bests, whole = np.empty(parts.output_shape, y.dtype), problem._replace(axes=(Axis(count, 1, count, count),))
-        if taps is None:
-            self._plan_and_run(parts, x, bests)
-            return MIRROR.forward(whole, bests, y, None)
-        within, part = np.empty(bests.shape, f"u{parts.tap_bytes}"), np.empty(whole.output_shape, np.int64)
-        self._plan_and_run(parts, x, bests, within)
-        MIRROR.forward(whole, bests, y, part)
-        taps[...] = np.where(part < 0, -1, part * length + np.take_along_axis(within, part, 1)).reshape(taps.shape)
 
     def indices(self, problem: Problem, taps: Array, indices: Array) -> None:
         self._run(_indices_launch(Task(problem, _dtypes(indices, taps)), self.planner.tuning), indices, taps)
@@ -91,7 +62,7 @@ class NumbaBackend(HostMemory, Backend):
             self._plan_and_run(problem, kept, *summaries, summarise=True)
             read += list(summaries)
         target = self._sums_for(dx) if accumulate else dx
-        if transposed := _transposed(problem):
+        if transposed := rewrites.transposed(problem):
             self._plan_and_run(transposed, dy, target)
         else:
             self._plan_and_run(problem, target, *read, backward=True)
@@ -126,11 +97,10 @@ class NumbaBackend(HostMemory, Backend):
     def explain(self, problem: Problem, x: Array | None, with_indices: bool) -> list[str]:
         floats, taps = problem._replace(dtype=float_for(problem.dtype)), (f"uint{8 * problem.tap_bytes}",)
         kept = taps if problem.reduction.selects else ()
-        transposed, pair = _transposed(floats), (floats.dtype, floats.dtype)
-        tasks: dict[str, Any] = {
-            "forward": Task(
-                self._global_parts(problem) or problem, (problem.dtype, problem.result_dtype, *kept[:with_indices])
-            ),
+        transposed, pair = rewrites.transposed(floats), (floats.dtype, floats.dtype)
+        pooled = rewrites.global_parts(problem, self.planner.tuning) or problem
+        tasks = {
+            "forward": Task(pooled, (problem.dtype, problem.result_dtype, *kept[:with_indices])),
             "backward": Task(transposed, pair) if transposed else Task(floats, pair + kept, backward=True),
         }
         return [
@@ -138,21 +108,6 @@ class NumbaBackend(HostMemory, Backend):
             f"{threads.threads_for(launch.units, launch.work)} thread(s)"
             for step, (strategy, launch) in zip(tasks, map(self.planner.plan, tasks.values()), strict=True)
         ]
-
-
-@lru_cache(maxsize=256)
-def _transposed(problem: Problem) -> Problem | None:
-    """With stride 1 and a single divisor, an average's gradient is an average of dy."""
-    reduction, divisor = problem.reduction, problem.fixed_divisor
-    if (
-        not reduction.average
-        or reduction.omit_nan
-        or divisor is None
-        or any(a.step > 1 or a.den > 1 for a in problem.axes)
-    ):
-        return None
-    axes = [a._replace(size=a.count, count=a.size, pad_lo=a.span - 1 - a.pad_lo, pad_hi=0) for a in problem.axes]
-    return problem._replace(axes=tuple(axes), reduction=reduction._replace(divisor=divisor))
 
 
 BACKEND = NumbaBackend()

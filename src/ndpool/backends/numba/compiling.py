@@ -1,6 +1,7 @@
 """Has numba compile a kernel, with the loop that shares out its work, and keep it under a key that cannot go stale."""
 
 import hashlib
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -10,6 +11,7 @@ from typing import Any
 
 import numba
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from ...geometry import Axis
@@ -70,16 +72,12 @@ class Settings(SimpleNamespace):
 def _write(
     kernel: Kernel, addresses: list[Value], numbers: Memory, scratch: Value, progress: Memory, me: Value
 ) -> Value:
-    offsets = iter(range(1 << 16))
+    offsets = itertools.count()
 
     def fill(value: Any) -> Any:
-        return (
-            numbers.load(next(offsets))
-            if value is None
-            else tuple(map(fill, value))
-            if isinstance(value, tuple)
-            else value
-        )
+        if value is None:
+            return numbers.load(next(offsets))
+        return tuple(map(fill, value)) if isinstance(value, tuple) else value
 
     settings = Settings(**{name: fill(value) for name, value in kernel.settings})
     settings.axes = [AxisCode(Axis(*fields), taps, counted) for *fields, taps, counted in settings.axes]
@@ -97,12 +95,12 @@ def _body(context: Any, key: Any, *arguments: Any) -> Any:
     kernel = _KERNELS[key.literal_value]
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        addresses, *arrays, me = numba.core.cgutils.unpack_tuple(builder, values[1])
+        addresses, *arrays, me = cgutils.unpack_tuple(builder, values[1])
         numbers, scratch, progress = (
             Value(builder.ptrtoint(context.make_array(kind)(context, builder, array).data, me.type), "int64")
             for kind, array in zip(arguments[1:], arrays, strict=False)
         )
-        addresses = [Value(address, "int64") for address in numba.core.cgutils.unpack_tuple(builder, addresses)]
+        addresses = [Value(address, "int64") for address in cgutils.unpack_tuple(builder, addresses)]
         triple, _, features = context.codegen().magic_tuple()
         with writing_into(builder, triple, features):
             return _write(

@@ -3,22 +3,22 @@
 from functools import lru_cache
 from typing import NamedTuple
 
-from . import strategies
+from .strategies import backward, forward
 from .task import Launch, Strategy, Task
 from .tuning import Tuning
 
 # In order of preference. The last of each direction accepts everything.
 REGISTRY = (
-    Strategy("rows", False, "narrow windows with few channels", strategies.rows),
-    Strategy("separable", False, "large windows of stride 1", strategies.separable),
-    Strategy("runs", False, "wide, adaptive and global windows, channels first", strategies.runs),
-    Strategy("channel-bursts", False, "large windows, channels last", strategies.channel_bursts),
-    Strategy("channels", False, "any problem", strategies.channels),
-    Strategy("spread-planes", True, "global averages, channels first", strategies.spread_planes),
-    Strategy("gather-rows", True, "narrow windows, channels first", strategies.gather_rows),
-    Strategy("spread-rows", True, "wide and adaptive averages, channels first", strategies.spread_rows),
-    Strategy("scatter-taps", True, "maxima with few channels or much overlap", strategies.scatter_taps),
-    Strategy("gather-channels", True, "any problem", strategies.gather_channels),
+    Strategy("rows", False, "narrow windows with few channels", forward.rows),
+    Strategy("separable", False, "large windows of stride 1", forward.separable),
+    Strategy("runs", False, "wide, adaptive and global windows, channels first", forward.runs),
+    Strategy("channel-bursts", False, "large windows, channels last", forward.channel_bursts),
+    Strategy("channels", False, "any problem", forward.channels),
+    Strategy("spread-planes", True, "global averages, channels first", backward.spread_planes),
+    Strategy("gather-rows", True, "narrow windows, channels first", backward.gather_rows),
+    Strategy("spread-rows", True, "wide and adaptive averages, channels first", backward.spread_rows),
+    Strategy("scatter-taps", True, "maxima with few channels or much overlap", backward.scatter_taps),
+    Strategy("gather-channels", True, "any problem", backward.gather_channels),
 )
 GENERAL = tuple(strategy for strategy in REGISTRY if strategy.suits == "any problem")
 

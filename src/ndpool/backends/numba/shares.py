@@ -37,4 +37,4 @@ class Shares:
             return total / splat(k.divisor, k.working) if k.average and k.fixed_divisor else total
         if k.average:
             return select(is_nan(cells), 0, total)
-        return select(cells > 0, total, select(cells < 0, 0 - total, cells))
+        return select(cells == 0, 0, select(cells < 0, 0 - total, total))

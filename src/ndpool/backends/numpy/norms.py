@@ -41,7 +41,10 @@ def norm(problem: Problem, x: Array) -> Array:
 
 
 def _back_along(axis: Axis, p: float, shares: Array, largest: Array, top: Array) -> Array:
-    return spread(axis, shares, lambda w, c, _: shares[w] * _ratio(largest[c], top[w]) ** (p - 1))
+    """A share is zero where a later axis's windows leave a gap, and a NaN there must not revive it."""
+    return spread(
+        axis, shares, lambda w, c, _: np.where(shares[w], shares[w] * _ratio(largest[c], top[w]) ** (p - 1), 0)
+    )
 
 
 def gradient(problem: Problem, dy: Array, x: Array) -> Array:
@@ -52,4 +55,4 @@ def gradient(problem: Problem, dy: Array, x: Array) -> Array:
     for stage, (dim, axis) in reversed(list(enumerate(in_order(problem)))):
         arrays = (a.swapaxes(0, dim) for a in (shares, largest[stage], largest[stage + 1]))
         shares = _back_along(axis, p, *arrays).swapaxes(0, dim)
-    return np.where(x == 0, 0, np.sign(x) * shares)
+    return np.where(x == 0, 0, np.where(x < 0, -shares, shares))

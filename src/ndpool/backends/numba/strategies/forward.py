@@ -1,0 +1,151 @@
+"""The strategies for pooling."""
+
+from ....geometry import UNIT, ceil_div
+from ....problem import FLOATS, ITEMSIZE, Problem
+from ..compiling import RunTime
+from ..kernels import channels as channel_kernels
+from ..kernels.rows import rows as rows_kernel
+from ..kernels.runs import runs as runs_kernel
+from ..kernels.separable import separable as separable_kernel
+from ..task import Launch, Task, make_launch, power_of_two_up_to
+from ..tuning import Tuning
+from .common import by_boxes, by_pieces, channel_lanes, fits_int32, is_narrow, is_plain_average, with_height
+
+STATE_BYTES = 24  # the most that a lane of any reducer's state takes
+
+
+def _rows_ahead(view: Problem, tuning: Tuning, strip: int = 1) -> RunTime:
+    """How far to prefetch: to the same place under the next row of windows, unless that is very near or very far."""
+    rows = strip * view.axes[-2].step // view.axes[-2].den if len(view.axes) > 1 else 0
+    distance = rows * view.axes[-1].size * view.inner * view.itemsize
+    is_useful = tuning.prefetch_bytes < distance <= tuning.farthest_prefetch
+    return RunTime((distance if is_useful else tuning.prefetch_bytes) // view.itemsize)
+
+
+def _windows_ahead(view: Problem, tuning: Tuning) -> RunTime:
+    stride = max(1, view.axes[-1].step // view.axes[-1].den) * view.inner
+    return RunTime(ceil_div(tuning.prefetch_bytes, stride * view.itemsize) * stride)
+
+
+def rows(task: Task, tuning: Tuning) -> Launch | None:
+    view, reduction = with_height(task.problem), task.problem.reduction
+    *others, height, width = view.axes
+    if view.inner > tuning.few_channels or width.count < 4:
+        return None
+    if height.taps > tuning.small_extent and separable(task, tuning):
+        return None
+    lanes, strip = power_of_two_up_to(width.count, task.vector(tuning)), 1
+    down_first = not is_narrow(view, tuning.small_extent, tuning.small_stride)
+    if down_first:
+        any_order = is_plain_average(view) or (reduction.selects and view.dtype not in FLOATS and not task.keeps_taps)
+        if not (any_order and width.taps <= width.step and is_narrow(view, tuning.block_extent, tuning.block_extent)):
+            return None
+        lanes = power_of_two_up_to(
+            lanes, max(2, 2 * tuning.block_vectors * task.vector(tuning) // (width.step * view.inner))
+        )
+    elif height.taps <= tuning.small_extent and height.step <= tuning.small_stride:
+        strip = tuning.strip if height.count >= tuning.strip and not reduction.is_weighted else 1
+    return by_boxes(
+        rows_kernel,
+        task,
+        view,
+        tuning,
+        (*(axis.count for axis in others), ceil_div(height.count, strip), width.count),
+        lanes,
+        fixed_axes=1 + (strip > 1),
+        strip=strip,
+        down_first=down_first,
+        ahead=_rows_ahead(view, tuning, strip),
+    )
+
+
+def separable(task: Task, tuning: Tuning) -> Launch | None:
+    view = task.problem
+    if len(view.axes) > 2 or view.taps < tuning.separable_taps or view.reduction.is_weighted or not fits_int32(view):
+        return None
+    view = view._replace(axes=(UNIT, *view.axes)[-2:])
+    height, width = view.axes
+    for axis in view.axes:
+        if axis.den > 1 or axis.dilation > 1 or axis.taps > 3 * axis.size or axis.has_empty_window():
+            return None
+    if width.step > 1 or width.count < 4 or height.step > height.taps:
+        return None
+
+    lanes, selects = task.vector(tuning), view.reduction.selects
+    wide = lanes * tuning.block_vectors
+    whole_pixels = view.inner <= tuning.few_channels
+    slab = view.inner if whole_pixels else power_of_two_up_to(view.inner, wide)
+    element_bytes = ITEMSIZE[task.working] + task.keeps_taps * max(ITEMSIZE[task.working], view.tap_bytes)
+
+    def even(total: int, most: int) -> int:
+        return ceil_div(total, ceil_div(total, most))
+
+    # A tile is several windows across and down, since its rim is done again by its neighbours.
+    piece = even(width.count, max(4 * width.taps, tuning.separable_line_bytes // (slab * element_bytes)))
+    pitch = ceil_div((piece + width.taps - 1) * slab, lanes) * lanes
+    lines = max(5 * height.taps, tuning.separable_tile_bytes // (pitch * element_bytes))
+    band = even(height.count, (lines - height.taps) // height.step + 1)
+    lines = min(height.size, (band - 1) * height.step + height.taps)
+    tile_elements = ceil_div(lines * pitch + width.taps * slab, wide) * wide + wide
+    passes = next(n for n in range(1, 64) if not selects or tuning.separable_radix**n >= width.taps)
+    radix = next(r for r in range(1, tuning.separable_radix + 1) if r**passes >= width.taps) if selects else width.taps
+    van_herk = selects and height.taps >= tuning.van_herk_rows
+    return make_launch(
+        separable_kernel,
+        task,
+        view,
+        tuning,
+        (view.outer, ceil_div(height.count, band), ceil_div(width.count, piece), ceil_div(view.inner, slab)),
+        scratch_bytes=tile_elements * element_bytes * (1 + van_herk),
+        lanes=lanes,
+        wide=wide // 2 if task.keeps_taps else wide,
+        slab=slab,
+        whole_pixels=whole_pixels,
+        van_herk=van_herk,
+        band=RunTime(band),
+        piece=RunTime(piece),
+        pitch=RunTime(pitch),
+        tile_elements=RunTime(tile_elements),
+        group=RunTime(max(1, tuning.separable_group_bytes // (pitch * element_bytes))),
+        passes=RunTime(passes),
+        radix=RunTime(radix),
+        ahead=_rows_ahead(view, tuning) if whole_pixels else slab,
+    )
+
+
+def runs(task: Task, tuning: Tuning) -> Launch | None:
+    view, vector = task.problem.flattened(), task.vector(tuning)
+    width = view.axes[-1]
+    shortest = min(width.size, ceil_div(width.span, width.den))
+    if view.inner > 1 or width.dilation > 1 or shortest < 4 or view.reduction.darknet:
+        return None
+    block = vector * tuning.block_vectors
+    lanes = power_of_two_up_to(shortest, block if shortest >= 4 * block else vector, 64)
+    return by_pieces(
+        runs_kernel, task, view, tuning, view.output_shape[1:-1], lanes=lanes, ahead=_rows_ahead(view, tuning)
+    )
+
+
+def channel_bursts(task: Task, tuning: Tuning) -> Launch | None:
+    view, lanes = task.problem.flattened(), channel_lanes(task, tuning)
+    pixel_bytes = view.inner * view.itemsize
+    if view.inner <= lanes or view.axes[-1].taps <= tuning.small_extent or view.taps * pixel_bytes <= tuning.unit_bytes:
+        return None
+    burst = max(4, tuning.burst_bytes // pixel_bytes)
+    return by_pieces(
+        channel_kernels.channel_bursts,
+        task,
+        view,
+        tuning,
+        view.output_shape[1:-1],
+        scratch_bytes=(view.inner + lanes) * STATE_BYTES,
+        lanes=lanes,
+        burst=RunTime(burst),
+        ahead=RunTime(burst * view.inner),
+    )
+
+
+def channels(task: Task, tuning: Tuning) -> Launch:
+    view = task.problem.flattened()
+    lanes, ahead = channel_lanes(task, tuning), _windows_ahead(view, tuning)
+    return by_pieces(channel_kernels.channels, task, view, tuning, view.output_shape[1:-1], lanes=lanes, ahead=ahead)
