@@ -37,6 +37,7 @@ OMIT = {"nan": "omit"}
 
 POOLS = [
     (nd.max_pool2d, (3, 2, 1), {}, NARROW + PLANES, F32),
+    (nd.avg_pool2d, (2, 2), {"ceil_mode": True}, [(1, 3), (3, 4), *NARROW], BF16),
     (nd.min_pool2d, (2, 1, "same"), {}, PLANES, BF16),
     (nd.max_pool2d, ((3, 5), (4, 3), ((2, 0), (4, 1))), {"ceil_mode": True, "dilation": (2, 1)}, PLANES[5:], F64),
     (nd.max_pool2d, (3, (1, 2), 3), {"dilation": 3} | OMIT, PLANES, F32),
@@ -54,7 +55,7 @@ POOLS = [
     (nd.avg_pool2d, ((5, 7), 1, (2, 3)), {"count_include_pad": False}, PLANES, F32),
     (nd.avg_pool2d, ((2, 5), (2, 4), (1, 2)), OMIT, WIDE, F32),
     (nd.lp_pool, (3, (2, 4), 2), {"padding": "same"}, PLANES[4:], F32),
-    (nd.adaptive_max_pool2d, (1,), {}, PLANES[4:], F32),
+    (nd.adaptive_max_pool2d, (1,), {}, [(3, 4), *PLANES[4:]], F32),
     (nd.adaptive_avg_pool2d, (1,), {}, PLANES[4:], F32),
     (nd.adaptive_max_pool2d, ((3, 5),), {}, WIDE, F16),
     (nd.adaptive_avg_pool2d, ((11, 3),), {}, WIDE, F32),
@@ -64,7 +65,7 @@ POOLS = [
     (nd.max_pool1d, (24, 8, 20), {}, LINES, F32),
 ]
 # (channels last, batch, channels): few channels, and more than a block of them.
-BATCHES = {"first": [(False, 1, 1), (False, 3, 5)], "last": [(True, 2, 3), (True, 2, 37)]}
+BATCHES = {"first": [(False, 1, 1), (False, 3, 7)], "last": [(True, 2, 3), (True, 2, 37)]}
 
 
 def cases(pool, layout):

@@ -20,6 +20,7 @@ class Task(NamedTuple):
     dtypes: tuple[str, ...]  # of the kernel's arrays
     backward: bool = False
     summarise: bool = False  # forward: store what a weighted gradient needs to know of each window
+    sums: int = 1  # how many running sums share a window's terms
 
     @property
     def keeps_taps(self) -> bool:
@@ -31,7 +32,7 @@ class Task(NamedTuple):
         problem, reduction = self.problem, self.problem.reduction
         if reduction.selects and not self.backward and problem.dtype not in FLOATS:
             return "uint8" if problem.dtype == "bool" else problem.dtype
-        terms = problem.windows_per_cell if self.backward else 1 if reduction.selects else problem.taps
+        terms = problem.windows_per_cell if self.backward else 1 if reduction.selects else problem.taps // self.sums
         needs_float64 = reduction.norm or terms > FLOAT32_TERMS or (reduction.is_weighted and self.backward)
         return "float64" if needs_float64 or self.summarise or problem.result_dtype == "float64" else "float32"
 

@@ -13,6 +13,10 @@ class Tuning(NamedTuple):
     block_extent: int = 16  # the same for windows that do not overlap, of averages or of integers
     few_channels: int = 4  # up to this many, vectors run along the row
 
+    small_plane: int = 1024  # cells; such planes can be transposed in groups
+    plane_group: int = 16
+    long_run: int = 4  # vectors in a window's row that make that needless
+
     unit_bytes: int = 16384  # of input, for a unit of work
     burst_bytes: int = 8192  # windows larger than a unit are read this much at a time
     prefetch_bytes: int = 4096

@@ -205,6 +205,23 @@ def interleave(parts: Sequence[Value]) -> Value:
     return joined
 
 
+def transpose(rows: Sequence[Value]) -> list[Value]:
+    """Of eight vectors of eight lanes, or between one vector and its lanes."""
+    if len(rows) == 1:
+        return [rows[0].pick([lane]) for lane in range(rows[0].lanes)]
+    if rows[0].lanes == 1:
+        return [interleave(rows)]
+    rows = list(rows)
+    # Each round swaps one bit of the row's number with the same bit of the lane's.
+    for bit in (1, 2, 4):
+        for low in (row for row in range(8) if not row & bit):
+            pair = rows[low].llvm, rows[low + bit].llvm
+            for row, half in ((low, 0), (low + bit, bit)):
+                lanes = [(lane & ~bit | half) + (8 if lane & bit else 0) for lane in range(8)]
+                rows[row] = Value(_builder.shuffle_vector(*pair, constant(lanes, "int32").llvm), rows[row].dtype)
+    return rows
+
+
 class Memory:
     """A flat array. Offsets count elements, and nothing is assumed about a vector's alignment."""
 

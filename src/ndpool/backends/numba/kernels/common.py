@@ -8,7 +8,7 @@ from ....problem import ITEMSIZE
 from ..axes import AxisCode, Span, each_tap, first_tap
 from ..compiling import Settings
 from ..reducers import Reducer, Term
-from ..vectors import Memory, Number, Variable, divide_up, larger, loop, select, smaller, when
+from ..vectors import Memory, Number, Value, Variable, divide_up, larger, loop, select, smaller, when
 
 CACHE_LINE = 64
 
@@ -47,7 +47,7 @@ def reduce_window(
     """The state of one whole window, for `lanes` neighbouring channels."""
     state = Variable(*reducer.start(lanes, first_tap(k.axes, spans)))
     for cell, tap in each_tap(k.axes, spans, outer):
-        prefetch(x, cell * k.inner + channel + k.ahead, lanes * (lanes >= 8))
+        prefetch(x, cell * k.inner + channel + k.ahead, lanes if lanes >= 8 and isinstance(k.ahead, Value) else 0)
         state.set(*reducer.add(state.values, [Term(x.load(cell * k.inner + channel, lanes), tap)]))
     return state.values
 

@@ -10,7 +10,7 @@ from ..vectors import Memory, Number, Variable, constant, interleave, larger, lo
 from .common import blocks, sweep
 
 
-def _gather_cell(
+def gather_cell(
     k: Settings, shares: Shares, dx: Memory, outer: Number, overs: Any, channel: Number, lanes: int
 ) -> None:
     at = flat(outer, [over.cell for over in overs], [axis.size for axis in k.axes]) * k.inner + channel
@@ -29,7 +29,7 @@ def gather_channels(k: Settings, dx: Memory, *read: Memory) -> None:
         for cell in loop(*piece(number, k.piece, width.size)):
             all_overs = [*overs, Over.of(width, cell)]
             for channel in blocks(k.inner, k.lanes):
-                _gather_cell(k, shares, dx, outer, all_overs, channel, k.lanes)
+                gather_cell(k, shares, dx, outer, all_overs, channel, k.lanes)
 
 
 def gather_rows(k: Settings, dx: Memory, *read: Memory) -> None:
@@ -74,7 +74,7 @@ def gather_rows(k: Settings, dx: Memory, *read: Memory) -> None:
 
     def one_by_one(row: Any, first: Number, stop: Number) -> None:
         for cell in loop(first, stop):
-            _gather_cell(k, shares, dx, row[0], [*row[1], Over.of(width, cell)], 0, 1)
+            gather_cell(k, shares, dx, row[0], [*row[1], Over.of(width, cell)], 0, 1)
 
     interior = 0 - least - width.pad // step, width.count - most - width.pad // step
 

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from ....geometry import ceil_div
 from ....problem import ITEMSIZE
 from ..compiling import RunTime
-from ..kernels import gather, scatter, spread
+from ..kernels import gather, planes, scatter, spread
 from ..task import Launch, Task, make_launch, power_of_two_up_to
 from ..tuning import Tuning
-from .common import by_boxes, by_pieces, channel_lanes, is_narrow, is_plain_average, with_height
+from .common import by_boxes, by_groups, by_pieces, channel_lanes, is_narrow, is_plain_average, with_height
 
 
 def spread_planes(task: Task, tuning: Tuning) -> Launch | None:
@@ -17,6 +17,16 @@ def spread_planes(task: Task, tuning: Tuning) -> Launch | None:
         return None
     lanes = power_of_two_up_to(view.cells, task.vector(tuning))
     return by_pieces(spread.spread_planes, task, view, tuning, (view.cells,), lanes=lanes)
+
+
+def gather_planes(task: Task, tuning: Tuning) -> Launch | None:
+    view = task.problem
+    width = view.axes[-1]
+    is_narrow = width.size // width.step >= task.vector(tuning) and gather_rows(task, tuning)
+    is_sparse = view.reduction.selects and (
+        view.taps > tuning.gather_windows or view.windows_per_cell > tuning.gather_windows
+    )
+    return None if is_narrow or is_sparse or view.is_global else by_groups(planes.gather_planes, task, tuning)
 
 
 def gather_rows(task: Task, tuning: Tuning) -> Launch | None:

@@ -5,7 +5,7 @@ from math import prod
 from typing import Any
 
 from ....geometry import Axis, ceil_div
-from ....problem import Problem
+from ....problem import ITEMSIZE, Problem
 from ..compiling import RunTime
 from ..task import Launch, Task, make_launch, power_of_two_up_to
 from ..tuning import Tuning
@@ -67,3 +67,14 @@ def by_boxes(
     piece, band = ceil_div(min(columns, width), lanes) * lanes, max(1, columns // width)
     grid = view.outer, *others, ceil_div(height, band), ceil_div(width, piece)
     return make_launch(write, task, view, tuning, grid, lanes=lanes, band=RunTime(band), piece=RunTime(piece), **more)
+
+
+def by_groups(write: Callable[..., None], task: Task, tuning: Tuning) -> Launch | None:
+    """A unit is a group of small planes, each in a lane of its own."""
+    view = task.problem.flattened()
+    longest, lanes = max(view.cells, view.windows), tuning.plane_group
+    if view.inner > 1 or view.outer < lanes or longest > tuning.small_plane or view.reduction.is_weighted:
+        return None
+    scratch_bytes = longest * lanes * sum(ITEMSIZE[dtype] for dtype in task.dtypes)
+    grid = (ceil_div(view.outer, lanes),)
+    return make_launch(write, task, view, tuning, grid, scratch_bytes, lanes=lanes, inner=lanes, ahead=0)

@@ -4,12 +4,13 @@ from ....geometry import UNIT, ceil_div
 from ....problem import FLOATS, ITEMSIZE, Problem
 from ..compiling import RunTime
 from ..kernels import channels as channel_kernels
+from ..kernels.planes import planes as planes_kernel
 from ..kernels.rows import rows as rows_kernel
 from ..kernels.runs import runs as runs_kernel
 from ..kernels.separable import separable as separable_kernel
 from ..task import Launch, Task, make_launch, power_of_two_up_to
 from ..tuning import Tuning
-from .common import by_boxes, by_pieces, channel_lanes, fits_int32, is_narrow, is_plain_average, with_height
+from .common import by_boxes, by_groups, by_pieces, channel_lanes, fits_int32, is_narrow, is_plain_average, with_height
 
 STATE_BYTES = 24  # the most that a lane of any reducer's state takes
 
@@ -25,6 +26,17 @@ def _rows_ahead(view: Problem, tuning: Tuning, strip: int = 1) -> RunTime:
 def _windows_ahead(view: Problem, tuning: Tuning) -> RunTime:
     stride = max(1, view.axes[-1].step // view.axes[-1].den) * view.inner
     return RunTime(ceil_div(tuning.prefetch_bytes, stride * view.itemsize) * stride)
+
+
+def planes(task: Task, tuning: Tuning) -> Launch | None:
+    """Where the other kernels' vectors, which run along a row of windows or a window's own row, would be short."""
+    width, vector = task.problem.flattened().axes[-1], task.vector(tuning)
+    is_narrow = task.problem.axes[-1].count >= vector and rows(task, tuning)
+    return (
+        None
+        if is_narrow or width.taps >= tuning.long_run * vector or separable(task, tuning)
+        else by_groups(planes_kernel, task, tuning)
+    )
 
 
 def rows(task: Task, tuning: Tuning) -> Launch | None:
@@ -114,8 +126,10 @@ def separable(task: Task, tuning: Tuning) -> Launch | None:
 
 
 def runs(task: Task, tuning: Tuning) -> Launch | None:
-    view, vector = task.problem.flattened(), task.vector(tuning)
-    width = view.axes[-1]
+    view = task.problem.flattened()
+    if view.is_global:  # each lane has a sum of its own
+        task = task._replace(sums=tuning.block_vectors * tuning.vector_bytes // 4)
+    width, vector = view.axes[-1], task.vector(tuning)
     shortest = min(width.size, ceil_div(width.span, width.den))
     if view.inner > 1 or width.dilation > 1 or shortest < 4 or view.reduction.darknet:
         return None
