@@ -10,7 +10,8 @@ import numpy as np
 
 from ndpool.backends.numba.threads import thread_count
 
-ROUNDS, ROUND_SECONDS = 3, 0.06
+COPY_BYTES = 2**27
+ROUNDS, ROUND_SECONDS = 5, 0.04
 PAUSE_SECONDS = 0.05  # for one library's threads to stop spinning before another's start
 
 
@@ -44,7 +45,7 @@ class Cpu:
     def name(self):
         info = Path("/proc/cpuinfo")
         model = re.search(r"model name\s*: (.*)", info.read_text() if info.exists() else "")
-        return f"{model[1] if model else platform.machine()}, {self.threads} threads"
+        return f"{model[1] if model else platform.machine()}, {self.threads} thread" + "s" * (self.threads > 1)
 
     def random(self, shape, dtype):
         return self.rng.standard_normal(shape, np.float32).astype(dtype)
@@ -57,14 +58,16 @@ class Cpu:
     def microseconds(self, run):
         return interleaved([run])[0]
 
-    def side_by_side(self, runs):
-        return interleaved(runs)
+    def side_by_side(self, runs, bandwidth):
+        """The runs' times, and the bandwidth just then, which on a shared machine drifts by half within a benchmark."""
+        source, target = np.ones((2, self.threads, COPY_BYTES // self.threads), np.uint8)
+        with ThreadPoolExecutor(self.threads) as pool:
+            *times, copying = interleaved([*runs, lambda: list(pool.map(np.copyto, target, source))])
+        return times, 2 * source.nbytes / copying
 
     def bandwidth(self):
         """Bytes read and written per microsecond, by all threads copying arrays far larger than the caches."""
-        source, target = np.ones((2, self.threads, 2**28 // self.threads), np.uint8)
-        with ThreadPoolExecutor(self.threads) as pool:
-            return 2 * source.nbytes / self.microseconds(lambda: list(pool.map(np.copyto, target, source)))
+        return self.side_by_side([], None)[1]
 
     def warm_peers(self, layer):
         import torch

@@ -64,8 +64,8 @@ class Gpu:
         calls = int(np.clip(5000 / timed(1), 1, most_calls))
         return float(np.median([timed(calls) for _ in range(rounds)]))
 
-    def side_by_side(self, runs):
-        return [self.microseconds(run) for run in runs]
+    def side_by_side(self, runs, bandwidth):
+        return [self.microseconds(run) for run in runs], bandwidth
 
     def bandwidth(self):
         """Bytes read and written per microsecond by a device-to-device copy of 1 GiB."""

@@ -78,7 +78,6 @@ def measure(machine, layer, training, bandwidth, peers=True):
         "dtype": layer.dtype,
         "layout": layer.layout,
         "strategy": strategy(layer, x, training),
-        "floor_us": round(layer.least_bytes(training) / bandwidth, 1),
         **machine.details(layer, check_and_time, training),
     }
     for name, run in machine.peers(layer, x, dy) if peers else ():
@@ -93,8 +92,10 @@ def measure(machine, layer, training, bandwidth, peers=True):
         if differs:
             row.setdefault("peers_that_differ", []).append(name)
         runs[name] = run
-    times = dict(zip(runs, (round(us, 1) for us in machine.side_by_side(list(runs.values()))), strict=True))
-    return row | {"us": times.pop("ndpool"), "peers_us": times}
+    measured, bandwidth = machine.side_by_side(list(runs.values()), bandwidth)
+    times = {name: round(us, 1) for name, us in zip(runs, measured, strict=True)}
+    floor = round(layer.least_bytes(training) / bandwidth, 1)
+    return row | {"us": times.pop("ndpool"), "floor_us": floor, "peers_us": times}
 
 
 def source_digest():
@@ -114,7 +115,7 @@ def prepare(machine_type, layer):
     machine = machine_type()
     machine.warm_peers(layer)
     machine.release_memory()
-    machine.microseconds, machine.side_by_side = lambda run: 1, lambda runs: [1] * len(runs)
+    machine.microseconds, machine.side_by_side = lambda run: 1, lambda runs, _: ([1] * len(runs), 1)
     for training in (False, True):
         measure(machine, layer._replace(shape=(min(layer.shape[0], 16), *layer.shape[1:])), training, 1, peers=False)
     machine.release_memory()

@@ -19,8 +19,8 @@ from .emulator.backend import TINY_DEVICE, EmulatedBackend
 class QuickCpu(Cpu):
     workers = 2
 
-    def side_by_side(self, functions):
-        return [2.0 for function in functions if function() is not None]
+    def side_by_side(self, functions, bandwidth):
+        return [2.0 for function in functions if function() is not None], bandwidth
 
     def bandwidth(self):
         return 1000.0

@@ -25,6 +25,7 @@ CRAMPED = Tuning(
     separable_line_bytes=64,
     separable_group_bytes=256,
     scatter_bytes=64,
+    scatter_rims=1,
     global_part=64,
 )
 
@@ -62,6 +63,7 @@ POOLS = [
     (nd.max_pool3d, (3, 2, 1), {}, VOLUMES, F32),
     (nd.adaptive_avg_pool3d, ((2, 4, 3),), {}, VOLUMES[1:], F32),
     (nd.avg_pool1d, (5, 4), {}, LINES, F32),
+    (nd.avg_pool1d, (6, 11, 2), {}, LINES, F32),
     (nd.max_pool1d, (24, 8, 20), {}, LINES, F32),
 ]
 # (channels last, batch, channels): few channels, and more than a block of them.

@@ -84,6 +84,11 @@ class Over(NamedTuple):
     def of(axis: AxisCode, cell: Number) -> "Over":
         return Over(cell, *axis.windows_over(cell, cell + 1))
 
+    def same_until(self, axis: AxisCode) -> Number:
+        """Up to this cell, exclusive, no undilated window ends or starts."""
+        next_start = select(self.stop < axis.count, axis.start(self.stop), axis.size)
+        return larger(smaller(axis.stop(self.first), next_start), self.cell + 1)
+
 
 def each_window(
     axes: Sequence[AxisCode], overs: Sequence[Over], output: Number, tap: Number = 0, counted: Number = 1

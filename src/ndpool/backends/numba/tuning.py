@@ -15,13 +15,15 @@ class Tuning(NamedTuple):
 
     small_plane: int = 1024  # cells; such planes can be transposed in groups
     plane_group: int = 16
-    long_run: int = 4  # vectors in a window's row that make that needless
+    short_row: int = 8  # that is needless from this many narrow windows in a row,
+    long_run: int = 8  # or this many vectors in a wide window's row
 
     unit_bytes: int = 16384  # of input, for a unit of work
     burst_bytes: int = 8192  # windows larger than a unit are read this much at a time
-    prefetch_bytes: int = 4096
+    prefetch_bytes: int = 1024  # how far ahead, where a kernel reads several rows at once
+    run_prefetch_bytes: int = 4096  # and where it reads one
     farthest_prefetch: int = 65536
-    strip: int = 4  # rows of narrow windows that are made at once
+    strips: tuple[int, int] = (4, 2)  # rows of narrow windows made at once, at stride 1 and at others
 
     separable_taps: int = 16  # from this many taps on, windows of stride 1 are reduced one axis at a time
     separable_radix: int = 5  # the most terms in one pass along the width
@@ -32,6 +34,7 @@ class Tuning(NamedTuple):
 
     gather_windows: int = 9  # with more over a cell, a maximum's gradient is scattered
     scatter_bytes: int = 16384
+    scatter_rims: int = 8  # a band is this many times the rows that it shares with the next
 
     global_part: int = 2**15  # cells in each part of a global window that is shared among threads
     global_planes: int = 64  # with fewer planes than this

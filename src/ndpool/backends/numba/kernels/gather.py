@@ -26,10 +26,21 @@ def gather_channels(k: Settings, dx: Memory, *read: Memory) -> None:
     shares, (*leading, width) = Shares(k, *read), k.axes
     for outer, *at, number in k.units():
         overs = [Over.of(axis, cell) for axis, cell in zip(leading, at, strict=True)]
-        for cell in loop(*piece(number, k.piece, width.size)):
-            all_overs = [*overs, Over.of(width, cell)]
-            for channel in blocks(k.inner, k.lanes):
-                gather_cell(k, shares, dx, outer, all_overs, channel, k.lanes)
+        first, stop = piece(number, k.piece, width.size)
+        row, same_until = flat(outer, at, [axis.size for axis in leading]) * width.size, Variable(first)
+        for cell in loop(first, stop):
+            is_new: Any = cell >= same_until.value if k.repeats else True
+            with when(is_new):
+                over = Over.of(width, cell)
+                same_until.set(over.same_until(width))
+                for channel in blocks(k.inner, k.lanes):
+                    gather_cell(k, shares, dx, outer, [*overs, over], channel, k.lanes)
+            if k.repeats:  # an average gives the same to all cells under the same windows
+                with when(~is_new):
+                    for channel in blocks(k.inner, k.lanes):
+                        dx.store(
+                            (row + cell) * k.inner + channel, dx.load((row + cell - 1) * k.inner + channel, k.lanes)
+                        )
 
 
 def gather_rows(k: Settings, dx: Memory, *read: Memory) -> None:

@@ -39,9 +39,7 @@ def spread_rows(k: Settings, dx: Memory, dy: Memory) -> None:
         for row in loop(top, bottom):
             with when(row == valid_until.value):
                 overs = [Over.of(axis, cell) for axis, cell in zip(leading, [*at, row], strict=True)]
-                first, following = overs[-1].first, overs[-1].stop
-                next_start = select(following < height.count, height.start(following), bottom)
-                valid_until.set(larger(smaller(height.stop(first), next_start), row + 1))
+                valid_until.set(overs[-1].same_until(height))
                 for cell in loop(0, right - left, lanes):
                     line.store(cell, splat(0, k.working, lanes))
                 for output_row, _, counted in each_window(leading, overs, outer):

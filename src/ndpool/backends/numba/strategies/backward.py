@@ -22,7 +22,7 @@ def spread_planes(task: Task, tuning: Tuning) -> Launch | None:
 def gather_planes(task: Task, tuning: Tuning) -> Launch | None:
     view = task.problem
     width = view.axes[-1]
-    is_narrow = width.size // width.step >= task.vector(tuning) and gather_rows(task, tuning)
+    is_narrow = width.size // width.step >= tuning.short_row and gather_rows(task, tuning)
     is_sparse = view.reduction.selects and (
         view.taps > tuning.gather_windows or view.windows_per_cell > tuning.gather_windows
     )
@@ -61,7 +61,10 @@ def scatter_taps(task: Task, tuning: Tuning) -> Launch | None:
     first = view.axes[0]
     slice_bytes = view.cells // first.size * view.inner * ITEMSIZE[task.working]
     # Windows that straddle two bands are visited by both.
-    band = min(first.size, max(tuning.scatter_bytes // slice_bytes, 4 * (first.span - first.step) // first.den, 1))
+    band = min(
+        first.size,
+        max(tuning.scatter_bytes // slice_bytes, tuning.scatter_rims * (first.span - first.step) // first.den, 1),
+    )
     grid, lanes = (view.outer, ceil_div(first.size, band)), task.vector(tuning) * tuning.block_vectors
     return make_launch(
         scatter.scatter_taps, task, view, tuning, grid, band * slice_bytes, band=RunTime(band), lanes=lanes
@@ -70,9 +73,9 @@ def scatter_taps(task: Task, tuning: Tuning) -> Launch | None:
 
 def gather_channels(task: Task, tuning: Tuning) -> Launch:
     view = task.problem.flattened()
-    return by_pieces(
-        gather.gather_channels, task, view, tuning, view.input_shape[1:-1], lanes=channel_lanes(task, tuning)
-    )
+    width, lanes = view.axes[-1], channel_lanes(task, tuning)
+    repeats = is_plain_average(view) and width.dilation == 1 and width.step > tuning.small_stride * width.den
+    return by_pieces(gather.gather_channels, task, view, tuning, view.input_shape[1:-1], lanes=lanes, repeats=repeats)
 
 
 def taps_to_indices(task: Task, tuning: Tuning) -> Launch:

@@ -19,8 +19,8 @@ def _rows_ahead(view: Problem, tuning: Tuning, strip: int = 1) -> RunTime:
     """How far to prefetch: to the same place under the next row of windows, unless that is very near or very far."""
     rows = strip * view.axes[-2].step // view.axes[-2].den if len(view.axes) > 1 else 0
     distance = rows * view.axes[-1].size * view.inner * view.itemsize
-    is_useful = tuning.prefetch_bytes < distance <= tuning.farthest_prefetch
-    return RunTime((distance if is_useful else tuning.prefetch_bytes) // view.itemsize)
+    nearest = tuning.prefetch_bytes if rows > 1 and view.axes[-2].taps > 1 else tuning.run_prefetch_bytes
+    return RunTime((distance if nearest < distance <= tuning.farthest_prefetch else nearest) // view.itemsize)
 
 
 def _windows_ahead(view: Problem, tuning: Tuning) -> RunTime:
@@ -31,7 +31,7 @@ def _windows_ahead(view: Problem, tuning: Tuning) -> RunTime:
 def planes(task: Task, tuning: Tuning) -> Launch | None:
     """Where the other kernels' vectors, which run along a row of windows or a window's own row, would be short."""
     width, vector = task.problem.flattened().axes[-1], task.vector(tuning)
-    is_narrow = task.problem.axes[-1].count >= vector and rows(task, tuning)
+    is_narrow = task.problem.axes[-1].count >= tuning.short_row and rows(task, tuning)
     return (
         None
         if is_narrow or width.taps >= tuning.long_run * vector or separable(task, tuning)
@@ -56,7 +56,8 @@ def rows(task: Task, tuning: Tuning) -> Launch | None:
             lanes, max(2, 2 * tuning.block_vectors * task.vector(tuning) // (width.step * view.inner))
         )
     elif height.taps <= tuning.small_extent and height.step <= tuning.small_stride:
-        strip = tuning.strip if height.count >= tuning.strip and not reduction.is_weighted else 1
+        strip = tuning.strips[height.step > 1]
+        strip = strip if height.count >= strip and not reduction.is_weighted else 1
     return by_boxes(
         rows_kernel,
         task,
