@@ -18,7 +18,7 @@ from . import ROOT
 from .cpu import Cpu, interleaved
 from .record import markdown
 from .run import ndpool_pass
-from .workloads import layers
+from .workloads import LAYOUTS, Layer, layers
 
 RNG = np.random.default_rng(0)
 
@@ -46,6 +46,50 @@ def windows():
         x = RNG.standard_normal(shape, np.float32)
         small, *large = interleaved([checked(ndpool.max_pool, x, k, 1, "same", axes=axes) for k in (7, 15, 31)])
         yield f"stride-1 max of {name}: 15x15 and 31x31 over 7x7", ", ".join(f"{us / small:.2f}x" for us in large)
+
+
+def other_shapes():
+    """Of the same kinds as the layers: smaller and larger planes, and other windows."""
+    import torch
+
+    from .onnx_peer import onnx_pass
+    from .torch_peer import torch_pass
+
+    def sliding(kernel, stride, padding, rank=2):
+        return {"kernel": [kernel] * rank, "stride": [stride] * rank, "padding": [padding] * rank}
+
+    cases = [
+        ("max", (32, 512, 14, 14), sliding(2, 2, 0)),
+        ("max", (32, 256, 6, 6), sliding(2, 2, 0)),
+        ("max", (32, 256, 13, 13), sliding(3, 2, 0)),
+        ("max", (32, 832, 7, 7), sliding(3, 1, 1)),
+        ("max", (1, 3, 1080, 1920), sliding(3, 2, 1)),
+        ("max", (8, 24, 150, 150), sliding(3, 2, 1)),
+        ("max", (8, 256, 38, 38), sliding(9, 1, 4)),
+        ("max", (8, 96, 56, 56), sliding(7, 7, 0)),
+        ("max", (16, 128, 4000), sliding(4, 4, 0, rank=1)),
+        ("avg", (32, 512, 8, 8), sliding(3, 1, 1)),
+        ("avg", (16, 768, 17, 17), sliding(5, 3, 0)),
+        ("avg", (8, 96, 56, 56), sliding(8, 8, 0)),
+        ("avg", (2, 64, 16, 56, 56), sliding(3, 2, 1, rank=3)),
+        ("adaptive_avg", (64, 1280, 4, 4), {"output": [1, 1]}),
+        ("adaptive_avg", (16, 96, 56, 56), {"output": [1, 1]}),
+        ("adaptive_avg", (16, 256, 13, 13), {"output": [6, 6]}),
+        ("adaptive_max", (64, 512, 7, 7), {"output": [1, 1]}),
+        ("adaptive_max", (16, 256, 23, 23), {"output": [7, 7]}),
+    ]
+    torch.set_num_threads(1)
+    for layout in LAYOUTS:
+        ratios = {}
+        for op, shape, window in cases:
+            layer = Layer("", op, shape, window, "float32", layout)
+            x, (function, arguments) = layer.create(Cpu().random, shape), layer.call
+            runs = checked(function, x, *arguments), torch_pass(layer, x, None), onnx_pass(layer, x, 1)
+            ours, *peers = on_threads(1, partial(interleaved, [run for run in runs if run]))
+            ratios[f"{op} of {shape}"] = min(peers) / ours
+        slower = [f"{name} {ratio:.2f}x" for name, ratio in ratios.items() if ratio < 1]
+        name = f"{len(cases)} other shapes, forward, {layout.replace('_', ' ')}, one thread, against the best peer"
+        yield name, f"{geometric_mean(ratios.values()):.1f}x; slower on {', '.join(slower) or 'none'}"
 
 
 def one_plane():
@@ -142,7 +186,7 @@ def memory():
         )
 
 
-SECTIONS = [windows, one_plane, images, half_precision, tiny, start, fallback, memory]
+SECTIONS = [other_shapes, windows, one_plane, images, half_precision, tiny, start, fallback, memory]
 
 if __name__ == "__main__":
     chosen = [section for section in SECTIONS if section.__name__ in sys.argv[1:] or not sys.argv[1:]]

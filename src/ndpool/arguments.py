@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 
 from .interop import is_symbolic
-from .reduction import MAX, Reduction
+from .reduction import MAX, PADDED_MEAN, Reduction
 from .windows import LARGEST_PRODUCT, Adaptive, Pads, Shape, Sliding, resized
 
 T = TypeVar("T")
@@ -181,6 +181,8 @@ class Arguments(NamedTuple):
         return Reduction(minimum=minimum, omit_nan=omit_nan) if minimum or omit_nan else MAX
 
     def average(self, count_include_pad: Any, divisor_override: Any, nan: Any) -> Reduction:
+        if count_include_pad is True and divisor_override is None and not self.omits(nan):
+            return PADDED_MEAN
         divisor = None
         if divisor_override is not None:
             divisor = self.integer("divisor_override", divisor_override, divisor_override, -LARGEST_ARGUMENT)

@@ -181,9 +181,11 @@ def max_unpool(
 
 
 def _with_rank(function: F, rank: int) -> F:
+    trailing = RankedAxes(rank, None)
+
     @wraps(function)
     def ranked(*args: Any, axes: Any = None, **kwargs: Any) -> Any:
-        return function(*args, axes=RankedAxes(rank, axes), **kwargs)
+        return function(*args, axes=trailing if axes is None else RankedAxes(rank, axes), **kwargs)
 
     ranked.__name__ = ranked.__qualname__ = f"{function.__name__}{rank}d"
     ranked.__doc__ = f"`{function.__name__}` over {('one axis', 'two axes', 'three axes')[rank - 1]}."

@@ -40,3 +40,4 @@ class Reduction(NamedTuple):
 MAX = Reduction()
 DARKNET_MAX = Reduction(darknet=True)
 MEAN = Reduction(average=True)
+PADDED_MEAN = Reduction(average=True, count_padding=True)

@@ -15,7 +15,7 @@ from ..host import HostMemory, check_range
 from . import extremes, norms, sums
 
 # Planes are taken in blocks of about this many elements, so that intermediate results stay in the cache.
-BLOCK_ELEMENTS = 2**17
+BLOCK_ELEMENTS = 2**19
 
 
 def blocks(problem: Problem, *arrays: Array | None) -> Iterator[tuple[Any, ...]]:

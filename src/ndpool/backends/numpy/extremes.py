@@ -27,10 +27,12 @@ def rule(problem: Problem) -> tuple[np.ufunc, Any]:
     return (np.minimum, high) if reduction.minimum else (np.maximum, low)
 
 
-def holds_negative_zero(values: Array) -> bool:
-    """Only the two zeros are equal and yet distinct, so only then does it show which of a tie won."""
-    sign_bit_alone = -(1 << 8 * values.itemsize - 1)
-    return values.dtype.kind == "f" and bool(values.view(f"i{values.itemsize}").min() == sign_bit_alone)
+def ties_show(x: Array, y: Array) -> bool:
+    """Only the two zeros are equal and yet distinct, so only with those does it matter which of a tie won."""
+    if y.dtype.kind != "f" or np.count_nonzero(y == 0) == 0:
+        return False
+    sign_bit_alone = -(1 << 8 * x.itemsize - 1)
+    return bool(x.view(f"i{x.itemsize}").min() == sign_bit_alone)
 
 
 def extremes(problem: Problem, x: Array, wants_taps: bool) -> tuple[Array, Array | None]:
@@ -39,7 +41,7 @@ def extremes(problem: Problem, x: Array, wants_taps: bool) -> tuple[Array, Array
     x = x.astype(np.float32) if problem.dtype in ("float16", "bfloat16") else x
     if reduction.omit_nan or reduction.darknet:
         x = np.where(np.isnan(x), np.nan, x)  # quiet ones, since fmax may not skip a signalling NaN
-    values, taps = x, np.broadcast_to(np.int64(0), x.shape) if wants_taps or holds_negative_zero(x) else None
+    values, taps = x, np.broadcast_to(np.int64(0), x.shape) if wants_taps else None
     for dim, axis in in_order(problem):
         values = values.swapaxes(0, dim)
         best = fold(ufunc, initial, x.dtype, axis, values)
@@ -48,7 +50,7 @@ def extremes(problem: Problem, x: Array, wants_taps: bool) -> tuple[Array, Array
             taps = _winners(axis, values, best, taps.swapaxes(0, dim), spacing).swapaxes(0, dim)
         values = best.swapaxes(0, dim)
     if taps is None:
-        return values, None
+        return extremes(problem, x, True) if ties_show(x, values) else (values, None)
     if reduction.darknet or reduction.omit_nan:
         taps = np.where(np.isnan(values) | (values == initial), -1, taps)
     cells = cells_under(problem, taps).reshape(problem.outer, -1, problem.inner)

@@ -8,7 +8,7 @@ import numpy as np
 from ...arrays import Array
 from ...problem import Problem
 from . import NumpyBackend
-from .extremes import holds_negative_zero, rule
+from .extremes import rule, ties_show
 from .folding import window_bounds
 from .sums import divisors
 
@@ -38,7 +38,7 @@ def _table(problem: Problem) -> Table | None:
     offsets = (offsets[..., None] * problem.inner + np.arange(problem.inner)).reshape(len(offsets), -1)
     inside = inside.repeat(problem.inner, axis=1)
     if reduction.average:  # padding reads a zero that is put after the input
-        counts = np.broadcast_to(divisors(problem), problem.output_shape).reshape(-1)
+        counts = np.broadcast_to(divisors(problem), problem.output_shape).flatten()
         return Table(np.where(inside, offsets, -1), np.add, counts)
     return Table(np.where(inside, offsets, np.where(inside, offsets, -1).max(axis=0)), rule(problem)[0], None)
 
@@ -48,11 +48,9 @@ class TinyBackend(NumpyBackend):
         table = _table(problem) if taps is None else None
         if table and problem.reduction.average:
             values = np.zeros(x.size + 1)
-            values[:-1] = x.reshape(-1)
-            y.reshape(-1)[...] = np.add.reduce(values.take(table.offsets)) / table.divisors
-        elif table and not holds_negative_zero(x):
-            table.ufunc.reduce(x.take(table.offsets), out=y.reshape(-1))
-        else:
+            values[:-1] = x.ravel()
+            y.ravel()[...] = np.add.reduce(values.take(table.offsets)) / table.divisors
+        elif not table or ties_show(x, table.ufunc.reduce(x.take(table.offsets), out=y.ravel())):
             super().forward(problem, x, y, taps)
 
 
