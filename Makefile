@@ -19,9 +19,10 @@ bench: .venv/installed-test
 	$(BIN)/python -m benchmarks.run $(or $(DEVICE),cpu)
 
 # Installs the wheel outside the checkout, with NumPy alone and then with the extras, and runs `ndpool check`.
-wheel-check: | $(BIN)/python
+wheel-check:
 	set -e; away=$$(mktemp -d); trap 'rm -rf "$$away"' EXIT; \
-	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir "$$away" .; cd "$$away"; $(PYTHON) -m venv env; \
+	cp -r pyproject.toml README.md kernels src "$$away"; cd "$$away"; $(PYTHON) -m venv env; \
+	env/bin/pip wheel --quiet --no-deps .; rm -r kernels src build; \
 	for extras in "" "[cpu,cuda12,dask,onnx]"; do \
 	  env/bin/pip install --quiet --no-compile "$$(echo *.whl)$$extras"; env/bin/ndpool check; \
 	done

@@ -32,7 +32,9 @@ def test_info_says_what_to_install():
     assert "pip install '.[cuda12]'" in printed
 
 
-def test_check_passes_and_then_notices_one_wrong_element(capsys):
+def test_check_passes_and_then_notices_one_wrong_element(capsys, monkeypatch):
+    """make wheel-check runs all the cases."""
+    monkeypatch.setattr(check, "CASES", [case for case in check.CASES if case.function is nd.min_pool2d])
     assert main(["check"]) == 0
     assert "numba: agrees with the mirror in all" in capsys.readouterr().out
 
