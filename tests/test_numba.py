@@ -1,6 +1,7 @@
 """The compiled path's threads, compiles and disk cache."""
 
 import shutil
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -145,3 +146,20 @@ def test_a_thread_that_outlives_the_main_one():
         threading.Thread(target=pooled).start()
     """
     assert script(code, NDPOOL_NUM_THREADS=2) == "1.0\n"
+
+
+@pytest.mark.parametrize("backend", ["numba", "numpy"])
+@pytest.mark.parametrize(
+    "call",
+    [(nd.max_pool2d, 299, 1, 149), (nd.max_pool2d, 10**5, 1, "same"), (nd.adaptive_avg_pool2d, (1, 50_000))],
+    ids=["as-large-as-the-plane", "far-larger", "one-axis-grows"],
+)
+def test_memory_does_not_grow_with_the_window(backend, call):
+    x = np.ones((8, 300, 300) if call[1] != 10**5 else (256, 12, 12), np.float32)
+    with nd.use_backend(backend):
+        y = call[0](x, *call[1:])
+        tracemalloc.start()
+        call[0](x, *call[1:])
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+    assert peak < 6 * (x.nbytes + y.nbytes)

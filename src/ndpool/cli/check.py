@@ -40,6 +40,8 @@ CASES = (
     Case(functional.adaptive_avg_pool2d, "float32", FIRST, ((3, 7),), {}),
     Case(functional.adaptive_avg_pool2d, "float32", LAST, (1,), NHWC),
     Case(functional.lp_pool, "float32", FIRST, (3, (2, 2)), {}),
+    Case(functional.adaptive_avg_pool2d, "float32", FIRST, (4,), {"nan": "omit"}),
+    Case(functional.max_unpool1d, "float32", (5,), (np.array([5, -1, 5, 0, 9]), 2), {}),
     Case(darknet.maxpool_forward, "float32", FIRST, (2, 1), {"rule": "total"}),
 )
 
@@ -53,12 +55,11 @@ def _results(case: Case, backend: str | None) -> dict[str, Any]:
     rng, library = np.random.default_rng(0), import_module("cupy") if backend and backend.startswith("cuda") else np
     x = rng.integers(1, 20, case.shape).astype(case.dtype)
     if x.dtype.kind == "f":
-        x.flat[[7, -9]] = np.nan, np.inf
+        x.flat[[1, x.size // 3 * 2]] = np.nan, np.inf
+    arguments = [library.asarray(a) if isinstance(a, np.ndarray) else a for a in (x, *case.arguments)]
     with dispatch.use_backend(backend) if backend else nullcontext():
-        inferred = case.function(
-            library.asarray(x), *case.arguments, **case.options | dict.fromkeys(INDICES.keys() & case.options, False)
-        )
-        trained, pullback = vjp(case.function, library.asarray(x), *case.arguments, **case.options)
+        inferred = case.function(*arguments, **case.options | dict.fromkeys(INDICES.keys() & case.options, False))
+        trained, pullback = vjp(case.function, *arguments, **case.options)
         y, indices = trained if isinstance(trained, tuple) else (trained, library.zeros(0))
         dy = library.asarray(rng.integers(1, 9, y.shape))
         results = {"values": inferred[0] if isinstance(inferred, tuple) else inferred, "values in training": y}
