@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .interop import is_dask, is_foreign, on_gpu, view
+from .interop import is_dask, is_foreign, is_tensor, on_gpu, view
 from .problem import FLOATS, ITEMSIZE
 
 Array = Any  # numpy.ndarray or cupy.ndarray
@@ -48,15 +48,20 @@ def dtype_name(dtype: np.dtype[Any]) -> str:
     return dtype.name  # NumPy builds this string anew each time, slowly
 
 
-def check_dtype(name: str, array: Any, dtype: str, floats_only: bool = False) -> None:
-    if dtype not in (FLOATS if floats_only else ITEMSIZE):
+def element_type(array: Any) -> str:
+    """NumPy's name for the dtype of an array or a tensor."""
+    return str(array.dtype).removeprefix("torch.") if is_tensor(array) else dtype_name(array.dtype)
+
+
+def check_dtype(name: str, array: Any, floats_only: bool = False) -> None:
+    if element_type(array) not in (FLOATS if floats_only else ITEMSIZE):
         accepted = f"one of {', '.join(FLOATS)}{'' if floats_only else ', an integer type or bool'}"
         raise TypeError(f"{name} of shape {tuple(array.shape)} has dtype {array.dtype}; convert it to {accepted}")
 
 
 def as_numbers(name: str, value: Any, floats_only: bool = False) -> Array:
     array = as_array(name, value)
-    check_dtype(name, array, dtype_name(array.dtype), floats_only)
+    check_dtype(name, array, floats_only)
     return array
 
 

@@ -39,7 +39,7 @@ def maxpool_forward(
     """
     x, arguments = read_input(input)
     _nchw("input", x)
-    check_dtype("input", x, str(x.dtype).removeprefix("torch.") if is_tensor(x) else x.dtype.name, floats_only=True)
+    check_dtype("input", x, floats_only=True)
     if prod(x.shape) > LARGEST_ARGUMENT:
         raise ValueError(f"input of shape {x.shape} has more elements than int32 indexes can address")
     if not isinstance(rule, str) or rule not in ("per_side", "total"):

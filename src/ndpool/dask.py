@@ -24,7 +24,7 @@ Part = tuple[range, Axis]  # the cells that a chunk reads along an axis, and its
 def _check(x: Any) -> None:
     if any(map(isnan, x.shape)):
         raise ValueError(f"input of shape {x.shape} has chunks of unknown size: call its compute_chunk_sizes() first")
-    check_dtype("input", x, x.dtype.name)
+    check_dtype("input", x)
     as_numbers("input's chunk", meta_from_array(x))
 
 

@@ -8,6 +8,15 @@ def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
 
 
+def round_up(n: int, multiple: int) -> int:
+    return ceil_div(n, multiple) * multiple
+
+
+def even_piece(total: int, most: int) -> int:
+    """The length of the pieces, if `total` is cut evenly into as few as have at most `most`."""
+    return ceil_div(total, ceil_div(total, most))
+
+
 class Axis(NamedTuple):
     """One pooled axis: `count` windows over `size` cells.
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .arrays import Array, as_array, check_matches, check_out, place
+from .arrays import Array, as_array, check_matches, check_out, dtype_name, place
 from .backends import Backend
 from .geometry import Axis
 from .layout import Layout, find_layout, strides_like
@@ -82,7 +82,7 @@ class Pooling(NamedTuple):
         self, backend: Backend, step: Callable[..., None], source: Array, indices: Array, *flags: bool
     ) -> Callable[[Array], None]:
         axes = (Axis(self.problem.cells, self.problem.windows),)
-        problem = self.problem._replace(axes=axes, dtype=source.dtype.name)
+        problem = self.problem._replace(axes=axes, dtype=dtype_name(source.dtype))
 
         def fill(target: Array) -> None:
             try:

@@ -15,7 +15,7 @@ from .request import request_for
 
 def _check(x: Tensor) -> None:
     """PyTorch would go on without a word in the last two cases, and give wrong numbers."""
-    check_dtype("input", x, operators.dtype_name(x))
+    check_dtype("input", x)
     if forward_ad.unpack_dual(x).tangent is not None:
         raise NotImplementedError("ndpool has no forward-mode differentiation")
     if torch.jit.is_tracing():

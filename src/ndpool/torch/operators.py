@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from .. import dispatch, interop
-from ..arrays import read_indices
+from ..arrays import element_type, read_indices
 from ..layout import find_layout, strides_like
 from ..pooling import describe, describe_between
 from ..problem import float_for, tap_bytes
@@ -23,10 +23,6 @@ from ..windows import Adaptive
 from .request import SCHEMA, Request
 
 Sizes = Sequence[int]
-
-
-def dtype_name(tensor: Tensor) -> str:
-    return str(tensor.dtype).removeprefix("torch.")
 
 
 def _empty(beside: Tensor, shape: Sizes, model: Sizes, strides: Sizes, dims: Sizes, dtype: Any = None) -> Tensor:
@@ -88,7 +84,7 @@ def _allocate_pool(x: Tensor, keep_taps: bool, *fields: Any) -> tuple[Tensor, Te
     if all(type(size) is int for size in (*x.shape, *request.sizes)):  # refuses absurd sizes before they are allocated
         describe(tuple(x.shape), None, np.dtype("float32"), request.windows, request.reduction)
     like = request.output_shape(tuple(x.shape)), x.shape, _strides(x, request), request.dims
-    y = _empty(x, *like, x.dtype if request.reduction.selects else getattr(torch, float_for(dtype_name(x))))
+    y = _empty(x, *like, x.dtype if request.reduction.selects else getattr(torch, float_for(element_type(x))))
     return y, _empty(x, *like, _tap_dtype(request)) if keep_taps else x.new_empty(0, dtype=torch.int8)
 
 

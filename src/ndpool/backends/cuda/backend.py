@@ -4,10 +4,11 @@ from abc import abstractmethod
 
 import numpy as np
 
-from ...arrays import Array
+from ...arrays import Array, dtype_name
 from ...problem import Problem, float_for
 from .. import Backend
-from .plan import Plan, Planner
+from ..planning import Plan
+from .plan import Planner
 from .strategies import direct
 from .task import VECTOR_BYTES, Device, Launch, Task
 
@@ -28,15 +29,14 @@ class CudaBackend(Backend):
     def _is_aligned(self, first: Array, second: Array) -> bool:
         return (self.address(first) | self.address(second)) % VECTOR_BYTES == 0
 
-    def _plan(self, task: Task) -> Plan:
+    def _plan(self, task: Task) -> Plan[Launch]:
         return self.planner.plan(task, self.device())
 
     def forward(self, problem: Problem, x: Array, y: Array, taps: Array | None) -> None:
         if problem.dtype != problem.result_dtype:
             problem, x = problem._replace(dtype=problem.result_dtype), x.astype(y.dtype)
-        self.run(
-            self._plan(Task(problem, False, taps is not None, False, False, self._is_aligned(x, y))).launch, x, y, taps
-        )
+        launch = self._plan(Task(problem, False, taps is not None, False, False, self._is_aligned(x, y))).launch
+        self.run(launch, x, y, taps)
 
     def indices(self, problem: Problem, taps: Array, indices: Array) -> None:
         self.run(direct.taps_to_indices(problem), taps, indices)
@@ -55,17 +55,17 @@ class CudaBackend(Backend):
             self.run(launch, dy, kept, dx)
 
     def scatter(self, problem: Problem, dy: Array, indices: Array, dx: Array, accumulate: bool) -> None:
-        launch = direct.indexed("index_scatter", problem, indices.dtype.name)
+        launch = direct.indexed("index_scatter", problem, dtype_name(indices.dtype))
         self._add_atomically(problem, launch, dy, indices, dx, accumulate)
 
     def place(self, problem: Problem, y: Array, indices: Array, x: Array) -> None:
         claims = self.empty(x.shape, direct.claim_dtype(problem))
         self.clear(claims)
-        self.run(direct.indexed("unpool_claim", problem, indices.dtype.name), indices, claims)
+        self.run(direct.indexed("unpool_claim", problem, dtype_name(indices.dtype)), indices, claims)
         self.run(direct.unpool_fill(problem), y, claims, x)
 
     def pick(self, problem: Problem, x: Array, indices: Array, y: Array, accumulate: bool) -> None:
-        self.run(direct.indexed("index_pick", problem, indices.dtype.name, accumulate), x, indices, y)
+        self.run(direct.indexed("index_pick", problem, dtype_name(indices.dtype), accumulate), x, indices, y)
 
     def _add_atomically(
         self, problem: Problem, launch: Launch, dy: Array, winners: Array, dx: Array, accumulate: bool
@@ -78,14 +78,22 @@ class CudaBackend(Backend):
         if sums is not dx:
             self.run(direct.round_sums(problem, accumulate), sums, dx)
 
+    def _in_words(self, task: Task) -> str:
+        plan = self._plan(task)
+        launch = plan.launch
+        return (
+            f"{plan.choice}: {launch.kernel.name}.cu on "
+            f"{launch.blocks} blocks of {launch.threads} threads with {launch.shared_bytes} bytes of shared memory"
+        )
+
     def explain(self, problem: Problem, x: Array | None, with_indices: bool) -> list[str]:
         aligned = x is None or self._is_aligned(x, x)
         task = Task(problem._replace(dtype=problem.result_dtype), keep_taps=with_indices, aligned=aligned)
         problem = problem._replace(dtype=float_for(problem.dtype))
         lines = [
-            f"forward: {self._plan(task)}",
-            f"backward: {self._plan(Task(problem, backward=True))}",
-            f"deterministic backward: {self._plan(Task(problem, backward=True, deterministic=True))}",
+            f"forward: {self._in_words(task)}",
+            f"backward: {self._in_words(Task(problem, backward=True))}",
+            f"deterministic backward: {self._in_words(Task(problem, backward=True, deterministic=True))}",
         ]
         if problem.reduction.selects:
             lines.append(f"vjp keeps {problem.tap_bytes} byte(s) per output")

@@ -1,10 +1,8 @@
 """Chooses a strategy and a launch shape. Pure: it needs no GPU and no CuPy."""
 
-from functools import lru_cache
-from typing import NamedTuple
-
+from ..planning import FirstFit, Strategy
 from .strategies import direct, large, separable, small, tiles
-from .task import Device, Launch, Strategy, Task
+from .task import Launch
 from .tuning import Tuning
 
 # In order of preference. The direct strategies accept everything that is left.
@@ -31,26 +29,6 @@ REGISTRY = (
 DIRECT = tuple(strategy for strategy in REGISTRY if strategy.name.startswith("direct"))
 
 
-class Plan(NamedTuple):
-    strategy: Strategy
-    launch: Launch
-
-    def __str__(self) -> str:
-        launch = self.launch
-        return (
-            f"{self.strategy.name}, the first choice for {self.strategy.suits}: {launch.kernel.name}.cu on "
-            f"{launch.blocks} blocks of {launch.threads} threads with {launch.shared_bytes} bytes of shared memory"
-        )
-
-
-class Planner:
-    def __init__(self, strategies: tuple[Strategy, ...] = REGISTRY, tuning: Tuning | None = None) -> None:
-        self.strategies = strategies
-        self.tuning = tuning or Tuning()
-        self.plan = lru_cache(maxsize=1024)(self._plan)
-
-    def _plan(self, task: Task, device: Device) -> Plan:
-        for strategy in self.strategies:
-            if strategy.backward == task.backward and (launch := strategy.plan(task, device, self.tuning)):
-                return Plan(strategy, launch)
-        raise AssertionError("the direct strategies accept every task")
+class Planner(FirstFit[Launch]):
+    def __init__(self, strategies: tuple[Strategy[Launch], ...] = REGISTRY, tuning: Tuning | None = None) -> None:
+        super().__init__(strategies, tuning or Tuning())

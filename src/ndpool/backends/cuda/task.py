@@ -1,14 +1,11 @@
 """What a strategy is given, and what it answers."""
 
-from collections.abc import Callable
 from math import prod
 from typing import Any, NamedTuple
 
-from ...geometry import ceil_div
 from ...problem import FLOAT32_TERMS, Problem
 from . import structs
 from .source import Kernel
-from .tuning import Tuning
 
 VECTOR_BYTES = 16
 # Leaves room for the threads and strips that reach past the end of an array.
@@ -53,13 +50,6 @@ class Launch(NamedTuple):
         return (*self[:4], *(argument.tobytes() for argument in self.arguments))
 
 
-class Strategy(NamedTuple):
-    name: str
-    backward: bool
-    suits: str
-    plan: Callable[[Task, Device, Tuning], Launch | None]  # None if it does not accept the task
-
-
 def sum_dtype(problem: Problem, terms: int = 1) -> str:
     long_sum = problem.reduction.is_weighted or (problem.reduction.average and terms > FLOAT32_TERMS)
     return "float64" if problem.dtype == "float64" or long_sum else "float32"
@@ -77,10 +67,6 @@ def fits_int32(problem: Problem) -> bool:
 def lanes_for(problem: Problem, extent: int, most_bytes: int = VECTOR_BYTES) -> int:
     """The most elements that one access can take, if rows of `extent` are to stay aligned."""
     return max(1, min(extent & -extent, most_bytes // problem.itemsize))
-
-
-def round_up(n: int, multiple: int) -> int:
-    return ceil_div(n, multiple) * multiple
 
 
 def make_launch(

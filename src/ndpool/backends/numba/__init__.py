@@ -104,9 +104,9 @@ class NumbaBackend(HostMemory, Backend):
             "backward": Task(transposed, pair) if transposed else Task(floats, pair + kept, backward=True),
         }
         return [
-            f"{step}: {strategy.name}, the first choice for {strategy.suits}: {launch.units} units of work on "
-            f"{threads.threads_for(launch.units, launch.work)} thread(s)"
-            for step, (strategy, launch) in zip(tasks, map(self.planner.plan, tasks.values()), strict=True)
+            f"{step}: {plan.choice}: {plan.launch.units} units of work on "
+            f"{threads.threads_for(plan.launch.units, plan.launch.work)} thread(s)"
+            for step, plan in zip(tasks, map(self.planner.plan, tasks.values()), strict=True)
         ]
 
 

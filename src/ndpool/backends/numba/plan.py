@@ -1,10 +1,8 @@
 """Chooses a CPU strategy."""
 
-from functools import lru_cache
-from typing import NamedTuple
-
+from ..planning import FirstFit, Strategy
 from .strategies import backward, forward
-from .task import Launch, Strategy, Task
+from .task import Launch
 from .tuning import Tuning
 
 # In order of preference. The last of each direction accepts everything.
@@ -25,19 +23,6 @@ REGISTRY = (
 GENERAL = tuple(strategy for strategy in REGISTRY if strategy.suits == "any problem")
 
 
-class Plan(NamedTuple):
-    strategy: Strategy
-    launch: Launch
-
-
-class Planner:
-    def __init__(self, strategies: tuple[Strategy, ...] = REGISTRY, tuning: Tuning | None = None) -> None:
-        self.strategies = strategies
-        self.tuning = tuning or Tuning()
-        self.plan = lru_cache(maxsize=1024)(self._plan)
-
-    def _plan(self, task: Task) -> Plan:
-        for strategy in self.strategies:
-            if strategy.backward == task.backward and (launch := strategy.plan(task, self.tuning)):
-                return Plan(strategy, launch)
-        raise AssertionError("the general strategies accept every task")
+class Planner(FirstFit[Launch]):
+    def __init__(self, strategies: tuple[Strategy[Launch], ...] = REGISTRY, tuning: Tuning | None = None) -> None:
+        super().__init__(strategies, tuning or Tuning())

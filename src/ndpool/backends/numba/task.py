@@ -49,13 +49,6 @@ class Launch(NamedTuple):
     work: int  # about the bytes that it moves
 
 
-class Strategy(NamedTuple):
-    name: str
-    backward: bool
-    suits: str
-    plan: Callable[[Task, Tuning], Launch | None]  # None if it does not accept the task
-
-
 def power_of_two_up_to(*limits: int) -> int:
     return 1 << max(min(limits), 1).bit_length() - 1
 

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from ....geometry import UNIT, Axis, ceil_div
+from ....geometry import UNIT, Axis, ceil_div, round_up
 from ....problem import FLOATS, Problem
 from ..structs import Divisor, pack
-from ..task import INT32_LIMIT, VECTOR_BYTES, Device, Launch, Task, fits_int32, make_launch, round_up
+from ..task import INT32_LIMIT, VECTOR_BYTES, Device, Launch, Task, fits_int32, make_launch
 from ..tuning import Tuning
 
 WARP = 32
@@ -75,11 +75,6 @@ def strip_launch(
 def even_threads(items: int, most: int) -> int:
     """A block size that leaves few threads idle in the last round over `items`."""
     return max(2 * WARP, round_up(ceil_div(items, ceil_div(items, most)), WARP))
-
-
-def even_piece(total: int, most: int) -> int:
-    """The length of the pieces, if `total` is cut evenly into as few as have at most `most`."""
-    return ceil_div(total, ceil_div(total, most))
 
 
 def planes_per_block(view: Problem, device: Device, fitting: int, lanes: int) -> int:

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from ....geometry import ceil_div
+from ....geometry import ceil_div, even_piece
 from ....problem import Problem
 from ..structs import Divisor, pack
 from ..task import INT32_LIMIT, VECTOR_BYTES, Device, Launch, Task, lanes_for, make_launch, sum_dtype
 from ..tuning import Tuning
-from .common import even_piece, even_threads, first_axis, staged_bytes, strip_launch, tuned_view, with_height
+from .common import even_threads, first_axis, staged_bytes, strip_launch, tuned_view, with_height
 
 # With 16-bit values a thread counts its loads in 16 bits.
 MOST_VISITS = 2**16 - 2**8

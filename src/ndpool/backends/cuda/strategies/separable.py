@@ -1,11 +1,10 @@
 """Large 2-D windows of stride 1, in two passes through shared memory."""
 
-from ....geometry import UNIT, ceil_div
+from ....geometry import UNIT, ceil_div, even_piece
 from ..structs import Divisor, pack
 from ..task import Device, Launch, Task, lanes_for, make_launch, sum_dtype
 from ..tuning import Tuning
 from .common import (
-    even_piece,
     even_threads,
     plane_lanes,
     planes_per_block,

@@ -1,12 +1,11 @@
 """Small windows, forward and by gathering backward: along rows, through shared memory, or across channels."""
 
-from ....geometry import UNIT, Axis, ceil_div
+from ....geometry import UNIT, Axis, ceil_div, even_piece
 from ....problem import Problem
 from ..structs import Divisor, pack
 from ..task import Device, Launch, Task, lanes_for, make_launch
 from ..tuning import Tuning
 from .common import (
-    even_piece,
     even_threads,
     plane_lanes,
     planes_per_block,

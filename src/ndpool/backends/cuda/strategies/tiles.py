@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ....geometry import UNIT, Axis, ceil_div
+from ....geometry import UNIT, Axis, ceil_div, even_piece, round_up
 from ....problem import Problem
 from ..structs import Divisor, pack
-from ..task import INT32_LIMIT, VECTOR_BYTES, Device, Launch, Task, make_launch, round_up
+from ..task import INT32_LIMIT, VECTOR_BYTES, Device, Launch, Task, make_launch
 from ..tuning import Tuning
-from .common import even_piece, even_threads, first_axis, planes_per_block, staged_bytes, tuned_view
+from .common import even_threads, first_axis, planes_per_block, staged_bytes, tuned_view
 
 
 class Boxes(NamedTuple):

@@ -22,11 +22,11 @@ def spread_planes(task: Task, tuning: Tuning) -> Launch | None:
 def gather_planes(task: Task, tuning: Tuning) -> Launch | None:
     view = task.problem
     width = view.axes[-1]
-    is_narrow = width.size // width.step >= tuning.short_row and gather_rows(task, tuning)
+    has_long_rows = width.size // width.step >= tuning.short_row and gather_rows(task, tuning)
     is_sparse = view.reduction.selects and (
         view.taps > tuning.gather_windows or view.windows_per_cell > tuning.gather_windows
     )
-    return None if is_narrow or is_sparse or view.is_global else by_groups(planes.gather_planes, task, tuning)
+    return None if has_long_rows or is_sparse or view.is_global else by_groups(planes.gather_planes, task, tuning)
 
 
 def gather_rows(task: Task, tuning: Tuning) -> Launch | None:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from math import prod
 from typing import Any
 
-from ....geometry import Axis, ceil_div
+from ....geometry import Axis, ceil_div, round_up
 from ....problem import ITEMSIZE, Problem
 from ..compiling import RunTime
 from ..task import Launch, Task, make_launch, power_of_two_up_to
@@ -64,7 +64,7 @@ def by_boxes(
     *others, height, width = extents
     row_bytes = view.axes[-1].size * view.inner * view.itemsize * more.get("strip", 1)
     columns = max(1, tuning.unit_bytes * width // row_bytes)
-    piece, band = ceil_div(min(columns, width), lanes) * lanes, max(1, columns // width)
+    piece, band = round_up(min(columns, width), lanes), max(1, columns // width)
     grid = view.outer, *others, ceil_div(height, band), ceil_div(width, piece)
     return make_launch(write, task, view, tuning, grid, lanes=lanes, band=RunTime(band), piece=RunTime(piece), **more)
 

@@ -1,6 +1,6 @@
 """The strategies for pooling."""
 
-from ....geometry import UNIT, ceil_div
+from ....geometry import UNIT, ceil_div, even_piece, round_up
 from ....problem import FLOATS, ITEMSIZE, Problem
 from ..compiling import RunTime
 from ..kernels import channels as channel_kernels
@@ -25,18 +25,16 @@ def _rows_ahead(view: Problem, tuning: Tuning, strip: int = 1) -> RunTime:
 
 def _windows_ahead(view: Problem, tuning: Tuning) -> RunTime:
     stride = max(1, view.axes[-1].step // view.axes[-1].den) * view.inner
-    return RunTime(ceil_div(tuning.prefetch_bytes, stride * view.itemsize) * stride)
+    return RunTime(round_up(tuning.prefetch_bytes // view.itemsize, stride))
 
 
 def planes(task: Task, tuning: Tuning) -> Launch | None:
     """Where the other kernels' vectors, which run along a row of windows or a window's own row, would be short."""
     width, vector = task.problem.flattened().axes[-1], task.vector(tuning)
-    is_narrow = task.problem.axes[-1].count >= tuning.short_row and rows(task, tuning)
-    return (
-        None
-        if is_narrow or width.taps >= tuning.long_run * vector or separable(task, tuning)
-        else by_groups(planes_kernel, task, tuning)
-    )
+    has_long_rows = task.problem.axes[-1].count >= tuning.short_row and rows(task, tuning)
+    if has_long_rows or width.taps >= tuning.long_run * vector or separable(task, tuning):
+        return None
+    return by_groups(planes_kernel, task, tuning)
 
 
 def rows(task: Task, tuning: Tuning) -> Launch | None:
@@ -90,16 +88,13 @@ def separable(task: Task, tuning: Tuning) -> Launch | None:
     slab = view.inner if whole_pixels else power_of_two_up_to(view.inner, wide)
     element_bytes = ITEMSIZE[task.working] + task.keeps_taps * max(ITEMSIZE[task.working], view.tap_bytes)
 
-    def even(total: int, most: int) -> int:
-        return ceil_div(total, ceil_div(total, most))
-
     # A tile is several windows across and down, since its rim is done again by its neighbours.
-    piece = even(width.count, max(4 * width.taps, tuning.separable_line_bytes // (slab * element_bytes)))
-    pitch = ceil_div((piece + width.taps - 1) * slab, lanes) * lanes
+    piece = even_piece(width.count, max(4 * width.taps, tuning.separable_line_bytes // (slab * element_bytes)))
+    pitch = round_up((piece + width.taps - 1) * slab, lanes)
     lines = max(5 * height.taps, tuning.separable_tile_bytes // (pitch * element_bytes))
-    band = even(height.count, (lines - height.taps) // height.step + 1)
+    band = even_piece(height.count, (lines - height.taps) // height.step + 1)
     lines = min(height.size, (band - 1) * height.step + height.taps)
-    tile_elements = ceil_div(lines * pitch + width.taps * slab, wide) * wide + wide
+    tile_elements = round_up(lines * pitch + width.taps * slab, wide) + wide
     passes = next(n for n in range(1, 64) if not selects or tuning.separable_radix**n >= width.taps)
     radix = next(r for r in range(1, tuning.separable_radix + 1) if r**passes >= width.taps) if selects else width.taps
     van_herk = selects and height.taps >= tuning.van_herk_rows
