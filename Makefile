@@ -1,40 +1,55 @@
-# Each target creates .venv and installs what it needs.
+# Each target installs what it needs, in an environment under .venvs.
 PYTHON ?= python3
-BIN := .venv/bin
+PYTEST := -m pytest -q -n auto --dist worksteal --no-skips
 
-.PHONY: demo test lint bench wheel-check
+# CuPy for CUDA 12 runs on later drivers too.
+extras-demo := cpu,demo$(shell command -v nvidia-smi >/dev/null && echo ,cuda12)
+extras-test := cpu,demo,bench,test
+extras-cuda12 := cuda12,test-cuda12
+extras-lint := lint
+extras-wheel := cpu,cuda12,dask,onnx
 
-demo: .venv/installed-demo
-	$(BIN)/python examples/demo.py $(if $(IMAGE),"$(IMAGE)")
+.PHONY: demo test test-cuda12 lint bench wheel-check resolve-check
 
-test: .venv/installed-test
-	$(BIN)/python -m pytest -q -n auto --dist worksteal --no-skips
+demo: .venvs/demo/installed
+	.venvs/demo/bin/python examples/demo.py $(if $(IMAGE),"$(IMAGE)")
 
-lint: .venv/installed-lint
-	$(BIN)/ruff check .
-	$(BIN)/ruff format --check .
-	$(BIN)/mypy src
+test: .venvs/test/installed
+	.venvs/test/bin/python $(PYTEST)
 
-bench: .venv/installed-test
-	$(BIN)/python -m benchmarks.run $(or $(DEVICE),cpu)
+test-cuda12: .venvs/cuda12/installed
+	.venvs/cuda12/bin/python $(PYTEST) tests/test_nvrtc.py tests/test_mocked_driver.py tests/test_torch.py
+
+lint: .venvs/lint/installed
+	.venvs/lint/bin/ruff check .
+	.venvs/lint/bin/ruff format --check .
+	.venvs/lint/bin/mypy src
+
+bench: .venvs/test/installed
+	.venvs/test/bin/python -m benchmarks.run $(or $(DEVICE),cpu)
 
 # Installs the wheel outside the checkout, with NumPy alone and then with the extras, and runs `ndpool check`.
 wheel-check:
 	set -e; away=$$(mktemp -d); trap 'rm -rf "$$away"' EXIT; \
 	cp -r pyproject.toml README.md kernels src "$$away"; cd "$$away"; $(PYTHON) -m venv env; \
 	env/bin/pip wheel --quiet --no-deps .; rm -r kernels src build; \
-	for extras in "" "[cpu,cuda12,dask,onnx]"; do \
+	for extras in "" "[$(extras-wheel)]"; do \
 	  env/bin/pip install --quiet --no-compile "$$(echo *.whl)$$extras"; env/bin/ndpool check; \
 	done
 
-# CuPy for CUDA 12 runs on later drivers too, and compiles kernels with no GPU at all.
-extras-demo := cpu,demo$(shell command -v nvidia-smi >/dev/null && echo ,cuda12)
-extras-test := cpu,demo,bench,test,cuda12
-extras-lint := lint
+# Resolves against the public builds, whatever this machine's pip would pick: $(call resolve,PLATFORM,EXTRAS...)
+resolve = for extras in $(2); do echo "$(1): $$extras"; echo ".[$$extras]" | MACOSX_DEPLOYMENT_TARGET=14.0 \
+	.venvs/lint/bin/uv pip compile --quiet --python-platform $(1) - >/dev/null || exit; done
+anywhere := cpu,demo cpu,torch,dask,onnx $(extras-test) $(extras-lint)
+with-cuda := cpu,demo,cuda12 $(extras-wheel) cuda12,torch cuda13,torch
 
-.venv/installed-%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --no-compile --editable ".[$(extras-$*)]"
+resolve-check: .venvs/lint/installed
+	@$(call resolve,x86_64-manylinux_2_28,$(anywhere) $(with-cuda) $(extras-cuda12))
+	@$(call resolve,aarch64-manylinux_2_35,$(anywhere) $(with-cuda))
+	@$(call resolve,x86_64-pc-windows-msvc,$(anywhere) $(with-cuda))
+	@$(call resolve,aarch64-apple-darwin,$(anywhere))
+
+.venvs/%/installed: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --no-compile --editable ".[$(extras-$*)]"
 	touch $@
-
-$(BIN)/python:
-	$(PYTHON) -m venv .venv
