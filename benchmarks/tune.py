@@ -53,11 +53,11 @@ def contenders(task, device):
     settings = [dict(zip(group, values, strict=True)) for group in TRIALS for values in product(*group.values())]
     changes = [{name: value for name, value in s.items() if value != getattr(Tuning(), name)} for s in settings]
     for strategy, change in product(plan.REGISTRY, [{}, *sorted(changes, key=len)]):
-        if strategy.backward != task.backward or strategy in plan.DIRECT:
+        if strategy in plan.DIRECT:
             continue
         # Only the current choice and its near rivals are worth their compiles.
         rival = strategy != chosen.strategy and len(change) > 1
-        if not rival and (candidate := strategy.plan(task, device, Tuning(**change))):
+        if not rival and (candidate := strategy.launch(task, device, Tuning(**change))):
             found.setdefault(candidate.identity, (strategy.name, change, candidate))
     return list(found.values())
 

@@ -22,12 +22,12 @@ extern "C" __global__ void direct_forward(const Value* __restrict__ x, Value* __
     if (AVERAGE) {
         y[output] = cast<Value>(g.scale(window.at).apply(sum_window<0>(x, window, window.outer)));
     } else {
-        Accumulator best = DARKNET ? cast<Accumulator>(lowest_finite()) : cast<Accumulator>(quiet_nan());
+        Accumulator best = FLOORED ? cast<Accumulator>(lowest_finite()) : cast<Accumulator>(quiet_nan());
         Tap winner = NO_TAP;
         window.for_each_tap([&](Index input, Index tap) {
             Accumulator value = cast<Accumulator>(x[input]);
-            if ((DARKNET || OMIT_NAN) && value != value) return;
-            if ((!DARKNET && winner == NO_TAP) || beats(value, best)) best = value, winner = tap;
+            if ((FLOORED || OMIT_NAN) && value != value) return;
+            if ((!FLOORED && winner == NO_TAP) || beats(value, best)) best = value, winner = tap;
         });
         y[output] = cast<Value>(best);
         if (KEEP_TAPS) taps[output] = winner;

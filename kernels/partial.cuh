@@ -74,7 +74,7 @@ struct Best {
 #pragma unroll
         for (int lane = 0; lane < N; ++lane) {
             Accumulator value = cast<Accumulator>(values[lane]);
-            if (DARKNET && !(value == value && beats(value, floor)))
+            if (FLOORED && !(value == value && beats(value, floor)))
                 best.part[VALUE].set(lane, bit_cast<LaneTap>(lowest_finite()));
         }
         return best;
@@ -112,7 +112,7 @@ struct Best {
 
     DEVICE Pack<Tap, N> taps() const {
         return Pack<Tap, N>::of([&](int lane) {
-            bool none = DARKNET && part[VALUE][lane] == bit_cast<LaneTap>(lowest_finite());
+            bool none = FLOORED && part[VALUE][lane] == bit_cast<LaneTap>(lowest_finite());
             return none ? NO_TAP : Tap(part[TAP][lane]);
         });
     }

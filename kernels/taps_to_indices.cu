@@ -8,5 +8,5 @@ extern "C" __global__ void taps_to_indices(const Tap* __restrict__ taps, UserInd
     if (output >= outputs) return;
     Window window(g, output);
     Tap tap = taps[output];
-    indices[output] = tap == NO_TAP ? -1 : window.cell_of(tap, DARKNET ? window.outer : 0);
+    indices[output] = tap == NO_TAP ? -1 : window.cell_of(tap, FLOORED ? window.outer : 0);
 }

@@ -40,7 +40,7 @@ def test_check_passes_and_then_notices_one_wrong_element(capsys, monkeypatch):
 
     def wrong(problem, x, y, taps, real=BACKEND.forward):
         real(problem, x, y, taps)
-        y.flat[y.size // 2] += problem.reduction.minimum
+        y.flat[y.size // 2] += getattr(problem.reduction, "minimum", 0)
 
     with mock.patch.object(BACKEND, "forward", wrong):
         assert main(["check"]) == 1

@@ -17,6 +17,7 @@ from .guarded import guarded_kernels
 from .support import Case, Mirrored, Target
 
 NUMBA = Target("numba")
+GENERAL = [strategy for strategy in plan.REGISTRY if strategy.name in ("channels", "gather-channels")]
 # Units and tiles this small put their boundaries inside test-sized planes.
 CRAMPED = Tuning(
     unit_bytes=96,
@@ -81,7 +82,7 @@ def accepted(case):
     pooling = capture(case.function, case.arrange(np.empty(case.shape, case.dtype)), case.args, case.kwargs).pooling
     for strategy, tuning in product(plan.REGISTRY, (Tuning(), CRAMPED)):
         problem = pooling.problem._replace(dtype=pooling.gradient_dtype.name) if strategy.backward else pooling.problem
-        if strategy.plan(Task(problem, (problem.dtype, problem.result_dtype), strategy.backward), tuning):
+        if strategy.launch(Task(problem, (problem.dtype, problem.result_dtype), strategy.backward), tuning):
             yield strategy, tuning
 
 
@@ -95,7 +96,7 @@ GROUPS = [
 def check_strategies(case, seed):
     mirrored = Mirrored(case, seed)
     for strategy, tuning in accepted(case):
-        with NUMBA.active(plan.Planner((strategy, *plan.GENERAL), tuning)), guarded_kernels():
+        with NUMBA.active(plan.Planner((strategy._replace(defers=None), *GENERAL), tuning)), guarded_kernels():
             try:
                 if strategy.backward:
                     mirrored.check_gradient(NUMBA)

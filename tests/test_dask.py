@@ -6,7 +6,7 @@ import pytest
 import ndpool as nd
 from ndpool.geometry import adaptive_axis
 from ndpool.pooling import describe
-from ndpool.reduction import MAX, MEAN
+from ndpool.reductions import Extreme, Mean
 from ndpool.windows import Explicit
 
 from .random_cases import torch_case, wider_case
@@ -69,7 +69,7 @@ def test_on_a_cluster():
             check(case, tuple(-(-n // 3) for n in case.shape), np.random.default_rng(0), scheduler=client)
 
 
-@pytest.mark.parametrize("reduction", [MAX, MEAN], ids=["max", "mean"])
+@pytest.mark.parametrize("reduction", [Extreme(), Mean()], ids=["max", "mean"])
 @pytest.mark.parametrize("channels", [1, 8])
 def test_every_backend_pools_a_part_of_an_adaptive_axis(target, reduction, channels):
     """Such a part starts within a period of the windows' pattern."""
@@ -79,8 +79,8 @@ def test_every_backend_pools_a_part_of_an_adaptive_axis(target, reduction, chann
     pooling = describe(part.shape, part.strides, part.dtype, Explicit((0, 1), (height, width)), reduction)
     y, _ = pooling.forward(nd.dispatch.select(part, pooling)[0], part, None, False)
     with nd.use_backend("numpy"):
-        whole = (nd.adaptive_avg_pool if reduction.average else nd.adaptive_max_pool)(x, (7, 9), axes=(0, 1))
-    assert_close(y, whole[2:6, 4:9], reduction.average)
+        whole = (nd.adaptive_avg_pool if reduction == Mean() else nd.adaptive_max_pool)(x, (7, 9), axes=(0, 1))
+    assert_close(y, whole[2:6, 4:9], reduction == Mean())
 
 
 def test_nothing_is_read_until_asked_for_and_then_only_what_is_needed():

@@ -7,7 +7,7 @@ import numpy as np
 from ndpool.backends.cuda.structs import Divisor
 from ndpool.geometry import adaptive_axis, same_pads, sliding_axis
 from ndpool.problem import Problem
-from ndpool.reduction import Reduction
+from ndpool.reductions import Mean, counted_cells
 
 SLIDING = [
     axis
@@ -45,8 +45,8 @@ def test_windows_over_a_cell():
 
 def test_a_fixed_divisor_is_every_windows_own():
     for axis, count_padding in product(SLIDING + ADAPTIVE, (False, True)):
-        reduction = Reduction(True, count_padding)
-        divisors = {sum(i in reduction.counted(axis) for i in axis.window(o)) for o in range(axis.count)}
+        reduction = Mean(count_padding)
+        divisors = {sum(i in counted_cells(reduction, axis) for i in axis.window(o)) for o in range(axis.count)}
         fixed = Problem(1, (axis,), 1, reduction, "float32").fixed_divisor
         assert fixed is None or divisors == {fixed}
 

@@ -12,7 +12,7 @@ from ndpool.backends.cuda.strategies import direct
 from ndpool.backends.cuda.task import Task
 from ndpool.backends.cuda.tuning import Tuning
 from ndpool.geometry import Axis
-from ndpool.reduction import Reduction
+from ndpool.reductions import Extreme, Mean, Norm
 
 pytestmark = pytest.mark.nvrtc
 
@@ -25,17 +25,16 @@ def one_of_each(dtype):
     launches = []
     for layer in layers("gpu", [dtype]):
         for task in layer.cuda_tasks.values():
-            fitting = [strategy for strategy in plan.REGISTRY if strategy.backward == task.backward]
-            launches += [strategy.plan(task, H100, Tuning()) for strategy in fitting]
+            launches += [strategy.launch(task, H100, Tuning()) for strategy in plan.REGISTRY]
     problem = layers("gpu", [dtype])[0].pooling.problem._replace(outer=2**22)
     flat = problem._replace(axes=(Axis(problem.cells, problem.windows),))
     launches += [direct.taps_to_indices(problem), direct.round_sums(problem, True), direct.unpool_fill(flat)]
     launches += [direct.indexed(name, flat, "int64") for name in ("index_scatter", "index_pick", "unpool_claim")]
     small = problem._replace(outer=4)
-    others = [small._replace(reduction=r) for r in (Reduction(norm=3.0), Reduction(True, omit_nan=True))]
+    others = [small._replace(reduction=r) for r in (Norm(3.0), Mean(omit_nan=True))]
     launches += [plan.Planner().plan(Task(p, backward), H100).launch for p in others for backward in (False, True)]
     integers = {"float16": "bool", "bfloat16": "int16", "float32": "int8", "float64": "uint64"}[dtype]
-    others = [small._replace(reduction=Reduction(minimum=True, omit_nan=omit)) for omit in (False, True)]
+    others = [small._replace(reduction=Extreme(minimum=True, omit_nan=omit)) for omit in (False, True)]
     launches += [plan.Planner().plan(Task(p), H100).launch for p in [*others, small._replace(dtype=integers)]]
     launches += [
         plan.Planner().plan(task._replace(problem=problem), H100).launch for task in LAYERS[0].cuda_tasks.values()
@@ -68,7 +67,7 @@ def test_no_value_is_flushed_to_zero():
     """CuPy forces flush-to-zero. What is left with it here: tests for NaN, and arithmetic on divisors."""
     for kernel in one_of_each("float32"):
         flushing = set(re.findall(r"\S*\.ftz\S*", compile_kernel(kernel, 90, "ptx").code.decode()))
-        if kernel.name.startswith("weighted"):  # pow looks at a double's exponent as if it were a float
+        if kernel.name.startswith("summary"):  # pow looks at a double's exponent as if it were a float
             flushing -= {"abs.ftz.f32", "setp.lt.ftz.f32", "setp.geu.ftz.f32", "rcp.approx.ftz.f64"}
         assert flushing <= {"setp.nan.ftz.f32", "setp.num.ftz.f32", "rcp.rn.ftz.f32", "neg.ftz.f32"}, kernel
 

@@ -51,6 +51,8 @@ POOLS = [
     (nd.avg_pool2d, (3, 2, 1), {"count_include_pad": False, "ceil_mode": True}, PLANES, (F32,)),
     (nd.avg_pool2d, (2, 3), {"divisor_override": -3}, PLANES, (F64,)),
     (nd.avg_pool2d, ((5, 7), 1, (2, 3)), {"count_include_pad": False}, PLANES, (BF16,)),
+    (nd.lp_pool, (3, (2, 3), 1), {}, PLANES[:3], (F16,)),
+    (nd.avg_pool2d, (3, 2, 1), {"nan": "omit"}, PLANES[:3], (F16,)),
     (nd.adaptive_max_pool2d, (1,), {}, [(1, 3), *PLANES, (72, 64)], (F16, F32)),
     (nd.adaptive_avg_pool2d, (1,), {}, [(1, 3), *PLANES, (72, 64)], (F16, F64)),
     (nd.adaptive_max_pool2d, ((3, 5),), {}, [(2, 3), *PLANES], (F16, F32)),
@@ -79,7 +81,7 @@ def accepted(case):
     x = case.arrange(np.empty(case.shape, case.dtype))
     problem = capture(case.function, x, case.args, case.kwargs).pooling.problem
     checks = {
-        ("check_values", ()): Task(problem, keep_taps=problem.reduction.darknet),
+        ("check_values", ()): Task(problem, keep_taps=case.function is nd.darknet.maxpool_forward),
         ("check_indices", ()): Task(problem, keep_taps=not case.average),
         ("check_gradient", ()): Task(problem, backward=True),
         ("check_gradient", (("deterministic", True),)): Task(problem, backward=True, deterministic=True),
@@ -88,7 +90,7 @@ def accepted(case):
         checks["check_gradient", (("accumulate", True),)] = Task(problem, backward=True, accumulate=True)
     seen = set()
     for strategy, tuning, (check, task) in product(plan.REGISTRY, (Tuning(), CRAMPED), checks.items()):
-        launch = strategy.backward == task.backward and strategy.plan(task, TINY_DEVICE, tuning)
+        launch = strategy.launch(task, TINY_DEVICE, tuning)
         if launch and launch.identity not in seen:
             seen.add(launch.identity)
             yield strategy, tuning, check
@@ -109,7 +111,7 @@ def test_every_strategy_matches_the_mirror(cuda, pool, dtype, layout):
     for seed, case in enumerate(cases(pool, dtype, layout)):
         mirrored = Mirrored(case, seed)
         for strategy, tuning, (check, options) in accepted(case):
-            with cuda.active(plan.Planner((strategy, *plan.DIRECT), tuning)):
+            with cuda.active(plan.Planner((strategy._replace(defers=None), *plan.DIRECT), tuning)):
                 try:
                     getattr(mirrored, check)(cuda, **dict(options))
                 except Exception as error:

@@ -12,7 +12,7 @@ from torch import nn
 import ndpool as nd
 from ndpool.arguments import Arguments
 from ndpool.backends.cuda import plan
-from ndpool.reduction import MAX, MEAN
+from ndpool.reductions import Extreme, Mean
 from ndpool.torch import operators
 from ndpool.torch.request import request_for
 
@@ -107,13 +107,13 @@ def test_opcheck(device, layout):
     x = torch.randn(2, 3, 6, 7, device=device).to(memory_format=layout).requires_grad_()
     arguments = Arguments(tuple(x.shape))
     sliding, adaptive = arguments.sliding(None, (3, 3), 2, 1, 1, False), arguments.adaptive(None, (2, 3))
-    for windows, reduction in [(sliding, MAX), (adaptive, MAX), (adaptive, MEAN)]:
+    for windows, reduction in [(sliding, Extreme()), (adaptive, Extreme()), (adaptive, Mean())]:
         request = request_for(windows, reduction)
-        y, taps = operators.pool(x.detach(), reduction.selects, *request)
-        kept, dy = taps if reduction.selects else None, y.requires_grad_()
+        y, taps = operators.pool(x.detach(), reduction == Extreme(), *request)
+        kept, dy = taps if reduction == Extreme() else None, y.requires_grad_()
         torch.library.opcheck(operators.pool, (x, False, *request))
         torch.library.opcheck(operators.pool_backward, (dy, kept, x.shape, x.stride(), *request))
-        if reduction.selects:
+        if reduction == Extreme():
             torch.library.opcheck(operators.pool, (x, True, *request))
             torch.library.opcheck(operators.indices, (taps, x.shape, *request))
     y, indices = nd.max_pool2d(x.detach(), 2, return_indices=True)

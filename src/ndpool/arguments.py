@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 
 from .interop import is_symbolic
-from .reduction import MAX, PADDED_MEAN, Reduction
+from .reductions import Extreme, Mean, Norm, Reduction
 from .windows import LARGEST_PRODUCT, Adaptive, Pads, Shape, Sliding, resized
 
 T = TypeVar("T")
@@ -177,18 +177,15 @@ class Arguments(NamedTuple):
         return nan == "omit"
 
     def extreme(self, minimum: bool, nan: Any) -> Reduction:
-        omit_nan = self.omits(nan)
-        return Reduction(minimum=minimum, omit_nan=omit_nan) if minimum or omit_nan else MAX
+        return Extreme(minimum, self.omits(nan))
 
     def average(self, count_include_pad: Any, divisor_override: Any, nan: Any) -> Reduction:
-        if count_include_pad is True and divisor_override is None and not self.omits(nan):
-            return PADDED_MEAN
         divisor = None
         if divisor_override is not None:
             divisor = self.integer("divisor_override", divisor_override, divisor_override, -LARGEST_ARGUMENT)
             if divisor == 0:
                 raise ValueError(self.complaint("divisor_override", divisor_override, "must not be zero"))
-        return Reduction(True, self.flag("count_include_pad", count_include_pad), divisor, omit_nan=self.omits(nan))
+        return Mean(self.flag("count_include_pad", count_include_pad), divisor, omit_nan=self.omits(nan))
 
     def norm(self, norm_type: Any) -> Reduction:
         p = norm_type.item() if isinstance(norm_type, np.ndarray) and norm_type.ndim == 0 else norm_type
@@ -198,7 +195,7 @@ class Arguments(NamedTuple):
             raise ValueError(
                 self.complaint("norm_type", norm_type, "must be a positive number below 1e300, or infinity")
             )
-        return Reduction(norm=float(p))
+        return Norm(float(p))
 
 
 class RememberedArguments(Arguments):

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from .dtypes import FLOATS, ITEMSIZE
 from .interop import is_dask, is_foreign, is_tensor, on_gpu, view
-from .problem import FLOATS, ITEMSIZE
 
 Array = Any  # numpy.ndarray or cupy.ndarray
 

@@ -13,7 +13,7 @@ from .arguments import Arguments, RememberedArguments
 from .arrays import Array, as_numbers, read_indices
 from .interop import is_dask, is_tensor, returning_like
 from .pooling import Pooling, describe, describe_between
-from .reduction import MAX, Reduction
+from .reductions import Extreme, Reduction
 from .signatures import A, Nested
 from .windows import Shape, Windows
 
@@ -67,7 +67,7 @@ def unpool(input: A | Nested, x: Any, indices: Any, shape: Shape, dims: tuple[in
     if _stays(x):
         return cast(A, _integration(x).unpool(x, indices, dims, shape))
     indices = read_indices("indices", indices, x, x.shape)
-    pooling = describe_between(shape, x, dims, MAX)
+    pooling = describe_between(shape, x, dims, Extreme())
     if type(input) is Probe:
         return cast(A, Call(pooling, x, unpool_indices=indices))
     backend, _ = dispatch.select(x, pooling)

@@ -12,7 +12,7 @@ from .geometry import Axis
 from .gradients import adaptive_avg_pool_backward
 from .interop import is_tensor, view
 from .pooling import describe
-from .reduction import DARKNET_MAX, MAX
+from .reductions import Extreme
 from .signatures import Ints
 from .windows import Explicit, Sliding
 
@@ -63,7 +63,7 @@ def maxpool_forward(
     # Whatever padding at the far end gives that many windows; it may be negative.
     pads = [(before, (count - 1) * step + kernel - before - n) for n, count in zip(x.shape[2:], counts, strict=True)]
     windows = Sliding(dims, (kernel, kernel), (step, step), tuple(pads), (1, 1), False)
-    return pool(input, x, windows, DARKNET_MAX, None, with_indices=True)  # type: ignore[no-any-return]
+    return pool(input, x, windows, Extreme(floored=True), None, with_indices=True)  # type: ignore[no-any-return]
 
 
 def maxpool_backward(delta: Array, indexes: Array, input_delta: Array) -> None:
@@ -76,7 +76,7 @@ def maxpool_backward(delta: Array, indexes: Array, input_delta: Array) -> None:
     check_matches("delta", dy, shape[:2] + dy.shape[2:], place(dy), shape)
     # The indexes run through the whole tensor, as if all four axes were pooled.
     axes = tuple(Axis(size, count) for size, count in zip(shape, dy.shape, strict=True))
-    pooling = describe(shape, None, dy.dtype, Explicit((0, 1, 2, 3), axes), MAX)
+    pooling = describe(shape, None, dy.dtype, Explicit((0, 1, 2, 3), axes), Extreme())
     backend, _ = dispatch.select(dy, pooling)
     pooling.scatter(backend, dy, indexes, input_delta, accumulate=True)
 

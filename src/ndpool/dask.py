@@ -15,7 +15,7 @@ from . import calls
 from .arrays import Array, as_numbers, check_dtype
 from .geometry import Axis
 from .pooling import describe
-from .reduction import Reduction
+from .reductions import Extreme, Reduction
 from .windows import Explicit, Shape, Windows, resized
 
 Part = tuple[range, Axis]  # the cells that a chunk reads along an axis, and its windows on them
@@ -43,7 +43,7 @@ def _parts(axis: Axis, chunks: Sequence[int]) -> list[Part]:
 def pool(x: Any, windows: Windows, reduction: Reduction, with_indices: bool) -> Any:
     _check(x)
     whole = describe(x.shape, None, x.dtype.newbyteorder("="), windows, reduction)
-    dtypes = whole.result_dtype, np.dtype(np.int32 if reduction.darknet else np.int64)
+    dtypes = whole.result_dtype, np.dtype(np.int32 if reduction == Extreme(floored=True) else np.int64)
     if not prod(whole.output_shape):
         results = [da.zeros_like(x, dtype, shape=whole.output_shape, chunks=-1) for dtype in dtypes]
         return tuple(results) if with_indices else results[0]
@@ -84,7 +84,7 @@ def _pool_chunk(
         return result
     y, local = result
     rest, indices, spacing = local, np.zeros_like(local), 1
-    for dim in reversed(range(len(shape)) if reduction.darknet else windows.dims):
+    for dim in reversed(range(len(shape)) if reduction == Extreme(floored=True) else windows.dims):
         rest, coordinate = divmod(rest, max(chunk.shape[dim], 1))
         indices += (coordinate + starts[dim][block_id[dim]]) * spacing
         spacing *= shape[dim]

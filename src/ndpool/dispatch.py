@@ -10,7 +10,7 @@ from math import prod
 
 from .arrays import Array, place
 from .backends import Backend
-from .backends.numpy.tiny import BACKEND as TINY_BACKEND
+from .backends.numpy import BACKEND as NUMPY
 from .extras import needing_extra
 from .interop import on_gpu
 from .pooling import Pooling
@@ -83,7 +83,7 @@ def select(array: Array, pooling: Pooling) -> tuple[Backend, str]:
     if on_gpu(array):
         return require("cuda"), "the array is on a GPU"
     if prod(pooling.input_shape) + prod(pooling.output_shape) < TINY:
-        return TINY_BACKEND, "the array is too small to be worth a compile"
+        return NUMPY, "the array is too small to be worth a compile"
     compiled = load("numba")
     if isinstance(compiled, str):
         return require("numpy"), f"numba is not usable: {compiled}"

@@ -11,7 +11,7 @@ from .arrays import Array, as_array, as_floats, check_matches, place, read_indic
 from .calls import capture
 from .interop import returning_like
 from .pooling import Pooling, describe_between, describe_from_output
-from .reduction import MAX, MEAN
+from .reductions import Extreme, Mean
 from .signatures import A, Ints, Nested, Padding, Pullback
 
 
@@ -66,7 +66,7 @@ def max_pool_backward(
 ) -> A:
     """The gradient of max, min or adaptive max pooling, from the indices it returned. Index -1 has no source."""
     dy, arguments = as_floats("grad_output", grad_output), shape_argument(input_shape)
-    pooling = describe_between(arguments.shape, dy, _dims(dy, arguments, axes), MAX)
+    pooling = describe_between(arguments.shape, dy, _dims(dy, arguments, axes), Extreme())
     indices = read_indices("indices", indices, dy, arguments.shape)
     backend, _ = dispatch.select(dy, pooling)
     dx = pooling.scatter(backend, dy, indices, out, arguments.flag("accumulate", accumulate))
@@ -108,7 +108,7 @@ def adaptive_avg_pool_backward(
 ) -> A:
     """The gradient of `adaptive_avg_pool` from `input_shape` to the shape of `grad_output`."""
     dy, arguments = as_floats("grad_output", grad_output), shape_argument(input_shape)
-    pooling = describe_between(arguments.shape, dy, _dims(dy, arguments, axes), MEAN)
+    pooling = describe_between(arguments.shape, dy, _dims(dy, arguments, axes), Mean())
     return cast(A, returning_like(grad_output, out)(_spread(pooling, dy, out, accumulate, deterministic)))
 
 

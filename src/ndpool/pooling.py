@@ -9,10 +9,11 @@ import numpy as np
 
 from .arrays import Array, as_array, check_matches, check_out, dtype_name, place
 from .backends import Backend
+from .dtypes import FLOATS, float_for
 from .geometry import Axis
 from .layout import Layout, find_layout, strides_like
-from .problem import FLOATS, Problem, float_for
-from .reduction import Reduction
+from .problem import Problem
+from .reductions import Extreme, Keeps, Reduction, for_dtype
 from .windows import LARGEST_PRODUCT, Adaptive, Shape, Sliding, Windows, resized
 
 
@@ -37,16 +38,16 @@ class Pooling(NamedTuple):
         problem = self.problem
         with backend.device_of(x):
             y, kept = self._target(backend, out, self.output_shape, self.result_dtype, keep_contents=False), None
-            if problem.reduction.selects and (for_gradient or with_indices):
+            if problem.reduction.keeps is Keeps.TAPS and (for_gradient or with_indices):
                 kept = backend.empty(y.shape, self.tap_dtype)
             if y.size:
                 backend.forward(problem, self.dense(backend, x), y, kept)
-            if for_gradient and problem.reduction.is_weighted:
+            if for_gradient and problem.reduction.keeps is Keeps.INPUT:
                 kept = self.layout.arrange(x).astype(self.gradient_dtype, order="C")
             result = self._deliver(backend, y, out)
             if not with_indices:
                 return result, kept
-            indices = backend.empty(y.shape, np.int32 if problem.reduction.darknet else np.int64)
+            indices = backend.empty(y.shape, np.int32 if problem.reduction == Extreme(floored=True) else np.int64)
             if y.size:
                 backend.indices(problem, kept, indices)
             return (result, self.layout.restore(indices)), kept
@@ -129,7 +130,7 @@ class Pooling(NamedTuple):
 def describe(
     shape: Shape, strides: tuple[int, ...] | None, dtype: np.dtype[Any], windows: Windows, reduction: Reduction
 ) -> Pooling:
-    if isinstance(windows, Sliding) and not reduction.darknet:
+    if isinstance(windows, Sliding) and reduction != Extreme(floored=True):
         windows.check(shape)
     axes = windows.axes_on(shape)
     output_shape = resized(shape, windows.dims, [axis.count for axis in axes])
@@ -138,11 +139,11 @@ def describe(
             raise ValueError(f"a result of shape {sizes} is too large for any array (input shape {shape})")
     floats = dtype
     if dtype.name not in FLOATS:
-        floats, reduction = np.dtype(float_for(dtype.name)), reduction._replace(omit_nan=False)
+        floats, reduction = np.dtype(float_for(dtype.name)), for_dtype(reduction, dtype.name)
     # darknet's indexes are offsets in C order.
-    layout = find_layout(shape, None if reduction.darknet else strides, windows.dims)
+    layout = find_layout(shape, None if reduction == Extreme(floored=True) else strides, windows.dims)
     problem = Problem(layout.outer, axes, layout.inner, reduction, dtype.name)
-    result, taps = dtype if reduction.selects else floats, np.dtype(f"u{problem.tap_bytes}")
+    result, taps = dtype if reduction.keeps is Keeps.TAPS else floats, np.dtype(f"u{problem.tap_bytes}")
     return Pooling(problem, layout, shape, output_shape, result, floats, taps)
 
 

@@ -3,23 +3,9 @@
 from math import prod
 from typing import NamedTuple
 
+from .dtypes import ITEMSIZE, tap_bytes
 from .geometry import UNIT, Axis
-from .reduction import Reduction
-
-FLOATS = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8}
-ITEMSIZE = FLOATS | {"bool": 1} | {f"{sign}int{8 * size}": size for sign in ("", "u") for size in (1, 2, 4, 8)}
-# A float32 sum drifts as it grows; one with more terms than this is made in float64.
-FLOAT32_TERMS = 256
-
-
-def float_for(dtype: str) -> str:
-    """The type of averages, norms and gradients: for an integer, the narrowest float from float32 that holds it."""
-    return dtype if dtype in FLOATS else "float32" if ITEMSIZE[dtype] <= 2 else "float64"
-
-
-def tap_bytes(taps: int) -> int:
-    """The narrowest type that numbers all taps and has its largest value left for "none"."""
-    return next((size for size in (1, 2, 4) if taps < 256**size), 8)
+from .reductions import Mean, Reduction, counted_cells
 
 
 class Problem(NamedTuple):
@@ -37,7 +23,7 @@ class Problem(NamedTuple):
 
     @property
     def result_dtype(self) -> str:
-        return self.dtype if self.reduction.selects else float_for(self.dtype)
+        return self.reduction.result_dtype(self.dtype)
 
     @property
     def tap_bytes(self) -> int:
@@ -82,11 +68,11 @@ class Problem(NamedTuple):
     @property
     def fixed_divisor(self) -> int | None:
         """The divisor of an average, if all windows have the same."""
-        if self.reduction.divisor is not None:
+        if isinstance(self.reduction, Mean) and self.reduction.divisor is not None:
             return self.reduction.divisor
         divisor = 1
         for axis in self.axes:
-            first, last = (len(axis.cells(o, self.reduction.counted(axis))) for o in (0, axis.count - 1))
+            first, last = (len(axis.cells(o, counted_cells(self.reduction, axis))) for o in (0, axis.count - 1))
             if axis.count > 1 and (axis.den > 1 or not first == last == axis.taps):
                 return None
             divisor *= first

@@ -9,13 +9,6 @@ from ..arrays import Array
 from ..problem import Problem
 from . import Memory
 
-LOWEST_FINITE = {
-    "float16": -65504.0,
-    "bfloat16": -(2 - 2**-7) * 2.0**127,
-    "float32": -(2 - 2**-23) * 2.0**127,
-    "float64": -(2 - 2**-52) * 2.0**1023,
-}
-
 
 class HostMemory(Memory):
     def device_of(self, array: Array) -> AbstractContextManager[Any]:

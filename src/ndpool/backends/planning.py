@@ -1,17 +1,34 @@
-"""How both compiled backends choose: the first strategy of a registry that accepts a task runs it."""
+"""How every backend chooses: the first strategy of its registry that accepts a task runs it."""
 
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from ..reductions import Extreme, Features, Mean, Norm, features, taking
+
 L = TypeVar("L")  # a backend's launch
+
+# What strategies take, to be joined with |. A new field gets a new name here, so that no old strategy claims it.
+EXTREMES = taking(Extreme, "minimum")
+FLOORED_MAXIMA = taking(Extreme, "floored")
+EXTREMES_OMITTING_NAN = taking(Extreme, "minimum", "omit_nan")
+MEANS = taking(Mean, "count_padding", "divisor")
+MEANS_OMITTING_NAN = taking(Mean, "count_padding", "divisor", "omit_nan")
+NORMS = taking(Norm, "p")
 
 
 class Strategy(NamedTuple, Generic[L]):
     name: str
     backward: bool
+    takes: Features
     suits: str
-    plan: Callable[..., L | None]  # of (task, *context, tuning); None if it does not accept the task
+    plan: Callable[..., L | None]  # of (task, *context, tuning); None if it cannot run those windows or that layout
+    # Of the same arguments: whether to pass a task that it could run on to later strategies.
+    defers: Callable[..., bool] | None = None
+
+    def launch(self, task: Any, *context: Any) -> L | None:
+        accepts = self.backward == task.backward and features(task.problem.reduction) <= self.takes
+        return self.plan(task, *context) if accepts else None
 
 
 class Plan(NamedTuple, Generic[L]):
@@ -31,6 +48,7 @@ class FirstFit(Generic[L]):
 
     def _plan(self, task: Any, *context: Any) -> Plan[L]:
         for strategy in self.strategies:
-            if strategy.backward == task.backward and (launch := strategy.plan(task, *context, self.tuning)):
+            launch = strategy.launch(task, *context, self.tuning)
+            if launch and not (strategy.defers and strategy.defers(task, *context, self.tuning)):
                 return Plan(strategy, launch)
-        raise AssertionError("a registry's last strategies accept every task")
+        raise NotImplementedError(f"no strategy of this backend takes {task.problem.reduction}")

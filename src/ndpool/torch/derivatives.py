@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..reduction import Reduction
+from ..reductions import Extreme, Keeps, Mean, Norm
 from . import operators
 from .request import Request, request_for
 
@@ -16,13 +16,15 @@ def _remember_pool(ctx: Any, inputs: Any, output: Any) -> None:
     x, ctx.has_taps, *fields = inputs
     ctx.request = Request(*fields)
     reduction = ctx.request.reduction
-    ctx.layout = list(x.shape), [] if reduction.darknet else list(x.stride())
-    ctx.save_for_backward(output[1] if ctx.has_taps else x if reduction.selects or reduction.is_weighted else None)
+    ctx.layout = list(x.shape), [] if reduction == Extreme(floored=True) else list(x.stride())
+    ctx.save_for_backward(
+        output[1] if ctx.has_taps else x if reduction.keeps is Keeps.TAPS or reduction.keeps is Keeps.INPUT else None
+    )
 
 
 def _pool_gradient(ctx: Any, dy: Tensor, _: Any) -> Any:
     (kept,), request = ctx.saved_tensors, ctx.request
-    if request.reduction.selects and not ctx.has_taps:
+    if request.reduction.keeps is Keeps.TAPS and not ctx.has_taps:
         kept = operators.pool(kept.detach(), True, *request)[1]
     return operators.pool_backward(dy, kept, *ctx.layout, *request), None, *NO_GRADIENTS
 
@@ -36,10 +38,10 @@ def _remember_backward(ctx: Any, inputs: Any, output: Any) -> None:
 def _backward_gradient(ctx: Any, ddx: Tensor) -> Any:
     (kept, dy), request, through_input = ctx.saved_tensors, ctx.request, None
     reduction = request.reduction
-    if reduction.selects:
-        dims = list(range(ddx.dim())) if reduction.darknet else request.dims
+    if reduction.keeps is Keeps.TAPS:
+        dims = list(range(ddx.dim())) if reduction == Extreme(floored=True) else request.dims
         ddy = operators.pick(ddx, operators.indices(kept, ctx.layout[0], *request), dims, ctx.pooled_shape)
-    elif reduction.norm:
+    elif isinstance(reduction, Norm):
         ddy, through_input = (t.to(ddx.dtype) for t in _curvature(ddx.double(), kept.double(), dy.double(), ctx))
     elif reduction.omit_nan:
         nans, others = kept.isnan(), kept.detach()
@@ -55,7 +57,7 @@ def _curvature(ddx: Tensor, x: Tensor, dy: Tensor, ctx: Any) -> tuple[Tensor, Te
     request, p = ctx.request, ctx.request.norm
     if p == torch.inf:
         raise NotImplementedError("lp_pool with norm_type=inf has no second derivative here: use max_pool(x.abs())")
-    sums = request_for(request.windows, Reduction(average=True, divisor=1))
+    sums = request_for(request.windows, Mean(divisor=1))
     norms = operators.pool(x, False, *request)[0]
     norms, nonzero = torch.where(norms == 0, 1, norms), torch.where(x == 0, 1, x)
     unit = norms.detach().nan_to_num(0, 0).max() if norms.numel() else 1  # keeps the powers from overflowing

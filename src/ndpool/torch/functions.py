@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from ..arrays import check_dtype
-from ..reduction import Reduction
+from ..reductions import Keeps, Reduction
 from ..windows import Shape, Windows
 from . import derivatives, operators  # noqa: F401  # importing derivatives registers them
 from .request import request_for
@@ -25,7 +25,7 @@ def _check(x: Tensor) -> None:
 def pool(x: Tensor, windows: Windows, reduction: Reduction, with_indices: bool) -> Any:
     _check(x)
     request = request_for(windows, reduction)
-    keep_taps = reduction.selects and (with_indices or (x.requires_grad and torch.is_grad_enabled()))
+    keep_taps = reduction.keeps is Keeps.TAPS and (with_indices or (x.requires_grad and torch.is_grad_enabled()))
     y, taps = operators.pool(x, keep_taps, *request)
     return (y, operators.indices(taps, list(x.shape), *request)) if with_indices else y
 

@@ -15,10 +15,10 @@ from torch import Tensor
 
 from .. import dispatch, interop
 from ..arrays import element_type, read_indices
+from ..dtypes import float_for, tap_bytes
 from ..layout import find_layout, strides_like
 from ..pooling import describe, describe_between
-from ..problem import float_for, tap_bytes
-from ..reduction import MAX
+from ..reductions import Extreme, Keeps
 from ..windows import Adaptive
 from .request import SCHEMA, Request
 
@@ -69,7 +69,7 @@ def _operator(name: str, schema: str, allocate: Callable[..., Any]) -> Callable[
 
 
 def _strides(x: Tensor, request: Request) -> Sizes:
-    return () if request.reduction.darknet else x.stride()
+    return () if request.reduction == Extreme(floored=True) else x.stride()
 
 
 def _tap_dtype(request: Request) -> Any:
@@ -84,7 +84,9 @@ def _allocate_pool(x: Tensor, keep_taps: bool, *fields: Any) -> tuple[Tensor, Te
     if all(type(size) is int for size in (*x.shape, *request.sizes)):  # refuses absurd sizes before they are allocated
         describe(tuple(x.shape), None, np.dtype("float32"), request.windows, request.reduction)
     like = request.output_shape(tuple(x.shape)), x.shape, _strides(x, request), request.dims
-    y = _empty(x, *like, x.dtype if request.reduction.selects else getattr(torch, float_for(element_type(x))))
+    y = _empty(
+        x, *like, x.dtype if request.reduction.keeps is Keeps.TAPS else getattr(torch, float_for(element_type(x)))
+    )
     return y, _empty(x, *like, _tap_dtype(request)) if keep_taps else x.new_empty(0, dtype=torch.int8)
 
 
@@ -113,7 +115,7 @@ def pool(results: Any, x: Any, keep_taps: bool, *fields: Any) -> None:
 
 def _allocate_indices(taps: Tensor, shape: Sizes, *fields: Any) -> Tensor:
     request = Request(*fields)
-    dtype = torch.int32 if request.reduction.darknet else torch.int64
+    dtype = torch.int32 if request.reduction == Extreme(floored=True) else torch.int64
     return _empty(taps, taps.shape, taps.shape, _strides(taps, request), request.dims, dtype)
 
 
@@ -138,7 +140,9 @@ def pool_backward(dx: Any, dy: Any, kept: Any, shape: Sizes, strides: Sizes, *fi
     pooling, backend = _describe(shape, strides, dy, fields)
     if kept is not None:
         kept = (
-            _dense_taps(pooling, backend, kept) if pooling.problem.reduction.selects else pooling.dense(backend, kept)
+            _dense_taps(pooling, backend, kept)
+            if pooling.problem.reduction.keeps is Keeps.TAPS
+            else pooling.dense(backend, kept)
         )
     pooling.backward(backend, dy, kept, dx, False, torch.are_deterministic_algorithms_enabled())
 
@@ -154,7 +158,7 @@ def _allocate_by_index(source: Tensor, indices: Tensor, dims: Sizes, shape: Size
 
 def _between(shape: Sizes, pooled: Any, indices: Any, dims: Sizes) -> tuple[Any, Any]:
     read_indices("indices", indices, pooled, tuple(shape))
-    pooling = describe_between(tuple(shape), pooled, tuple(dims), MAX)
+    pooling = describe_between(tuple(shape), pooled, tuple(dims), Extreme())
     return pooling, dispatch.select(pooled, pooling)[0]
 
 

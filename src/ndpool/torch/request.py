@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ..reduction import Reduction
+from ..reductions import Extreme, Mean, Norm, Reduction
 from ..windows import Adaptive, Shape, Sliding, Windows, resized
 
 SCHEMA = "int[] dims, SymInt[] sizes, str form, int[] rules, float norm"
@@ -29,9 +29,9 @@ class Request(NamedTuple):
     def reduction(self) -> Reduction:
         _, average, count_padding, divisor, *flags = self.rules
         darknet, minimum, omit_nan = map(bool, flags)
-        return Reduction(
-            bool(average), bool(count_padding), divisor or None, darknet, minimum, omit_nan, self.norm or None
-        )
+        if self.norm:
+            return Norm(self.norm)
+        return Mean(bool(count_padding), divisor or None, omit_nan) if average else Extreme(minimum, omit_nan, darknet)
 
     def output_shape(self, shape: Shape) -> Shape:
         """Sizes may be symbolic."""
@@ -41,12 +41,16 @@ class Request(NamedTuple):
 
 
 def request_for(windows: Windows, reduction: Reduction) -> Request:
-    rules = [int(rule or 0) for rule in reduction[:-1]]
+    rules, norm = [0] * 6, reduction.p if isinstance(reduction, Norm) else 0.0
+    if isinstance(reduction, Mean):
+        rules = [1, int(reduction.count_padding), reduction.divisor or 0, 0, 0, int(reduction.omit_nan)]
+    elif isinstance(reduction, Extreme):
+        rules = [0, 0, 0, int(reduction.floored), int(reduction.minimum), int(reduction.omit_nan)]
     if isinstance(windows, Adaptive):
-        return Request(list(windows.dims), list(windows.counts), "adaptive", [0, *rules], reduction.norm or 0.0)
+        return Request(list(windows.dims), list(windows.counts), "adaptive", [0, *rules], norm)
     assert isinstance(windows, Sliding)
     sizes: list[Any] = [*windows.kernel, *windows.stride, *windows.dilation]
     if not isinstance(windows.padding, str):
         sizes += [low for low, _ in windows.padding] + [high for _, high in windows.padding]
     form = windows.padding if isinstance(windows.padding, str) else "pads"
-    return Request(list(windows.dims), sizes, form, [int(windows.ceil_mode), *rules], reduction.norm or 0.0)
+    return Request(list(windows.dims), sizes, form, [int(windows.ceil_mode), *rules], norm)

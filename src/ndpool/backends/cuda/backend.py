@@ -5,7 +5,9 @@ from abc import abstractmethod
 import numpy as np
 
 from ...arrays import Array, dtype_name
-from ...problem import Problem, float_for
+from ...dtypes import float_for
+from ...problem import Problem
+from ...reductions import Keeps
 from .. import Backend
 from ..planning import Plan
 from .plan import Planner
@@ -45,9 +47,9 @@ class CudaBackend(Backend):
         self, problem: Problem, dy: Array, kept: Array, dx: Array, accumulate: bool, deterministic: bool
     ) -> None:
         launch = self._plan(Task(problem, True, False, accumulate, deterministic, self._is_aligned(dy, dx))).launch
-        if problem.reduction.is_weighted:
+        if problem.reduction.keeps is Keeps.INPUT:
             summaries = self.empty((dy.size, 2), np.float64)
-            self.run(direct.weighted_forward(problem, summarise=True), kept, None, summaries)
+            self.run(direct.summary_forward(problem, summarise=True), kept, None, summaries)
             self.run(launch, dy, summaries, kept, dx)
         elif launch.adds_to_sums:
             self._add_atomically(problem, launch, dy, kept, dx, accumulate)
@@ -95,6 +97,6 @@ class CudaBackend(Backend):
             f"backward: {self._in_words(Task(problem, backward=True))}",
             f"deterministic backward: {self._in_words(Task(problem, backward=True, deterministic=True))}",
         ]
-        if problem.reduction.selects:
+        if problem.reduction.keeps is Keeps.TAPS:
             lines.append(f"vjp keeps {problem.tap_bytes} byte(s) per output")
         return lines

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ...problem import Problem
+from ...reductions import counted_cells
 
 
 class Divisor(int):
@@ -30,7 +31,7 @@ def pack(*fields: int) -> Any:
 def geometry(problem: Problem, index: str, accumulator: str) -> Any:
     fields = [problem.outer, Divisor(problem.inner)]
     for axis in problem.axes:
-        counted = problem.reduction.counted(axis)
+        counted = counted_cells(problem.reduction, axis)
         fields += map(Divisor, (axis.size, axis.count, axis.taps, axis.step, axis.den, axis.dilation))
         fields += (axis.span, axis.pad_lo, axis.phase, counted.start, counted.stop)
     flat = _flatten(tuple(fields), index)

@@ -3,7 +3,9 @@
 from math import prod
 from typing import Any, NamedTuple
 
-from ...problem import FLOAT32_TERMS, Problem
+from ...dtypes import FLOAT32_TERMS
+from ...problem import Problem
+from ...reductions import Extreme, Keeps, Mean
 from . import structs
 from .source import Kernel
 
@@ -33,7 +35,7 @@ class Task(NamedTuple):
     @property
     def wants_atomics(self) -> bool:
         """Where max windows overlap, gradients are accumulated with atomicAdd unless the user asks otherwise."""
-        return self.problem.overlaps and self.problem.reduction.selects and not self.deterministic
+        return self.problem.overlaps and isinstance(self.problem.reduction, Extreme) and not self.deterministic
 
 
 class Launch(NamedTuple):
@@ -51,7 +53,7 @@ class Launch(NamedTuple):
 
 
 def sum_dtype(problem: Problem, terms: int = 1) -> str:
-    long_sum = problem.reduction.is_weighted or (problem.reduction.average and terms > FLOAT32_TERMS)
+    long_sum = problem.reduction.keeps is Keeps.INPUT or (isinstance(problem.reduction, Mean) and terms > FLOAT32_TERMS)
     return "float64" if problem.dtype == "float64" or long_sum else "float32"
 
 
@@ -82,7 +84,8 @@ def make_launch(
 ) -> Launch:
     """Adds the constants and the geometry that all kernels take. `view` is the problem as the kernel sees it."""
     index, accumulator = "int32" if fits_int32(view) else "int64", sum_dtype(view, terms)
-    has_taps = view.reduction.selects and (task.backward or task.keep_taps)
+    reduction = view.reduction
+    has_taps = isinstance(reduction, Extreme) and (task.backward or task.keep_taps)
     common: dict[str, int | str] = {
         "Value": view.dtype,
         "Accumulator": accumulator,
@@ -90,10 +93,10 @@ def make_launch(
         # Where taps are not stored, a type that does not depend on the window saves compiles.
         "Tap": f"uint{8 * view.tap_bytes}" if has_taps else f"u{index}",
         "RANK": len(view.axes),
-        "AVERAGE": view.reduction.average,
-        "MINIMUM": view.reduction.minimum,
-        "DARKNET": view.reduction.darknet,
-        "FIXED_DIVISOR": not view.reduction.average or view.fixed_divisor is not None,
+        "AVERAGE": isinstance(reduction, Mean),
+        "MINIMUM": isinstance(reduction, Extreme) and reduction.minimum,
+        "FLOORED": isinstance(reduction, Extreme) and reduction.floored,
+        "FIXED_DIVISOR": not isinstance(reduction, Mean) or view.fixed_divisor is not None,
         "KEEP_TAPS": has_taps,
         "TRACK_TAPS": has_taps,
         "ACCUMULATE": task.accumulate,

@@ -11,7 +11,9 @@ import numpy as np
 from numba import __version__ as numba_version
 
 from ...arrays import Array, dtype_name
-from ...problem import Problem, float_for
+from ...dtypes import float_for
+from ...problem import Problem
+from ...reductions import Keeps, Norm
 from .. import Backend
 from ..host import HostMemory, check_range
 from . import rewrites, threads
@@ -57,8 +59,8 @@ class NumbaBackend(HostMemory, Backend):
         self, problem: Problem, dy: Array, kept: Array, dx: Array, accumulate: bool, deterministic: bool
     ) -> None:
         read = [dy] if kept is None else [dy, kept]
-        if problem.reduction.is_weighted:
-            summaries = np.empty((2 if problem.reduction.norm else 1, dy.size))
+        if problem.reduction.keeps is Keeps.INPUT:
+            summaries = np.empty((2 if isinstance(problem.reduction, Norm) else 1, dy.size))
             self._plan_and_run(problem, kept, *summaries, summarise=True)
             read += list(summaries)
         target = self._sums_for(dx) if accumulate else dx
@@ -96,7 +98,7 @@ class NumbaBackend(HostMemory, Backend):
 
     def explain(self, problem: Problem, x: Array | None, with_indices: bool) -> list[str]:
         floats, taps = problem._replace(dtype=float_for(problem.dtype)), (f"uint{8 * problem.tap_bytes}",)
-        kept = taps if problem.reduction.selects else ()
+        kept = taps if problem.reduction.keeps is Keeps.TAPS else ()
         transposed, pair = rewrites.transposed(floats), (floats.dtype, floats.dtype)
         pooled = rewrites.global_parts(problem, self.planner.tuning) or problem
         tasks = {

@@ -14,8 +14,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from ...dtypes import ITEMSIZE
 from ...geometry import Axis
-from ...problem import ITEMSIZE
 from . import threads
 from .axes import AxisCode
 from .vectors import Memory, Value, writing_into

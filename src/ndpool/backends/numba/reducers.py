@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...problem import FLOATS, ITEMSIZE
-from ..host import LOWEST_FINITE
+from ...dtypes import FLOATS, ITEMSIZE, LOWEST_FINITE
 from .vectors import Memory, Number, Value, is_nan, larger, math, select, smaller, splat
 
 State = tuple[Value, ...]
@@ -139,11 +138,11 @@ class Extreme(Reducer):
 
     def __init__(self, k: Any, keeps_taps: bool) -> None:
         super().__init__(k)
-        self.keeps_taps, self.propagates = keeps_taps, self.dtype in FLOATS and not (k.omit_nan or k.darknet)
+        self.keeps_taps, self.propagates = keeps_taps, self.dtype in FLOATS and not (k.omit_nan or k.floored)
         # As wide as the values where that is enough, so that one mask selects both.
         self.tap_dtype = f"uint{8 * max(ITEMSIZE[self.dtype], k.tap_bytes)}"
-        if k.darknet or k.omit_nan:
-            self.neutral = LOWEST_FINITE[k.dtype] if k.darknet else np.nan
+        if k.floored or k.omit_nan:
+            self.neutral = LOWEST_FINITE[k.dtype] if k.floored else np.nan
         elif self.dtype in FLOATS:
             self.neutral = np.inf if k.minimum else -np.inf
         else:
@@ -178,7 +177,7 @@ class Extreme(Reducer):
 
     def cleaned(self, term: Term) -> Value:
         values = super().cleaned(term)
-        return larger(values, self.neutral) if self.k.darknet else values
+        return larger(values, self.neutral) if self.k.floored else values
 
     def add(self, state: State, terms: Sequence[Term]) -> State:
         if self.keeps_taps or self.k.omit_nan:
@@ -186,7 +185,7 @@ class Extreme(Reducer):
         return (self._best_of(state[0], [self.cleaned(term) for term in terms]),)
 
     def finish(self, state: State, counted: Number) -> State:
-        if self.keeps_taps and (self.k.darknet or self.k.omit_nan):
+        if self.keeps_taps and (self.k.floored or self.k.omit_nan):
             none = is_nan(state[0]) if self.k.omit_nan else state[0] == self.neutral
             return state[0], state[1] | none.to(self.tap_dtype)
         return state

@@ -8,20 +8,21 @@ import numpy as np
 from ...arrays import Array
 from ...geometry import Axis, ceil_div
 from ...problem import Problem
-from ..numpy import BACKEND as MIRROR
+from ...reductions import Mean, features
+from ..numpy import BACKEND as NUMPY
+from ..planning import EXTREMES_OMITTING_NAN, MEANS
 from .tuning import Tuning
 
 
 @lru_cache(maxsize=256)
 def transposed(problem: Problem) -> Problem | None:
     """With stride 1 and a single divisor, an average's gradient is an average of dy."""
-    reduction = problem.reduction
-    if not reduction.average or reduction.omit_nan or problem.fixed_divisor is None:
+    if not features(problem.reduction) <= MEANS or problem.fixed_divisor is None:
         return None
     if any(axis.step > 1 or axis.den > 1 for axis in problem.axes):
         return None
     axes = [a._replace(size=a.count, count=a.size, pad_lo=a.span - 1 - a.pad_lo, pad_hi=0) for a in problem.axes]
-    return problem._replace(axes=tuple(axes), reduction=reduction._replace(divisor=problem.fixed_divisor))
+    return problem._replace(axes=tuple(axes), reduction=Mean(divisor=problem.fixed_divisor))
 
 
 def global_parts(problem: Problem, tuning: Tuning) -> Problem | None:
@@ -30,17 +31,17 @@ def global_parts(problem: Problem, tuning: Tuning) -> Problem | None:
     if problem.axes[0].count > 1 or problem.outer >= tuning.global_planes or not problem.is_global:
         return None
     length = tuning.global_part // min(problem.inner, 32)
-    if problem.cells < 8 * length or reduction.is_weighted or reduction.darknet:
+    if problem.cells < 8 * length or not features(reduction) <= MEANS | EXTREMES_OMITTING_NAN:
         return None
     axis = Axis(problem.cells, ceil_div(problem.cells, length), length, length)
-    return problem._replace(axes=(axis,), reduction=reduction._replace(divisor=1))
+    return problem._replace(axes=(axis,), reduction=Mean(divisor=1) if isinstance(reduction, Mean) else reduction)
 
 
 def pool_in_parts(
     run: Callable[..., None], problem: Problem, parts: Problem, x: Array, y: Array, taps: Array | None
 ) -> None:
     """run(parts, x, *results) pools the parts, and NumPy combines them."""
-    if problem.reduction.average:
+    if isinstance(problem.reduction, Mean):
         sums = np.empty(parts.output_shape, np.float64)
         run(parts, x, sums)
         y[...] = (sums.sum(axis=1) / problem.fixed_divisor).reshape(y.shape)
@@ -49,9 +50,9 @@ def pool_in_parts(
     whole = problem._replace(axes=(Axis(parts.windows, 1, parts.windows, parts.windows),))
     if taps is None:
         run(parts, x, bests)
-        return MIRROR.forward(whole, bests, y, None)
+        return NUMPY.forward(whole, bests, y, None)
     within, part = np.empty(bests.shape, f"u{parts.tap_bytes}"), np.empty(whole.output_shape, np.int64)
     run(parts, x, bests, within)
-    MIRROR.forward(whole, bests, y, part)
+    NUMPY.forward(whole, bests, y, part)
     chosen = np.take_along_axis(within, part, 1).astype(np.int64)
     taps[...] = np.where(part < 0, -1, part * parts.taps + chosen).reshape(taps.shape)

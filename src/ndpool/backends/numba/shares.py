@@ -11,13 +11,13 @@ Read = Callable[[Memory], Value]
 
 
 class Shares:
-    """`kept` is the taps for a maximum, and for a weighted reduction the input and its windows' summaries."""
+    """`kept` is the taps for a maximum, and for a reduction that keeps its input, that and its windows' summaries."""
 
     def __init__(self, k: Settings, dy: Memory, *kept: Memory) -> None:
-        self.k, self.dy, self.kept, self.is_weighted = k, dy, kept, not k.selects and bool(kept)
+        self.k, self.dy, self.kept, self.reads_input = k, dy, kept, not k.selects and bool(kept)
 
     def cells(self, at: Number, lanes: int) -> Value | None:
-        return self.kept[0].load(at, lanes).to(self.k.working) if self.is_weighted else None
+        return self.kept[0].load(at, lanes).to(self.k.working) if self.reads_input else None
 
     def of(self, read: Read, tap: Number, counted: Number, cells: Value | None) -> Value:
         k, gradients = self.k, read(self.dy).to(self.k.working)

@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...dtypes import FLOAT32_TERMS, FLOATS, ITEMSIZE
 from ...geometry import Axis
-from ...problem import FLOAT32_TERMS, FLOATS, ITEMSIZE, Problem
+from ...problem import Problem
+from ...reductions import Extreme, Keeps, Mean, Norm, counted_cells
 from .compiling import SCRATCH_ALIGNMENT, Kernel, RunTime, split_settings
 from .tuning import Tuning
 
@@ -19,21 +21,24 @@ class Task(NamedTuple):
     problem: Problem
     dtypes: tuple[str, ...]  # of the kernel's arrays
     backward: bool = False
-    summarise: bool = False  # forward: store what a weighted gradient needs to know of each window
+    summarise: bool = False  # forward: store what a gradient that keeps the input needs to know of each window
     sums: int = 1  # how many running sums share a window's terms
 
     @property
     def keeps_taps(self) -> bool:
-        return self.problem.reduction.selects and len(self.dtypes) == 3
+        return isinstance(self.problem.reduction, Extreme) and len(self.dtypes) == 3
 
     @property
     def working(self) -> str:
         """The dtype to compute in."""
         problem, reduction = self.problem, self.problem.reduction
-        if reduction.selects and not self.backward and problem.dtype not in FLOATS:
+        selects = isinstance(reduction, Extreme)
+        if selects and not self.backward and problem.dtype not in FLOATS:
             return "uint8" if problem.dtype == "bool" else problem.dtype
-        terms = problem.windows_per_cell if self.backward else 1 if reduction.selects else problem.taps // self.sums
-        needs_float64 = reduction.norm or terms > FLOAT32_TERMS or (reduction.is_weighted and self.backward)
+        terms = problem.windows_per_cell if self.backward else 1 if selects else problem.taps // self.sums
+        needs_float64 = (
+            isinstance(reduction, Norm) or terms > FLOAT32_TERMS or (reduction.keeps is Keeps.INPUT and self.backward)
+        )
         return "float64" if needs_float64 or self.summarise or problem.result_dtype == "float64" else "float32"
 
     def vector(self, tuning: Tuning) -> int:
@@ -59,7 +64,7 @@ def _axis_settings(task: Task, view: Problem, axis: Axis, tuning: Tuning, fixed:
     def constant_if(condition: bool, value: int) -> int:
         return value if condition or fixed else RunTime(value)
 
-    sliding, counted = all(other.den == 1 for other in view.axes), view.reduction.counted(axis)
+    sliding, counted = all(other.den == 1 for other in view.axes), counted_cells(view.reduction, axis)
     fields = Axis(
         RunTime(axis.size),
         RunTime(axis.count),
@@ -88,8 +93,8 @@ def make_launch(
 
     The windows of its last `fixed_axes` axes are compiled in.
     """
-    reduction, p = view.reduction, view.reduction.norm or 0.0
-    divisor = view.fixed_divisor if reduction.average else 1
+    reduction, p = view.reduction, getattr(view.reduction, "p", 0.0)
+    divisor = view.fixed_divisor if isinstance(reduction, Mean) else 1
     first_fixed = len(view.axes) - fixed_axes
     settings, numbers = split_settings(
         {
@@ -99,11 +104,13 @@ def make_launch(
             "axes": tuple(_axis_settings(task, view, a, tuning, i >= first_fixed) for i, a in enumerate(view.axes)),
             "dtype": view.dtype,
             "working": task.working,
-            **{flag: getattr(reduction, flag) for flag in ("selects", "average", "minimum", "omit_nan", "darknet")},
+            "selects": isinstance(reduction, Extreme),
+            "average": isinstance(reduction, Mean),
+            **{flag: getattr(reduction, flag, False) for flag in ("minimum", "omit_nan", "floored")},
             "keeps_taps": task.keeps_taps,
             "tap_bytes": view.tap_bytes if task.keeps_taps else 1,
             "fixed_divisor": divisor is not None,
-            "own_divisor": reduction.omit_nan and reduction.divisor is None,
+            "own_divisor": isinstance(reduction, Mean) and reduction.omit_nan and reduction.divisor is None,
             "divisor": RunTime(divisor or 0),
             "norm": p if p in (0, 1, 2) else RunTime(struct.unpack("q", struct.pack("d", p))[0]),
             "plain_norm": (p == 1 or (p == 2 and view.dtype != "float64")) and not task.summarise,

@@ -14,7 +14,7 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils
 
-from ...problem import ITEMSIZE
+from ...dtypes import ITEMSIZE
 
 Number = Any  # a Value, or a Python number
 MASK = "mask"  # the dtype of comparisons

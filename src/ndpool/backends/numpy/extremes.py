@@ -1,23 +1,26 @@
 """Maxima and minima, and the taps at which they lie."""
 
 from math import prod
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from ...arrays import Array
+from ...dtypes import FLOATS, LOWEST_FINITE
 from ...geometry import Axis
-from ...problem import FLOATS, Problem
-from ..host import LOWEST_FINITE
+from ...problem import Problem
+from ...reductions import Extreme
+from .blocks import blocks, store
 from .folding import fold, in_order, window_bounds
+from .indexed import added_up
 
 NOT_A_WINNER = np.iinfo(np.int64).max
 
 
 def rule(problem: Problem) -> tuple[np.ufunc, Any]:
     """How two values combine, and the result of a window with no candidate."""
-    reduction = problem.reduction
-    if reduction.darknet:
+    reduction = cast(Extreme, problem.reduction)
+    if reduction.floored:
         return np.fmax, LOWEST_FINITE[problem.dtype]
     if reduction.omit_nan:
         return np.fmin if reduction.minimum else np.fmax, np.nan
@@ -35,11 +38,23 @@ def ties_show(x: Array, y: Array) -> bool:
     return bool(x.view(f"i{x.itemsize}").min() == sign_bit_alone)
 
 
-def extremes(problem: Problem, x: Array, wants_taps: bool) -> tuple[Array, Array | None]:
+def pool(problem: Problem, x: Array, y: Array, taps: Array | None) -> None:
+    for part, source, target, winners in blocks(problem, x, y, taps):
+        values, found = _extremes(part, source.reshape(part.input_shape), winners is not None)
+        store(target, values)
+        if winners is not None:
+            store(winners, found)
+
+
+def gradient(problem: Problem, dy: Array, taps: Array) -> Array:
+    return added_up(problem, dy, cells_under(problem, taps))
+
+
+def _extremes(problem: Problem, x: Array, wants_taps: bool) -> tuple[Array, Array | None]:
     """Tap -1 means that a window has no winner."""
-    reduction, (ufunc, initial) = problem.reduction, rule(problem)
+    reduction, (ufunc, initial) = cast(Extreme, problem.reduction), rule(problem)
     x = x.astype(np.float32) if problem.dtype in ("float16", "bfloat16") else x
-    if reduction.omit_nan or reduction.darknet:
+    if reduction.may_have_no_winner:
         x = np.where(np.isnan(x), np.nan, x)  # quiet ones, since fmax may not skip a signalling NaN
     values, taps = x, np.broadcast_to(np.int64(0), x.shape) if wants_taps else None
     for dim, axis in in_order(problem):
@@ -50,8 +65,8 @@ def extremes(problem: Problem, x: Array, wants_taps: bool) -> tuple[Array, Array
             taps = _winners(axis, values, best, taps.swapaxes(0, dim), spacing).swapaxes(0, dim)
         values = best.swapaxes(0, dim)
     if taps is None:
-        return extremes(problem, x, True) if ties_show(x, values) else (values, None)
-    if reduction.darknet or reduction.omit_nan:
+        return _extremes(problem, x, True) if ties_show(x, values) else (values, None)
+    if reduction.may_have_no_winner:
         taps = np.where(np.isnan(values) | (values == initial), -1, taps)
     cells = cells_under(problem, taps).reshape(problem.outer, -1, problem.inner)
     winners = np.take_along_axis(x.reshape(problem.outer, -1, problem.inner), cells, axis=1)

@@ -4,11 +4,14 @@ A window is described by its largest magnitude m and by s, the sum of (|x| / m) 
 overflow, and the norm is m * s ** (1 / p).
 """
 
+from typing import cast
+
 import numpy as np
 
 from ...arrays import Array
 from ...geometry import Axis
 from ...problem import Problem
+from ...reductions import Norm
 from .folding import fold, in_order, spread
 from .sums import window_sums
 
@@ -33,7 +36,7 @@ def _stages(problem: Problem, p: float, x: Array) -> tuple[list[Array], Array]:
 
 
 def norm(problem: Problem, x: Array) -> Array:
-    p = problem.reduction.norm or 0
+    p = cast(Norm, problem.reduction).p
     if p == 1:
         return window_sums(problem, np.abs(x.astype(np.float64)))
     (*_, largest), sums = _stages(problem, p, x)
@@ -49,7 +52,7 @@ def _back_along(axis: Axis, p: float, shares: Array, largest: Array, top: Array)
 
 def gradient(problem: Problem, dy: Array, x: Array) -> Array:
     """sign(x) * (|x| / norm) ** (p - 1), and zero at zero."""
-    p, x = problem.reduction.norm or 0, x.astype(np.float64)
+    p, x = cast(Norm, problem.reduction).p, x.reshape(problem.input_shape).astype(np.float64)
     largest, sums = _stages(problem, p, x)
     shares = dy * sums ** (1 / p - 1)
     for stage, (dim, axis) in reversed(list(enumerate(in_order(problem)))):

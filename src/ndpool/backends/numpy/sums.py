@@ -1,12 +1,14 @@
 """Averages and their gradient."""
 
 from functools import reduce
+from typing import cast
 
 import numpy as np
 
 from ...arrays import Array
 from ...geometry import Axis
 from ...problem import Problem
+from ...reductions import Mean, counted_cells
 from .folding import fold, in_order, spread, window_bounds
 
 
@@ -20,7 +22,7 @@ def divisors(problem: Problem) -> Array:
     """Of every window, in a shape that broadcasts against the output."""
     if problem.fixed_divisor is not None:
         return np.float64(problem.fixed_divisor)
-    lengths = [_counted_taps(axis, problem.reduction.counted(axis)) for axis in problem.axes]
+    lengths = [_counted_taps(axis, counted_cells(problem.reduction, axis)) for axis in problem.axes]
     return reduce(np.multiply.outer, lengths)[..., None]
 
 
@@ -32,12 +34,12 @@ def _counted_taps(axis: Axis, counted: range) -> Array:
 
 def _divisors_without(problem: Problem, nans: Array) -> Array:
     """NaN for a window that holds nothing else."""
-    left = divisors(problem) - (0 if problem.reduction.divisor else window_sums(problem, nans))
+    left = divisors(problem) - (0 if cast(Mean, problem.reduction).divisor else window_sums(problem, nans))
     return np.where(window_sums(problem, ~nans) > 0, left, np.nan)
 
 
 def average(problem: Problem, x: Array) -> Array:
-    if not problem.reduction.omit_nan:
+    if not cast(Mean, problem.reduction).omit_nan:
         return window_sums(problem, x) / divisors(problem)
     nans = np.isnan(x)
     return window_sums(problem, np.where(nans, x.dtype.type(0), x)) / _divisors_without(problem, nans)
@@ -45,7 +47,7 @@ def average(problem: Problem, x: Array) -> Array:
 
 def gradient(problem: Problem, dy: Array, x: Array | None) -> Array:
     """x is needed only to omit its NaNs."""
-    nans = None if x is None else np.isnan(x)
+    nans = None if x is None else np.isnan(x.reshape(problem.input_shape))
     shares = dy / (divisors(problem) if nans is None else _divisors_without(problem, nans))
     for dim, axis in reversed(in_order(problem)):
         shares = spread(axis, shares.swapaxes(0, dim)).swapaxes(0, dim)

@@ -1,33 +1,33 @@
 """Tiny arrays, for which the number of NumPy calls is the whole cost: all windows are gathered at once."""
 
+from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ...arrays import Array
 from ...problem import Problem
-from . import NumpyBackend
-from .extremes import rule, ties_show
+from ...reductions import Mean
+from . import extremes
 from .folding import window_bounds
 from .sums import divisors
 
-MOST_GATHERED = 2**16
+MOST_CELLS, MOST_GATHERED = 2**13, 2**16
 
 
-class Table(NamedTuple):
-    offsets: Array  # into the flat input, by (tap, output)
-    ufunc: np.ufunc
-    divisors: Any
-
-
-@lru_cache(maxsize=64)
-def _table(problem: Problem) -> Table | None:
-    reduction = problem.reduction
-    plain = not (reduction.norm or reduction.omit_nan or reduction.darknet or problem.dtype == "bfloat16")
-    if not plain or problem.outer * problem.windows * problem.inner * problem.taps > MOST_GATHERED:
+def gatherer(problem: Problem) -> Callable[..., None] | None:
+    lines = problem.outer * problem.inner
+    if lines * problem.cells > MOST_CELLS or lines * problem.windows * problem.taps > MOST_GATHERED:
         return None
-    # Offsets grow an axis of taps in front and one of windows behind for each pooled axis.
+    if problem.dtype == "bfloat16":
+        return None
+    return _average if isinstance(problem.reduction, Mean) else _select
+
+
+def _offsets(problem: Problem) -> Array:
+    """Into the flat input, by (tap, output), and -1 in the padding."""
+    # They grow an axis of taps in front and one of windows behind for each pooled axis.
     offsets, inside = np.arange(problem.outer)[None], np.ones((1, problem.outer), bool)
     for axis in problem.axes:
         starts, stops = window_bounds(axis)
@@ -36,22 +36,25 @@ def _table(problem: Problem) -> Table | None:
         offsets = (offsets[:, None, :, None] * axis.size + cells).reshape(shape)
         inside = (inside[:, None, :, None] & (cells >= 0) & (cells < np.minimum(stops, axis.size))).reshape(shape)
     offsets = (offsets[..., None] * problem.inner + np.arange(problem.inner)).reshape(len(offsets), -1)
-    inside = inside.repeat(problem.inner, axis=1)
-    if reduction.average:  # padding reads a zero that is put after the input
-        counts = np.broadcast_to(divisors(problem), problem.output_shape).flatten()
-        return Table(np.where(inside, offsets, -1), np.add, counts)
-    return Table(np.where(inside, offsets, np.where(inside, offsets, -1).max(axis=0)), rule(problem)[0], None)
+    return np.where(inside.repeat(problem.inner, axis=1), offsets, -1)
 
 
-class TinyBackend(NumpyBackend):
-    def forward(self, problem: Problem, x: Array, y: Array, taps: Array | None) -> None:
-        table = _table(problem) if taps is None else None
-        if table and problem.reduction.average:
-            values = np.zeros(x.size + 1)
-            values[:-1] = x.ravel()
-            y.ravel()[...] = np.add.reduce(values.take(table.offsets)) / table.divisors
-        elif not table or ties_show(x, table.ufunc.reduce(x.take(table.offsets), out=y.ravel())):
-            super().forward(problem, x, y, taps)
+@lru_cache(maxsize=64)
+def _table(problem: Problem) -> tuple[Array, Any]:
+    """The offsets to read; and a mean's divisors, or an extreme's ufunc, whose padding repeats a real cell."""
+    offsets = _offsets(problem)
+    if isinstance(problem.reduction, Mean):
+        return offsets, np.broadcast_to(divisors(problem), problem.output_shape).flatten()
+    return np.where(offsets < 0, offsets.max(axis=0), offsets), extremes.rule(problem)[0]
 
 
-BACKEND = TinyBackend()
+def _average(problem: Problem, x: Array, y: Array, taps: None) -> None:
+    (offsets, counts), values = _table(problem), np.zeros(x.size + 1)  # padding reads the zero at the end
+    values[:-1] = x.ravel()
+    y.ravel()[...] = np.add.reduce(values.take(offsets)) / counts
+
+
+def _select(problem: Problem, x: Array, y: Array, taps: None) -> None:
+    offsets, ufunc = _table(problem)
+    if extremes.ties_show(x, ufunc.reduce(x.take(offsets), out=y.ravel())):
+        extremes.pool(problem, x, y, None)

@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from ....dtypes import FLOATS
 from ....geometry import UNIT, Axis, ceil_div, round_up
-from ....problem import FLOATS, Problem
+from ....problem import Problem
 from ..structs import Divisor, pack
 from ..task import INT32_LIMIT, VECTOR_BYTES, Device, Launch, Task, fits_int32, make_launch
 from ..tuning import Tuning
@@ -17,7 +18,7 @@ def tuned_view(task: Task) -> Problem | None:
     """The problem as depth, height and width, if tuned kernels can take it at all."""
     problem = task.problem.flattened()
     plain = all(axis.dilation == 1 and not axis.has_empty_window() for axis in problem.axes)
-    plain &= problem.dtype in FLOATS and not (problem.reduction.omit_nan or problem.reduction.norm)
+    plain &= problem.dtype in FLOATS
     return problem.in_3d() if task.aligned and plain and len(problem.axes) <= 3 and fits_int32(problem) else None
 
 

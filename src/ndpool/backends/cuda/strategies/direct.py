@@ -5,8 +5,10 @@ from math import prod
 
 import numpy as np
 
+from ....dtypes import FLOATS
 from ....geometry import ceil_div
-from ....problem import FLOATS, Problem
+from ....problem import Problem
+from ....reductions import Extreme, Mean, Norm
 from ..task import Device, Launch, Task, fits_int32, make_launch
 from ..tuning import Tuning
 
@@ -25,38 +27,45 @@ def _per_element(name: str, task: Task, shape: tuple[int, ...], terms: int = 1, 
 
 def forward(task: Task, device: Device, tuning: Tuning) -> Launch:
     problem = task.problem
-    if problem.reduction.is_weighted:
-        return weighted_forward(problem, summarise=False)
     if problem.dtype not in FLOATS:
         return _per_element("integer_forward", task, problem.output_shape)
-    return _per_element("direct_forward", task, problem.output_shape, problem.taps, OMIT_NAN=problem.reduction.omit_nan)
+    omit_nan = isinstance(problem.reduction, Extreme) and problem.reduction.omit_nan
+    return _per_element("direct_forward", task, problem.output_shape, problem.taps, OMIT_NAN=omit_nan)
 
 
 def scatter(task: Task, device: Device, tuning: Tuning) -> Launch | None:
-    if task.deterministic or task.problem.reduction.is_weighted:
+    if task.deterministic:
         return None
     return _per_element("direct_scatter", task, task.problem.output_shape)._replace(adds_to_sums=True)
 
 
 def gather(task: Task, device: Device, tuning: Tuning) -> Launch:
-    if task.problem.reduction.is_weighted:
-        return _with_norm(task.problem, _per_element("weighted_gather", task, task.problem.input_shape))
     return _per_element("direct_gather", task, task.problem.input_shape, terms=task.problem.windows_per_cell)
 
 
+def summary(task: Task, device: Device, tuning: Tuning) -> Launch:
+    return summary_forward(task.problem, summarise=False)
+
+
+def summary_gather(task: Task, device: Device, tuning: Tuning) -> Launch:
+    return _with_norm(task.problem, _per_element("summary_gather", task, task.problem.input_shape))
+
+
 def _with_norm(problem: Problem, launch: Launch) -> Launch:
-    return launch._replace(arguments=(*launch.arguments, np.float64(problem.reduction.norm or 0)))
+    p = problem.reduction.p if isinstance(problem.reduction, Norm) else 0
+    return launch._replace(arguments=(*launch.arguments, np.float64(p)))
 
 
 @lru_cache(maxsize=1024)
-def weighted_forward(problem: Problem, summarise: bool) -> Launch:
-    flags = {"SUMMARISE": summarise, "OWN_DIVISOR": problem.reduction.divisor is None}
-    return _with_norm(problem, _per_element("weighted_forward", Task(problem), problem.output_shape, 1, **flags))
+def summary_forward(problem: Problem, summarise: bool) -> Launch:
+    own_divisor = isinstance(problem.reduction, Mean) and problem.reduction.divisor is None
+    flags = {"SUMMARISE": summarise, "OWN_DIVISOR": own_divisor}
+    return _with_norm(problem, _per_element("summary_forward", Task(problem), problem.output_shape, 1, **flags))
 
 
 @lru_cache(maxsize=1024)
 def taps_to_indices(problem: Problem) -> Launch:
-    user_index = "int32" if problem.reduction.darknet else "int64"
+    user_index = "int32" if problem.reduction == Extreme(floored=True) else "int64"
     return _per_element("taps_to_indices", Task(problem, keep_taps=True), problem.output_shape, UserIndex=user_index)
 
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from ....geometry import ceil_div, even_piece
 from ....problem import Problem
+from ....reductions import Mean
 from ..structs import Divisor, pack
 from ..task import INT32_LIMIT, VECTOR_BYTES, Device, Launch, Task, lanes_for, make_launch, sum_dtype
 from ..tuning import Tuning
@@ -14,16 +15,12 @@ MOST_VISITS = 2**16 - 2**8
 CACHE_LINE_VECTORS = 8
 
 
-def _large_view(task: Task) -> Problem | None:
-    return None if task.problem.reduction.darknet else tuned_view(task)
-
-
 def _candidate_bytes(view: Problem, terms: int) -> int:
     return 16 if sum_dtype(view, terms) == "float64" else 8
 
 
 def _batch(view: Problem, tuning: Tuning) -> int:
-    return tuning.batch if view.reduction.average else tuning.max_batch
+    return tuning.batch if isinstance(view.reduction, Mean) else tuning.max_batch
 
 
 def _team_size(loads: int, teams: int, least: int, most: int, device: Device, tuning: Tuning) -> int:
@@ -38,7 +35,7 @@ def _team_size(loads: int, teams: int, least: int, most: int, device: Device, tu
 
 
 def reduce_planes(task: Task, device: Device, tuning: Tuning) -> Launch | None:
-    view = _large_view(task)
+    view = tuned_view(task)
     if view is None or view.inner > 1 or not view.is_global:
         return None
     plane_bytes = view.cells * view.itemsize
@@ -52,7 +49,7 @@ def reduce_planes(task: Task, device: Device, tuning: Tuning) -> Launch | None:
 
 
 def reduce_runs(task: Task, device: Device, tuning: Tuning) -> Launch | None:
-    view = _large_view(task)
+    view = tuned_view(task)
     if view is None or view.inner > 1 or first_axis(view) < 2:
         return None
     axis, lanes = view.axes[2], VECTOR_BYTES // view.itemsize
@@ -79,7 +76,7 @@ def reduce_runs(task: Task, device: Device, tuning: Tuning) -> Launch | None:
 
 
 def reduce_columns(task: Task, device: Device, tuning: Tuning) -> Launch | None:
-    view = _large_view(task)
+    view = tuned_view(task)
     if view is None or view.inner > 1 or first_axis(view) == 2:
         return None
     depth, height, width = view.axes
@@ -114,7 +111,7 @@ def reduce_columns(task: Task, device: Device, tuning: Tuning) -> Launch | None:
 
 
 def reduce_channels(task: Task, device: Device, tuning: Tuning) -> Launch | None:
-    view = _large_view(task)
+    view = tuned_view(task)
     if view is None or view.inner == 1:
         return None
     lanes = lanes_for(view, view.inner)
@@ -144,7 +141,7 @@ def reduce_channels(task: Task, device: Device, tuning: Tuning) -> Launch | None
 
 
 def spread_planes(task: Task, device: Device, tuning: Tuning) -> Launch | None:
-    view = _large_view(task)
+    view = tuned_view(task)
     if view is None or view.inner > 1 or not view.is_global:
         return None
     lanes = VECTOR_BYTES // view.itemsize
@@ -154,8 +151,8 @@ def spread_planes(task: Task, device: Device, tuning: Tuning) -> Launch | None:
 
 
 def spread_columns(task: Task, device: Device, tuning: Tuning) -> Launch | None:
-    view = _large_view(task)
-    if view is None or not view.reduction.average:
+    view = tuned_view(task)
+    if view is None:
         return None
     view = with_height(view)
     _, height, width = view.axes

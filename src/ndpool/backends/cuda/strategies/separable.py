@@ -1,6 +1,7 @@
 """Large 2-D windows of stride 1, in two passes through shared memory."""
 
 from ....geometry import UNIT, ceil_div, even_piece
+from ....reductions import Mean
 from ..structs import Divisor, pack
 from ..task import Device, Launch, Task, lanes_for, make_launch, sum_dtype
 from ..tuning import Tuning
@@ -23,7 +24,7 @@ def separable(task: Task, device: Device, tuning: Tuning) -> Launch | None:
         return None
     strip, segment = min(height.taps, tuning.separable_strip), min(width.taps, tuning.separable_strip)
     sum_bytes = 8 if sum_dtype(view) == "float64" else 4
-    partial_bytes = sum_bytes if view.reduction.average else view.itemsize * (2 if task.keep_taps else 1)
+    partial_bytes = sum_bytes if isinstance(view.reduction, Mean) else view.itemsize * (2 if task.keep_taps else 1)
     channels_last = view.inner > 1
     slab = lanes_for(view, view.inner, tuning.separable_slab_bytes)
 

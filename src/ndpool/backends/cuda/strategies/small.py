@@ -2,6 +2,7 @@
 
 from ....geometry import UNIT, Axis, ceil_div, even_piece
 from ....problem import Problem
+from ....reductions import Extreme
 from ..structs import Divisor, pack
 from ..task import Device, Launch, Task, lanes_for, make_launch
 from ..tuning import Tuning
@@ -55,9 +56,6 @@ def rows(task: Task, device: Device, tuning: Tuning) -> Launch | None:
     if vector * view.itemsize < 8 or vector % width.step or width.taps - width.step > vector:
         return None
     lanes = vector // width.step
-    # Rows that end inside a 32-byte sector are better written as one stream, which `planes` does in 2-D.
-    if task.backward and width.size * view.itemsize % 32 and planes(task, device, tuning):
-        return None
     if width.count > width.size // width.step:
         return None
     strip = _strip(task, view, tuning)
@@ -76,6 +74,11 @@ def rows(task: Task, device: Device, tuning: Tuning) -> Launch | None:
         PAD_W=width.pad_lo,
         ALIGNED_OUTPUT=task.backward or width.count % lanes == 0,
     )
+
+
+def has_ragged_rows(task: Task, device: Device, tuning: Tuning) -> bool:
+    """Rows that end inside a 32-byte sector are better written as one stream, which `planes` does in 2-D."""
+    return bool(task.problem.axes[-1].size * task.problem.itemsize % 32 and planes(task, device, tuning))
 
 
 def channels(task: Task, device: Device, tuning: Tuning) -> Launch | None:
@@ -105,7 +108,7 @@ def planes(task: Task, device: Device, tuning: Tuning) -> Launch | None:
     _, height, width = view.axes
     # A patch of gradients has to fit in registers.
     strip = min(tuning.planes_strip, max(1, 16 // (height.step * width.step))) if task.backward else tuning.planes_strip
-    taps_size = view.tap_bytes if not view.reduction.average and (task.backward or task.keep_taps) else 0
+    taps_size = view.tap_bytes if isinstance(view.reduction, Extreme) and (task.backward or task.keep_taps) else 0
 
     def regions(planes: int, strips: int) -> tuple[int, int, int]:
         """Bytes of shared memory for the source, the result and the taps."""

@@ -79,7 +79,7 @@ def _shorter(axis: Axis, extent: int) -> int:
 
 def _max_view(task: Task, tuning: Tuning) -> Problem | None:
     view = tuned_view(task)
-    if view is None or view.reduction.average or (view.inner > 1 and view.inner * view.itemsize % VECTOR_BYTES):
+    if view is None or (view.inner > 1 and view.inner * view.itemsize % VECTOR_BYTES):
         return None
     # A strip works out where its windows start even past the last one.
     if any((axis.count + tuning.scatter_strip) * axis.step >= INT32_LIMIT for axis in view.axes):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from math import prod
 from typing import Any
 
-from ....problem import ITEMSIZE
+from ....dtypes import ITEMSIZE
 from ..axes import AxisCode, Span, each_tap, first_tap
 from ..compiling import Settings
 from ..reducers import Reducer, Term

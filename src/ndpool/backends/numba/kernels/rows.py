@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from math import prod
 from typing import Any, NamedTuple
 
-from ....problem import ITEMSIZE
+from ....dtypes import ITEMSIZE
 from ..axes import Span, each_tap, first_tap, flat, piece
 from ..compiling import Settings
 from ..reducers import State, Term, reducer_for

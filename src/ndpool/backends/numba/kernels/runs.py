@@ -7,7 +7,7 @@ pass looks for the winner while the window is still in the cache.
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ....problem import FLOATS
+from ....dtypes import FLOATS
 from ..axes import Span, each_tap
 from ..compiling import Settings
 from ..reducers import Extreme, Term, reducer_for

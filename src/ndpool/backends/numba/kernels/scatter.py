@@ -43,7 +43,7 @@ def scatter_taps(k: Settings, dx: Memory, dy: Memory, taps: Memory) -> None:
             for channel in loop(0, k.inner):
                 tap = taps.load(output * k.inner + channel)
                 cell = corner - top * slice_cells + offset_of(tap)
-                with when(_is_below(cell, cells) & (tap != -1 if k.darknet or k.omit_nan else True)):
+                with when(_is_below(cell, cells) & (tap != -1 if k.floored or k.omit_nan else True)):
                     at = cell * k.inner + channel
                     sums.store(at, sums.load(at) + dy.load(output * k.inner + channel).to(k.working))
         start = (outer * first_axis.size + top) * slice_cells * k.inner
@@ -57,7 +57,7 @@ def taps_to_indices(k: Settings, indices: Memory, taps: Memory) -> None:
     offset_of, sizes = tap_offsets(k), [axis.size for axis in leading]
     for outer, *at, number in k.units():
         row = flat(outer, at, [axis.count for axis in leading])
-        top = flat(outer if k.darknet else 0, [axis.start(o) for axis, o in zip(leading, at, strict=True)], sizes)
+        top = flat(outer if k.floored else 0, [axis.start(o) for axis, o in zip(leading, at, strict=True)], sizes)
         for o in loop(*piece(number, k.piece, width.count)):
             for channel in loop(0, k.inner):
                 output = (row * width.count + o) * k.inner + channel

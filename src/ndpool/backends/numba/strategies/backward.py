@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 
+from ....dtypes import ITEMSIZE
 from ....geometry import ceil_div
-from ....problem import ITEMSIZE
+from ....reductions import Extreme
 from ..compiling import RunTime
 from ..kernels import gather, planes, scatter, spread
 from ..task import Launch, Task, make_launch, power_of_two_up_to
@@ -13,20 +14,21 @@ from .common import by_boxes, by_groups, by_pieces, channel_lanes, is_narrow, is
 
 def spread_planes(task: Task, tuning: Tuning) -> Launch | None:
     view = task.problem.flattened()
-    if not is_plain_average(view) or view.inner > 1 or not view.is_global:
+    if view.inner > 1 or not view.is_global:
         return None
     lanes = power_of_two_up_to(view.cells, task.vector(tuning))
     return by_pieces(spread.spread_planes, task, view, tuning, (view.cells,), lanes=lanes)
 
 
 def gather_planes(task: Task, tuning: Tuning) -> Launch | None:
-    view = task.problem
-    width = view.axes[-1]
-    has_long_rows = width.size // width.step >= tuning.short_row and gather_rows(task, tuning)
-    is_sparse = view.reduction.selects and (
-        view.taps > tuning.gather_windows or view.windows_per_cell > tuning.gather_windows
-    )
-    return None if has_long_rows or is_sparse or view.is_global else by_groups(planes.gather_planes, task, tuning)
+    return None if task.problem.is_global else by_groups(planes.gather_planes, task, tuning)
+
+
+def is_long_or_sparse(task: Task, tuning: Tuning) -> bool:
+    """Whether rows fill a vector by themselves, or so few cells win that scattering is cheaper."""
+    view, width = task.problem, task.problem.axes[-1]
+    is_sparse = isinstance(view.reduction, Extreme) and max(view.taps, view.windows_per_cell) > tuning.gather_windows
+    return bool(is_sparse or (width.size // width.step >= tuning.short_row and gather_rows(task, tuning)))
 
 
 def gather_rows(task: Task, tuning: Tuning) -> Launch | None:
@@ -36,7 +38,7 @@ def gather_rows(task: Task, tuning: Tuning) -> Launch | None:
         return None
     if not is_narrow(view, tuning.small_extent, tuning.small_stride):
         return None
-    if view.reduction.selects and view.windows_per_cell > tuning.gather_windows:
+    if isinstance(view.reduction, Extreme) and view.windows_per_cell > tuning.gather_windows:
         return None
     strides = width.size // width.step
     lanes, extents = power_of_two_up_to(strides, task.vector(tuning)), (*view.input_shape[1:-2], strides)
@@ -46,7 +48,7 @@ def gather_rows(task: Task, tuning: Tuning) -> Launch | None:
 
 def spread_rows(task: Task, tuning: Tuning) -> Launch | None:
     view = with_height(task.problem)
-    if not is_plain_average(view) or view.inner > 1 or any(axis.dilation > 1 for axis in view.axes):
+    if view.inner > 1 or any(axis.dilation > 1 for axis in view.axes):
         return None
     lanes, extents = task.vector(tuning), view.input_shape[1:-1]
     scratch_bytes = (tuning.unit_bytes // view.itemsize + 2 * lanes) * ITEMSIZE[task.working]
@@ -56,7 +58,7 @@ def spread_rows(task: Task, tuning: Tuning) -> Launch | None:
 def scatter_taps(task: Task, tuning: Tuning) -> Launch | None:
     view = task.problem.flattened()
     vectorises = view.inner >= task.vector(tuning) and view.windows_per_cell <= tuning.gather_windows
-    if not view.reduction.selects or vectorises:
+    if vectorises:
         return None
     first = view.axes[0]
     slice_bytes = view.cells // first.size * view.inner * ITEMSIZE[task.working]

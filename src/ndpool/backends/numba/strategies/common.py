@@ -4,8 +4,10 @@ from collections.abc import Callable
 from math import prod
 from typing import Any
 
+from ....dtypes import ITEMSIZE
 from ....geometry import Axis, ceil_div, round_up
-from ....problem import ITEMSIZE, Problem
+from ....problem import Problem
+from ....reductions import Keeps, Mean
 from ..compiling import RunTime
 from ..task import Launch, Task, make_launch, power_of_two_up_to
 from ..tuning import Tuning
@@ -33,11 +35,11 @@ def is_narrow(view: Problem, most_taps: int, most_stride: int) -> bool:
 
 
 def is_plain_average(problem: Problem) -> bool:
-    return problem.reduction.average and not problem.reduction.omit_nan
+    return isinstance(problem.reduction, Mean) and not problem.reduction.omit_nan
 
 
 def channel_lanes(task: Task, tuning: Tuning) -> int:
-    inner, vectors = task.problem.inner, 1 if task.problem.reduction.is_weighted else tuning.block_vectors
+    inner, vectors = task.problem.inner, 1 if task.problem.reduction.keeps is Keeps.INPUT else tuning.block_vectors
     return inner if inner <= tuning.few_channels else power_of_two_up_to(inner, task.vector(tuning) * vectors)
 
 
@@ -73,7 +75,7 @@ def by_groups(write: Callable[..., None], task: Task, tuning: Tuning) -> Launch 
     """A unit is a group of small planes, each in a lane of its own."""
     view = task.problem.flattened()
     longest, lanes = max(view.cells, view.windows), tuning.plane_group
-    if view.inner > 1 or view.outer < lanes or longest > tuning.small_plane or view.reduction.is_weighted:
+    if view.inner > 1 or view.outer < lanes or longest > tuning.small_plane:
         return None
     scratch_bytes = longest * lanes * sum(ITEMSIZE[dtype] for dtype in task.dtypes)
     grid = (ceil_div(view.outer, lanes),)

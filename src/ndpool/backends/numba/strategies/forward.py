@@ -1,7 +1,9 @@
 """The strategies for pooling."""
 
+from ....dtypes import FLOATS, ITEMSIZE
 from ....geometry import UNIT, ceil_div, even_piece, round_up
-from ....problem import FLOATS, ITEMSIZE, Problem
+from ....problem import Problem
+from ....reductions import Extreme, Keeps
 from ..compiling import RunTime
 from ..kernels import channels as channel_kernels
 from ..kernels.planes import planes as planes_kernel
@@ -29,12 +31,20 @@ def _windows_ahead(view: Problem, tuning: Tuning) -> RunTime:
 
 
 def planes(task: Task, tuning: Tuning) -> Launch | None:
-    """Where the other kernels' vectors, which run along a row of windows or a window's own row, would be short."""
+    return by_groups(planes_kernel, task, tuning)
+
+
+def fills_vectors(task: Task, tuning: Tuning) -> bool:
+    """Whether the other kernels' vectors, which run along a row of windows or a window's own row, would be long."""
     width, vector = task.problem.flattened().axes[-1], task.vector(tuning)
     has_long_rows = task.problem.axes[-1].count >= tuning.short_row and rows(task, tuning)
-    if has_long_rows or width.taps >= tuning.long_run * vector or separable(task, tuning):
-        return None
-    return by_groups(planes_kernel, task, tuning)
+    return bool(has_long_rows or width.taps >= tuning.long_run * vector or separable(task, tuning))
+
+
+def is_tall(task: Task, tuning: Tuning) -> bool:
+    """Whether the windows are better reduced one axis at a time."""
+    is_high = with_height(task.problem).axes[-2].taps > tuning.small_extent
+    return bool(is_high and task.problem.reduction.keeps is not Keeps.INPUT and separable(task, tuning))
 
 
 def rows(task: Task, tuning: Tuning) -> Launch | None:
@@ -42,12 +52,12 @@ def rows(task: Task, tuning: Tuning) -> Launch | None:
     *others, height, width = view.axes
     if view.inner > tuning.few_channels or width.count < 4:
         return None
-    if height.taps > tuning.small_extent and separable(task, tuning):
-        return None
     lanes, strip = power_of_two_up_to(width.count, task.vector(tuning)), 1
     down_first = not is_narrow(view, tuning.small_extent, tuning.small_stride)
     if down_first:
-        any_order = is_plain_average(view) or (reduction.selects and view.dtype not in FLOATS and not task.keeps_taps)
+        any_order = is_plain_average(view) or (
+            isinstance(reduction, Extreme) and view.dtype not in FLOATS and not task.keeps_taps
+        )
         if not (any_order and width.taps <= width.step and is_narrow(view, tuning.block_extent, tuning.block_extent)):
             return None
         lanes = power_of_two_up_to(
@@ -55,7 +65,7 @@ def rows(task: Task, tuning: Tuning) -> Launch | None:
         )
     elif height.taps <= tuning.small_extent and height.step <= tuning.small_stride:
         strip = tuning.strips[height.step > 1]
-        strip = strip if height.count >= strip and not reduction.is_weighted else 1
+        strip = strip if height.count >= strip and reduction.keeps is not Keeps.INPUT else 1
     return by_boxes(
         rows_kernel,
         task,
@@ -72,7 +82,7 @@ def rows(task: Task, tuning: Tuning) -> Launch | None:
 
 def separable(task: Task, tuning: Tuning) -> Launch | None:
     view = task.problem
-    if len(view.axes) > 2 or view.taps < tuning.separable_taps or view.reduction.is_weighted or not fits_int32(view):
+    if len(view.axes) > 2 or view.taps < tuning.separable_taps or not fits_int32(view):
         return None
     view = view._replace(axes=(UNIT, *view.axes)[-2:])
     height, width = view.axes
@@ -82,7 +92,7 @@ def separable(task: Task, tuning: Tuning) -> Launch | None:
     if width.step > 1 or width.count < 4 or height.step > height.taps:
         return None
 
-    lanes, selects = task.vector(tuning), view.reduction.selects
+    lanes, selects = task.vector(tuning), isinstance(view.reduction, Extreme)
     wide = lanes * tuning.block_vectors
     whole_pixels = view.inner <= tuning.few_channels
     slab = view.inner if whole_pixels else power_of_two_up_to(view.inner, wide)
@@ -127,7 +137,7 @@ def runs(task: Task, tuning: Tuning) -> Launch | None:
         task = task._replace(sums=tuning.block_vectors * tuning.vector_bytes // 4)
     width, vector = view.axes[-1], task.vector(tuning)
     shortest = min(width.size, ceil_div(width.span, width.den))
-    if view.inner > 1 or width.dilation > 1 or shortest < 4 or view.reduction.darknet:
+    if view.inner > 1 or width.dilation > 1 or shortest < 4:
         return None
     block = vector * tuning.block_vectors
     lanes = power_of_two_up_to(shortest, block if shortest >= 4 * block else vector, 64)

@@ -1,6 +1,6 @@
 // Lp norms, and averages that omit NaN. One thread owns one output element and reads its window.
 // With SUMMARISE it stores the window's Summary in place of its value.
-#include "weighted.cuh"
+#include "summary.cuh"
 
 struct Outcome {
     double value;
@@ -31,7 +31,7 @@ DEVICE Outcome norm(const Value* x, const Window& window, double p) {
     return {largest == 0 ? 0 : unit * power(sum, 1 / p), {largest, pow(sum, 1 / p - 1)}};
 }
 
-extern "C" __global__ void weighted_forward(const Value* __restrict__ x, Value* __restrict__ y,
+extern "C" __global__ void summary_forward(const Value* __restrict__ x, Value* __restrict__ y,
                                             double* __restrict__ summaries, Geometry g, Index outputs, double p) {
     Index output = global_thread();
     if (output >= outputs) return;

@@ -1,8 +1,8 @@
-// The gradient of weighted_forward.cu. One thread owns one element of dx and visits the windows
+// The gradient of summary_forward.cu. One thread owns one element of dx and visits the windows
 // over it in a fixed order.
-#include "weighted.cuh"
+#include "summary.cuh"
 
-extern "C" __global__ void weighted_gather(const Value* __restrict__ dy, const double* __restrict__ summaries,
+extern "C" __global__ void summary_gather(const Value* __restrict__ dy, const double* __restrict__ summaries,
                                            const Value* __restrict__ x, Value* __restrict__ dx, Geometry g,
                                            Index inputs, double p) {
     Index input = global_thread();

@@ -1,0 +1,22 @@
+"""The element types, by NumPy's names."""
+
+FLOATS = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8}
+ITEMSIZE = FLOATS | {"bool": 1} | {f"{sign}int{8 * size}": size for sign in ("", "u") for size in (1, 2, 4, 8)}
+LOWEST_FINITE = {
+    "float16": -65504.0,
+    "bfloat16": -(2 - 2**-7) * 2.0**127,
+    "float32": -(2 - 2**-23) * 2.0**127,
+    "float64": -(2 - 2**-52) * 2.0**1023,
+}
+# A float32 sum drifts as it grows; one with more terms than this is made in float64.
+FLOAT32_TERMS = 256
+
+
+def float_for(dtype: str) -> str:
+    """The type of averages, norms and gradients: for an integer, the narrowest float from float32 that holds it."""
+    return dtype if dtype in FLOATS else "float32" if ITEMSIZE[dtype] <= 2 else "float64"
+
+
+def tap_bytes(taps: int) -> int:
+    """The narrowest type that numbers all taps and has its largest value left for "none"."""
+    return 1 if taps < 2**8 else 2 if taps < 2**16 else 4 if taps < 2**32 else 8
