@@ -16,6 +16,7 @@ import numpy as np
 from tqdm import tqdm
 
 import ndpool
+from ndpool.dispatch import use_reference
 
 from . import ROOT, record
 from .workers import Workers
@@ -53,7 +54,7 @@ def measure(machine, layer, training, bandwidth, peers=True):
     dy = layer.create(machine.random, layer.pooling.output_shape) if training else None
     with ndpool.use_backend(machine.reference):
         expected = ndpool_pass(layer, x, dy)()
-    with ndpool.use_backend("numpy"):
+    with use_reference():
         mirrored = ndpool_pass(layer, *(a if a is None else machine.to_host(a[CORNER]) for a in (x, dy)))()
     exact = layer.is_max and not training
     if not is_close(machine.to_host(expected[CORNER]), mirrored, exact):

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from .support import TARGETS
+from .support import BACKENDS, TARGETS
 
 # Tests run side by side, and PyTorch's threads would spin against each other.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -51,6 +51,13 @@ def _no_forced_backend(monkeypatch):
 
 @pytest.fixture(params=TARGETS)
 def target(request):
-    """Runs a test on every backend: NumPy, numba, the CUDA kernels in the emulator, and a real GPU."""
+    """Runs a test on the reference and on every backend."""
+    with request.param.active() as active:
+        yield active
+
+
+@pytest.fixture(params=BACKENDS)
+def backend(request):
+    """For comparisons with the reference: NumPy, numba, the CUDA kernels in the emulator, and a real GPU."""
     with request.param.active() as active:
         yield active

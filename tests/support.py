@@ -10,6 +10,7 @@ import pytest
 
 import ndpool
 from ndpool import dispatch
+from ndpool.dispatch import use_reference
 from ndpool.interop import on_gpu
 
 from .emulator import emulated_cuda
@@ -39,6 +40,10 @@ class Target(NamedTuple):
     @contextmanager
     def active(self, planner=None):
         """`planner` replaces the choice of strategies."""
+        if self.backend == "reference":
+            with use_reference():
+                yield self
+            return
         if self.backend.startswith("cuda") and not self.real_gpu:
             with emulated_cuda(planner), ndpool.use_backend(self.backend):
                 yield self
@@ -77,7 +82,8 @@ DIRECT_CUDA = [
     _param("emulated-direct", Target("cuda-direct"), pytest.mark.emulated),
     _param("gpu-direct", Target("cuda-direct", True), pytest.mark.gpu),
 ]
-TARGETS = CPU + TUNED_CUDA + DIRECT_CUDA
+BACKENDS = CPU + TUNED_CUDA + DIRECT_CUDA
+TARGETS = [_param("reference", Target("reference")), *BACKENDS]
 
 
 def channels_last(array):
@@ -164,7 +170,7 @@ class Mirrored:
     def __init__(self, case, seed=0):
         self.case, rng = case, np.random.default_rng(seed)
         self.x = case.arrange(awkward_values(rng, case.shape, case.dtype, case.average))
-        with ndpool.use_backend("numpy"):
+        with use_reference():
             self.y, self.pullback = case.vjp(self.x)
             self.y_magnitude = np.abs(case.vjp(np.abs(self.x.astype(np.float64)))[0])
             if not case.average:
@@ -180,6 +186,7 @@ class Mirrored:
         return {} if self.case.function is ndpool.darknet.maxpool_forward else {"return_indices": True}
 
     def check_values(self, target):
+        assert target.backend != "reference", "it cannot differ from itself"
         y = self.case.function(target.put(self.x), *self.case.args, **self.case.kwargs)
         if self.case.average:
             assert_close(y, self.y, self.y_magnitude)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import ndpool as nd
+from ndpool.dispatch import use_reference
 
 from .support import CPU, assert_identical, channels_last, host
 
@@ -22,7 +23,7 @@ VIEWS = {
 
 
 def mirror(function, *args, **kwargs):
-    with nd.use_backend("numpy"):
+    with use_reference():
         return function(*args, **kwargs)
 
 
@@ -35,8 +36,8 @@ def check_like_a_copy(held, values):
 
 
 @pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
-def test_views(target, view):
-    base = target.put(BASE.copy())
+def test_views(backend, view):
+    base = backend.put(BASE.copy())
     check_like_a_copy(view(base), view(BASE).copy())
     assert_identical(base, BASE)
 
@@ -77,8 +78,8 @@ def test_channels_last_is_kept_and_not_copied(target):
 
 
 @pytest.mark.parametrize("axes", [(0, 1), (1, 2), (0, 3), (-3, -1)])
-def test_axes_pool_as_if_they_were_last(target, axes):
-    y, indices = nd.max_pool(target.put(BASE), 2, axes=axes, return_indices=True)
+def test_axes_pool_as_if_they_were_last(backend, axes):
+    y, indices = nd.max_pool(backend.put(BASE), 2, axes=axes, return_indices=True)
     expected = mirror(nd.max_pool2d, np.moveaxis(BASE, axes, (-2, -1)).copy(), 2, return_indices=True)
     for actual, moved in zip((y, indices), expected, strict=True):
         assert_identical(actual, np.moveaxis(moved, (-2, -1), axes))
@@ -99,8 +100,8 @@ def test_out_may_be_any_view(target, view):
     assert_identical(buffer, expected)
 
 
-def test_out_may_interleave_with_the_input(target):
-    both = target.put(BASE.copy())
+def test_out_may_interleave_with_the_input(backend):
+    both = backend.put(BASE.copy())
     nd.max_pool2d(both[:, :4], 3, 1, 1, out=both[:, 4:])
     assert_identical(both[:, 4:], mirror(nd.max_pool2d, BASE[:, :4], 3, 1, 1))
 

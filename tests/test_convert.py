@@ -15,6 +15,7 @@ from ndpool.convert.limits import DEFAULT_OPS
 from ndpool.convert.plan import plan
 from ndpool.convert.steps import FREE_AVG_OPS, FREE_MAX_OPS
 from ndpool.convert.torch_graph import run_graph
+from ndpool.dispatch import use_reference
 
 from .processes import script
 
@@ -82,7 +83,7 @@ def sample(shape, dtype=np.float32):
 
 
 def check(op, actual, x, counts, tolerance=1e-6):
-    with nd.use_backend("numpy"):
+    with use_reference():
         expected = getattr(nd, f"adaptive_{op}_pool")(x, counts)
     np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance if op == "avg" else 0, strict=True)
 

@@ -35,8 +35,8 @@ def test_windows_without_a_candidate(target):
 
 
 @pytest.mark.parametrize("arguments", [(5, 1), (2, 3, 4)])
-def test_windows_of_padding_alone(target, arguments):
-    Mirrored(Case(darknet.maxpool_forward, (2, 8, 6, 9), arguments)).check_all(target)
+def test_windows_of_padding_alone(backend, arguments):
+    Mirrored(Case(darknet.maxpool_forward, (2, 8, 6, 9), arguments)).check_all(backend)
 
 
 @pytest.mark.parametrize(

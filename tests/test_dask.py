@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import ndpool as nd
+from ndpool.dispatch import use_reference
 from ndpool.geometry import adaptive_axis
 from ndpool.pooling import describe
 from ndpool.reductions import Extreme, Mean
@@ -71,14 +72,14 @@ def test_on_a_cluster():
 
 @pytest.mark.parametrize("reduction", [Extreme(), Mean()], ids=["max", "mean"])
 @pytest.mark.parametrize("channels", [1, 8])
-def test_every_backend_pools_a_part_of_an_adaptive_axis(target, reduction, channels):
+def test_every_backend_pools_a_part_of_an_adaptive_axis(backend, reduction, channels):
     """Such a part starts within a period of the windows' pattern."""
     x = np.random.default_rng(0).normal(size=(223, 100, channels)).astype(np.float32)
     (rows, height), (columns, width) = adaptive_axis(223, 7).part(range(2, 6)), adaptive_axis(100, 9).part(range(4, 9))
-    part = target.put(x[rows.start : rows.stop, columns.start : columns.stop].copy())
+    part = backend.put(x[rows.start : rows.stop, columns.start : columns.stop].copy())
     pooling = describe(part.shape, part.strides, part.dtype, Explicit((0, 1), (height, width)), reduction)
     y, _ = pooling.forward(nd.dispatch.select(part, pooling)[0], part, None, False)
-    with nd.use_backend("numpy"):
+    with use_reference():
         whole = (nd.adaptive_avg_pool if reduction == Mean() else nd.adaptive_max_pool)(x, (7, 9), axes=(0, 1))
     assert_close(y, whole[2:6, 4:9], reduction == Mean())
 

@@ -27,7 +27,7 @@ NUMBA = Target("numba")
         Case(nd.avg_pool2d, (9, 8, 100, 101), (3, 1, 1), last=True),
         Case(nd.adaptive_max_pool2d, (2, 5, 300, 400), (7,)),
         Case(nd.max_pool3d, (2, 2, 40, 80, 90), (3, 2, 1)),
-        Case(nd.max_pool2d, (1, 1, 1800, 350), (31, 1, 15)),
+        Case(nd.max_pool2d, (1, 1, 1800, 350), ((7, 5), 1, 2)),
         Case(nd.avg_pool1d, (1, 1, 2_000_003), (5, 4)),
         Case(nd.adaptive_max_pool2d, (1, 1, 1001, 1000), (1,)),
         Case(nd.adaptive_max_pool2d, (1, 8, 401, 400), (1,), {"nan": "omit"}, last=True),

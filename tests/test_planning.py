@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from ndpool import dispatch
+from ndpool.backends import reference
 from ndpool.geometry import Axis
 from ndpool.problem import Problem
 from ndpool.reductions import Extreme, Keeps, Mean
@@ -45,7 +46,10 @@ def unknown(request, monkeypatch):
     "axis", [Axis(6, 2, 3, 3), Axis(6, 4, 1, 3), Axis(2**19, 1, 2**19, 2**19)], ids=["apart", "stride-1", "global"]
 )
 def test_an_unknown_reduction_raises(target, unknown, axis):
-    backend, problem = dispatch.require(target.backend), Problem(1, (axis,), 1, unknown, "float32")
+    backend, problem = (
+        reference.BACKEND if target.backend == "reference" else dispatch.require(target.backend),
+        Problem(1, (axis,), 1, unknown, "float32"),
+    )
     x, y = (target.put(np.ones(shape, np.float32)) for shape in (problem.input_shape, problem.output_shape))
     with pytest.raises(NotImplementedError, match="takes"):
         backend.forward(problem, x, y, None)

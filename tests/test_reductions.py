@@ -8,6 +8,7 @@ import pytest
 
 import ndpool as nd
 from ndpool.calls import capture
+from ndpool.dispatch import use_reference
 
 from .random_cases import torch_case, wider_case
 from .support import INTEGERS, Case, Mirrored, assert_close, assert_identical, awkward_values, host
@@ -80,7 +81,7 @@ def test_the_mirror_matches_a_loop_over_windows(seed):
     x[np.abs(x) < 1e-300] *= 0  # whose powers NumPy's own norm loses
 
     def pooled(*args, **kwargs):
-        with nd.use_backend("numpy"):
+        with use_reference():
             result = like(base, *args, **kwargs).vjp(x)[0]
         return np.moveaxis(result, [dim - x.ndim for dim in dims], range(len(dims)))
 
@@ -103,7 +104,7 @@ def test_weighted_gradients_match_finite_differences(seed):
     base = wider_case(rng, np.float64)
     case = like(base, nd.lp_pool, rng.choice([0.7, 1, 2, 5])) if seed % 2 else like(base, nd.avg_pool, **OMIT)
     x = rng.uniform(0.5, 2, base.shape) * rng.choice([-1, 1, 1 if seed % 2 else NAN], base.shape)
-    with nd.use_backend("numpy"):
+    with use_reference():
         y, pullback = case.vjp(x)
         dy, step = rng.normal(size=y.shape), 1e-6 * rng.normal(size=x.shape)
         change = np.nansum(dy * (case.vjp(x + step)[0] - case.vjp(x - step)[0])) / 2
@@ -124,16 +125,16 @@ def test_weighted_gradients_match_finite_differences(seed):
     ],
     ids=str,
 )
-def test_backends_match_the_mirror(target, case):
-    Mirrored(case).check_all(target)
+def test_backends_match_the_mirror(backend, case):
+    Mirrored(case).check_all(backend)
 
 
 @pytest.mark.parametrize("dtype", INTEGERS)
-def test_integers_keep_their_type_and_their_last_bit(target, dtype):
+def test_integers_keep_their_type_and_their_last_bit(backend, dtype):
     function = nd.min_pool2d if np.dtype(dtype).kind == "i" else nd.max_pool2d
     mirrored = Mirrored(Case(function, (2, 3, 7, 70), (3, 2, 1), dtype=dtype))
-    mirrored.check_values(target)
-    mirrored.check_indices(target)
+    mirrored.check_values(backend)
+    mirrored.check_indices(backend)
     x = np.pad(mirrored.x, [(0, 0), (0, 0), (1, 1), (1, 1)], "edge")
     windows = np.lib.stride_tricks.sliding_window_view(x, (3, 3), (2, 3))[:, :, ::2, ::2]
     assert_identical(mirrored.y, (np.min if function is nd.min_pool2d else np.max)(windows, (4, 5)))
@@ -161,10 +162,10 @@ def test_the_pullback_of_a_norm_outlives_its_input(target):
 
 @pytest.mark.parametrize("seed", range(100))
 def test_tiny_arrays_match_the_mirror(seed):
-    """With no backend forced, they take a shortcut of their own."""
+    """NumPy gathers them, where it folds larger ones."""
     rng = np.random.default_rng(seed)
     case = (torch_case if seed % 2 else wider_case)(rng, rng.choice([np.float16, np.float32, np.int8, np.bool_]))
     mirrored = Mirrored(case, seed)
-    mirrored.x = mirrored.x + mirrored.x.dtype.type(0)  # a negative zero would send it back to the mirror
+    mirrored.x = mirrored.x + mirrored.x.dtype.type(0)  # a negative zero would send it to the folds
     y = case.function(mirrored.x, *case.args, **case.kwargs)
     assert_close(y, mirrored.y, mirrored.y_magnitude) if case.average else np.testing.assert_array_equal(y, mirrored.y)

@@ -7,6 +7,7 @@ import pytest
 
 import ndpool as nd
 from ndpool.calls import capture
+from ndpool.dispatch import use_reference
 
 from .random_cases import torch_case, wider_case
 from .support import Mirrored, assert_close, assert_identical, host
@@ -14,7 +15,7 @@ from .support import Mirrored, assert_close, assert_identical, host
 
 @pytest.fixture(autouse=True)
 def _mirror():
-    with nd.use_backend("numpy"):
+    with use_reference():
         yield
 
 
@@ -71,12 +72,12 @@ def test_gradients_match_finite_differences(target, seed):
 
 
 @pytest.mark.parametrize("seed", range(16))
-def test_backward_functions_match_the_pullback(target, seed):
+def test_backward_functions_match_the_pullback(backend, seed):
     case = torch_case(np.random.default_rng(seed), np.float32)
     expected, axes = Mirrored(case, seed), range(2, len(case.shape))
-    dy = target.put(expected.dy)
+    dy = backend.put(expected.dy)
     if not case.average:
-        dx = nd.max_pool_backward(dy, target.put(expected.indices), case.shape, axes=axes)
+        dx = nd.max_pool_backward(dy, backend.put(expected.indices), case.shape, axes=axes)
     elif "adaptive" in case.function.__name__:
         dx = nd.adaptive_avg_pool_backward(dy, case.shape, axes=axes)
     else:

@@ -3,13 +3,13 @@
 import importlib
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import cache
 from math import prod
 
 from .arrays import Array, place
-from .backends import Backend
+from .backends import Backend, reference
 from .backends.numpy import BACKEND as NUMPY
 from .extras import needing_extra
 from .interop import on_gpu
@@ -51,6 +51,17 @@ def backends() -> dict[str, str | None]:
 def use_backend(name: str) -> Iterator[None]:
     """Forces "numpy", "numba", "cuda" or "cuda-direct" on the calls that this thread makes in the block."""
     require(name)
+    with _forcing(name):
+        yield
+
+
+def use_reference() -> AbstractContextManager[None]:
+    """For checking the backends. It is too slow to be offered as one."""
+    return _forcing(reference.BACKEND.name)
+
+
+@contextmanager
+def _forcing(name: str) -> Iterator[None]:
     token = _forced.set(name)
     try:
         yield
@@ -74,6 +85,8 @@ def forced_name() -> str | None:
 def select(array: Array, pooling: Pooling) -> tuple[Backend, str]:
     """The backend for a problem whose data lies where `array` does, and why."""
     if name := forced_name():
+        if _forced.get() == reference.BACKEND.name:
+            return reference.BACKEND, "it was asked for"
         if name in BACKENDS and name.startswith("cuda") != on_gpu(array):
             raise ValueError(
                 f"backend {name!r} cannot work on an array of shape {array.shape} on {place(array)}; "

@@ -71,6 +71,6 @@ def emulated_cuda(planner=None, device=TINY_DEVICE):
     with mock.patch.multiple(
         dispatch,
         load=lambda name: emulated.get(name) or real_load(name),
-        on_gpu=lambda array: dispatch.forced_name() not in ("numpy", "numba"),
+        on_gpu=lambda array: dispatch.forced_name() not in ("numpy", "numba", "reference"),
     ):
         yield emulated["cuda"]

@@ -1,7 +1,6 @@
 """Compares every usable backend with the NumPy mirror on this machine, and fails on a difference."""
 
 from argparse import ArgumentParser, Namespace
-from contextlib import nullcontext
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -51,13 +50,13 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def _results(case: Case, backend: str | None) -> dict[str, Any]:
-    """Of inference and of training, on data with ties, a NaN and an infinity. None forces no backend."""
+    """Of inference and of training, on data with ties, a NaN and an infinity. None stands for the reference."""
     rng, library = np.random.default_rng(0), import_module("cupy") if backend and backend.startswith("cuda") else np
     x = rng.integers(1, 20, case.shape).astype(case.dtype)
     if x.dtype.kind == "f":
         x.flat[[1, x.size // 3 * 2]] = np.nan, np.inf
     arguments = [library.asarray(a) if isinstance(a, np.ndarray) else a for a in (x, *case.arguments)]
-    with dispatch.use_backend(backend) if backend else nullcontext():
+    with dispatch.use_backend(backend) if backend else dispatch.use_reference():
         inferred = case.function(*arguments, **case.options | dict.fromkeys(INDICES.keys() & case.options, False))
         trained, pullback = vjp(case.function, *arguments, **case.options)
         y, indices = trained if isinstance(trained, tuple) else (trained, library.zeros(0))
@@ -71,8 +70,8 @@ def _results(case: Case, backend: str | None) -> dict[str, Any]:
     return {name: array if library is np else array.get() for name, array in results.items()}
 
 
-def _differences(case: Case, backend: str | None) -> list[str]:
-    expected, adds = _results(case, "numpy"), "avg" in case.function.__name__ or case.function is functional.lp_pool
+def _differences(case: Case, backend: str) -> list[str]:
+    expected, adds = _results(case, None), "avg" in case.function.__name__ or case.function is functional.lp_pool
 
     def agrees(name: str, actual: Any) -> bool:
         # All terms are positive, so a few roundings bound the error of any order of addition.
@@ -90,11 +89,8 @@ def run(options: Namespace) -> int:
         if reason:
             print(f"{name}: skipped: {reason}")
             continue
-        # The mirror cannot differ from itself, but the shortcut for tiny arrays can.
-        cases = [case for case in CASES if name != "numpy" or np.prod(case.shape) < dispatch.TINY // 2]
-        differences = [line for case in cases for line in _differences(case, None if name == "numpy" else name)]
-        verdict = "DIFFERS from the mirror in" if differences else f"agrees with the mirror in all {len(cases)} cases"
-        label = "numpy's shortcut for tiny arrays" if name == "numpy" else name
-        print(f"{label}: {verdict}", *differences, sep="\n  ", flush=True)
+        differences = [line for case in CASES for line in _differences(case, name)]
+        verdict = "DIFFERS from the mirror in" if differences else f"agrees with the mirror in all {len(CASES)} cases"
+        print(f"{name}: {verdict}", *differences, sep="\n  ", flush=True)
         failed = failed or bool(differences)
     return int(failed)
