@@ -18,7 +18,7 @@ test: .venvs/test/installed
 	.venvs/test/bin/python $(PYTEST)
 
 test-cuda12: .venvs/cuda12/installed
-	.venvs/cuda12/bin/python $(PYTEST) tests/test_nvrtc.py tests/test_mocked_driver.py tests/test_torch.py
+	.venvs/cuda12/bin/python $(PYTEST) tests/engine/cuda/test_nvrtc.py tests/engine/cuda/test_mocked_driver.py tests/adapters/test_torch.py
 
 lint: .venvs/lint/installed
 	.venvs/lint/bin/ruff check .

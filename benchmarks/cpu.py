@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ndpool.backends.numba.threads import thread_count
+from ndpool.engine.numba.threads import thread_count
 
 COPY_BYTES = 2**27
 ROUNDS, ROUND_SECONDS = 5, 0.04

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
-from ndpool.backends.cuda.task import Device
+from ndpool.engine.cuda.task import Device
 
 H100 = Device(multiprocessors=132, threads_per_multiprocessor=2048, shared_bytes_per_block=48 * 1024)
 

@@ -16,8 +16,8 @@ from math import prod
 import numpy as np
 from tqdm import tqdm
 
-from ndpool.backends.cuda import plan
-from tests.emulator.backend import TINY_DEVICE, EmulatedBackend, allocate
+from ndpool.engine.cuda import plan
+from tests.support.emulator.backend import TINY_DEVICE, EmulatedBackend, allocate
 
 from .cubin import H100, compile_kernel, widest
 from .record import markdown

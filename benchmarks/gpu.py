@@ -10,7 +10,7 @@ import cupy
 import numpy as np
 
 import ndpool
-from ndpool.backends.cuda import launch
+from ndpool.engine.cuda import launch
 
 _stall = cupy.RawKernel(
     """extern "C" __global__ void stall(long long cycles) {

@@ -50,7 +50,7 @@ def parts(out, benchmark_options):
             *options,
             *pytest,
             "--exact-allocations",
-            "tests/test_strategies.py",
+            "tests/engine/cuda/test_strategies.py",
             "-k",
             "float16",
         ]

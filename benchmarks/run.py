@@ -16,7 +16,7 @@ import numpy as np
 from tqdm import tqdm
 
 import ndpool
-from ndpool.dispatch import use_reference
+from ndpool.engine.dispatch import use_reference
 
 from . import ROOT, record
 from .workers import Workers
@@ -101,7 +101,7 @@ def measure(machine, layer, training, bandwidth, peers=True):
 
 def source_digest():
     """Names the code that was measured, even where there is no repository to ask."""
-    files = sorted([*ROOT.glob("kernels/*.cu*"), *ROOT.glob("src/**/*.py")])
+    files = sorted([*ROOT.glob("kernels/*/*.cu*"), *ROOT.glob("src/**/*.py")])
     return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:16]
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import cupy
 
-from ndpool.backends.cuda import launch, plan
-from ndpool.backends.cuda.tuning import Tuning
+from ndpool.engine.cuda import launch, plan
+from ndpool.engine.cuda.tuning import Tuning
 
 from .gpu import Gpu
 from .workers import in_parallel

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 import ndpool
-from ndpool.backends.cuda.task import Task
-from ndpool.calls import capture
+from ndpool.api.calls import capture
+from ndpool.engine.cuda.task import Task
 
 LAYOUTS = ("channels_first", "channels_last")
 

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from .support import BACKENDS, TARGETS
+from tests.support.mirror import BACKENDS, TARGETS
 
 # Tests run side by side, and PyTorch's threads would spin against each other.
 os.environ.setdefault("OMP_NUM_THREADS", "1")

@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 
 from ndpool import darknet
-
-from .support import Case, Mirrored, assert_identical, channels_last, host
+from tests.support.mirror import Case, Mirrored, assert_identical, channels_last, host
 
 CASES = json.loads(Path(__file__).with_name("darknet-cases.json").read_text())["cases"]
 LOWEST = np.finfo(np.float32).min

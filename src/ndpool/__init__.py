@@ -4,9 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from . import convert, darknet
-from .calls import explain
-from .dispatch import backends, use_backend
-from .functional import (
+from .api.calls import explain
+from .api.functional import (
     adaptive_avg_pool,
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
@@ -33,7 +32,8 @@ from .functional import (
     min_pool2d,
     min_pool3d,
 )
-from .gradients import adaptive_avg_pool_backward, avg_pool_backward, max_pool_backward, vjp
+from .api.gradients import adaptive_avg_pool_backward, avg_pool_backward, max_pool_backward, vjp
+from .engine.dispatch import backends, use_backend
 
 if TYPE_CHECKING:
     from . import torch as torch

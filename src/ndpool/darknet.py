@@ -3,18 +3,18 @@
 from math import prod
 from typing import Any, SupportsIndex
 
-from . import dispatch
-from .arguments import LARGEST_ARGUMENT
-from .arrays import Array, as_floats, check_dtype, check_matches, check_out, place, read_indices
-from .calls import pool, read_input
-from .functional import adaptive_avg_pool2d
-from .geometry import Axis
-from .gradients import adaptive_avg_pool_backward
-from .interop import is_tensor, view
-from .pooling import describe
-from .reductions import Extreme
-from .signatures import Ints
-from .windows import Explicit, Sliding
+from ndpool.adapters.interop import is_tensor, view
+from ndpool.api.arguments import LARGEST_ARGUMENT
+from ndpool.api.calls import pool, read_input
+from ndpool.api.functional import adaptive_avg_pool2d
+from ndpool.api.gradients import adaptive_avg_pool_backward
+from ndpool.api.signatures import Ints
+from ndpool.engine import dispatch
+from ndpool.engine.arrays import Array, as_floats, check_dtype, check_matches, check_out, place, read_indices
+from ndpool.engine.pooling import describe
+from ndpool.model.geometry import Axis
+from ndpool.model.reductions import Extreme
+from ndpool.model.windows import Explicit, Sliding
 
 __all__ = ["avgpool_backward", "avgpool_forward", "maxpool_backward", "maxpool_forward"]
 

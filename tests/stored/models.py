@@ -103,7 +103,7 @@ def write(folder):
 
 
 if __name__ == "__main__":
-    from tests.stored import models  # so that the pickles do not name __main__
+    from . import models  # so that the pickles do not name __main__
 
     Path(sys.argv[1]).mkdir(exist_ok=True)
     models.write(Path(sys.argv[1]))

@@ -3,7 +3,8 @@
 import argparse
 from collections.abc import Sequence
 
-from .. import __version__
+from ndpool import __version__
+
 from . import check, convert, info
 
 

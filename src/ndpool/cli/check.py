@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import darknet, dispatch, functional
-from ..gradients import vjp
+from ndpool import darknet
+from ndpool.api import functional
+from ndpool.api.gradients import vjp
+from ndpool.engine import dispatch
 
 
 class Case(NamedTuple):

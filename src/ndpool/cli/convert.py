@@ -7,11 +7,11 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from ..arguments import Arguments
-from ..convert import Limits, regular_pool, to_onnx
-from ..convert.plan import Graph, plan
-from ..convert.steps import Pool, operators
-from ..geometry import adaptive_axis
+from ndpool.api.arguments import Arguments
+from ndpool.convert import Limits, regular_pool, to_onnx
+from ndpool.convert.plan import Graph, plan
+from ndpool.convert.steps import Pool, operators
+from ndpool.model.geometry import adaptive_axis
 
 MOST_LISTED = 16
 

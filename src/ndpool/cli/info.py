@@ -4,7 +4,8 @@ import platform
 from argparse import ArgumentParser, Namespace
 from importlib import metadata
 
-from .. import __version__, dispatch
+from ndpool import __version__
+from ndpool.engine import dispatch
 
 PACKAGES = ("numpy", "numba", "cupy", "ml_dtypes", "torch", "jax", "dask", "onnx", "onnxscript")
 

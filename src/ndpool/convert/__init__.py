@@ -7,8 +7,9 @@ and torch_graph.py spell it out, and are loaded only when they are called for.
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
-from ..extras import needing_extra
-from ..signatures import OutputSize
+from ndpool.api.signatures import OutputSize
+from ndpool.engine.extras import needing_extra
+
 from .limits import Limits
 from .regular import RegularPool, regular_pool
 

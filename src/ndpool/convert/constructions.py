@@ -7,7 +7,8 @@ from itertools import cycle, islice
 from math import gcd
 from typing import NamedTuple
 
-from ..geometry import adaptive_axis
+from ndpool.model.geometry import adaptive_axis
+
 from .limits import Limits, allows
 from .steps import Concat, Gather, MatMul, Mul, Pool, Reduce, Slice, Step
 

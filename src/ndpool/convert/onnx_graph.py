@@ -6,8 +6,9 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from .. import __version__
-from ..arguments import Arguments, is_sequence
+from ndpool import __version__
+from ndpool.api.arguments import Arguments, is_sequence
+
 from . import steps
 from .limits import Limits, read_limits
 from .plan import is_average, plan

@@ -6,7 +6,8 @@ from itertools import product, zip_longest
 from math import prod
 from typing import Any, cast
 
-from ..arguments import LARGEST_ARGUMENT
+from ndpool.api.arguments import LARGEST_ARGUMENT
+
 from .constructions import AxisPlanner, Chain, Construction, cost
 from .limits import DEFAULT_OPS, Limits, allows
 from .steps import Concat, FreeWindows, MatMul, Node, Pool, Reduce, Reshape, Slice, Step, operators

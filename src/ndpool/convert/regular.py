@@ -2,8 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from ..arguments import Arguments, is_sequence
-from ..signatures import Ints, OutputSize
+from ndpool.api.arguments import Arguments, is_sequence
+from ndpool.api.signatures import Ints, OutputSize
 
 
 class RegularPool(NamedTuple):

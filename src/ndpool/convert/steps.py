@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Array
-from ..geometry import adaptive_axis
+from ndpool.engine.arrays import Array
+from ndpool.model.geometry import adaptive_axis
 
 # The operators that pool an axis whose size is not known until the graph runs.
 FREE_MAX_OPS = ("Shape", "Gather", "Range", "Add", "Sub", "Mul", "Div", "Less", "Where", "ReduceMax")

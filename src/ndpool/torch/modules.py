@@ -4,8 +4,8 @@ from typing import Any, TypeVar
 
 from torch import nn
 
-from .. import functional
-from . import functions  # noqa: F401  # registers the operators before anything is compiled
+from ndpool.adapters.torch import functions  # noqa: F401  # registers the operators before anything is compiled
+from ndpool.api import functional
 
 M = TypeVar("M", bound=nn.Module)
 

@@ -1,0 +1,35 @@
+// Max, min and average pooling of floats, for any windows. One thread owns one output element and reads its window.
+#include "direct/direct.cuh"
+
+// Each row is summed apart, and each slice, which rounds less than one long sum would.
+template <int A>
+DEVICE Accumulator sum_window(const Value* x, const Window& window, Index cell) {
+    if constexpr (A == RANK) {
+        return cast<Accumulator>(x[cell * window.g.inner + window.inner]);
+    } else {
+        Accumulator sum = 0;
+        window.for_each_on_axis(A, cell,
+                                [&](Index next, Index) { sum = add(sum, sum_window<A + 1>(x, window, next)); });
+        return sum;
+    }
+}
+
+extern "C" __global__ void direct_forward(const Value* __restrict__ x, Value* __restrict__ y, Tap* __restrict__ taps,
+                                          Geometry g, Index outputs) {
+    Index output = global_thread();
+    if (output >= outputs) return;
+    Window window(g, output);
+    if (AVERAGE) {
+        y[output] = cast<Value>(g.scale(window.at).apply(sum_window<0>(x, window, window.outer)));
+    } else {
+        Accumulator best = FLOORED ? cast<Accumulator>(lowest_finite()) : cast<Accumulator>(quiet_nan());
+        Tap winner = NO_TAP;
+        window.for_each_tap([&](Index input, Index tap) {
+            Accumulator value = cast<Accumulator>(x[input]);
+            if ((FLOORED || OMIT_NAN) && value != value) return;
+            if ((!FLOORED && winner == NO_TAP) || beats(value, best)) best = value, winner = tap;
+        });
+        y[output] = cast<Value>(best);
+        if (KEEP_TAPS) taps[output] = winner;
+    }
+}

@@ -1,0 +1,12 @@
+// Turns the taps that forward kernels record into the indices that users see: row-major within the
+// pooled axes, or for darknet within the whole tensor. One thread owns one output element.
+#include "direct/direct.cuh"
+
+extern "C" __global__ void taps_to_indices(const Tap* __restrict__ taps, UserIndex* __restrict__ indices, Geometry g,
+                                           Index outputs) {
+    Index output = global_thread();
+    if (output >= outputs) return;
+    Window window(g, output);
+    Tap tap = taps[output];
+    indices[output] = tap == NO_TAP ? -1 : window.cell_of(tap, FLOORED ? window.outer : 0);
+}

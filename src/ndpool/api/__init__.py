@@ -1,0 +1,1 @@
+"""The functions as users call them: arguments in, a Call out."""

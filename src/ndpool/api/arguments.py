@@ -1,0 +1,214 @@
+"""Turns arguments as people write them into pooled axes, or says what is wrong with them."""
+
+import operator
+import reprlib
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from numbers import Real
+from types import NoneType
+from typing import Any, NamedTuple, TypeVar, cast
+
+import numpy as np
+
+from ndpool.adapters.interop import is_symbolic
+from ndpool.model.reductions import Extreme, Mean, Norm, Reduction
+from ndpool.model.windows import LARGEST_PRODUCT, Adaptive, Pads, Shape, Sliding, resized
+
+T = TypeVar("T")
+
+MAX_RANK = 6
+LARGEST_ARGUMENT = 2**31 - 1
+PLAIN, PLAIN_ITEMS = {int, bool, str, NoneType}, {int, NoneType}
+PADDING_NAMES = ("valid", "same", "same_lower")
+
+
+class RankedAxes(NamedTuple):
+    """The `axes` argument of a function whose name fixes their number."""
+
+    rank: int
+    axes: Any
+
+
+def is_sequence(value: Any) -> bool:
+    return isinstance(value, (tuple, list, range)) or (isinstance(value, np.ndarray) and value.ndim > 0)
+
+
+def remembered(read: Callable[..., T]) -> Callable[..., T]:
+    """Caches the calls made of plain values. Others may be mutable, or equal an integer without being one."""
+
+    @lru_cache(maxsize=1024, typed=True)
+    def cached(self: "Arguments", rank: int | None, axes: Any, *values: Any) -> T:
+        return read(self, RankedAxes(rank, axes) if rank else axes, *values)
+
+    def lookup(self: "Arguments", axes: Any, *values: Any) -> T:
+        rank, named = axes if type(axes) is RankedAxes else (None, axes)
+        for value in (named, *values):
+            if type(value) not in PLAIN and not (type(value) is tuple and PLAIN_ITEMS.issuperset(map(type, value))):
+                return read(self, axes, *values)
+        return cached(self, rank, named, *values)
+
+    return lookup
+
+
+class Arguments(NamedTuple):
+    """Reads the arguments of a call on an input of this shape. Every error names the shape."""
+
+    shape: tuple[int, ...]
+
+    def complaint(self, name: str, value: Any, reason: str) -> str:
+        return f"{name}={value!r} {reason} (input shape {self.shape})"
+
+    def integer(self, name: str, value: Any, item: Any, least: int, most: int = LARGEST_ARGUMENT) -> int:
+        """`item` is `value` or a part of it."""
+        if type(item) is not int:
+            if is_symbolic(item) and item >= least:
+                return item  # type: ignore[no-any-return]
+            try:
+                item = operator.index(None if isinstance(item, bool) else item)  # type: ignore[arg-type]
+            except TypeError:
+                raise TypeError(self.complaint(name, value, "must be made of integers")) from None
+        if not least <= item <= most:
+            raise ValueError(self.complaint(name, value, f"must be from {least} to {most}"))
+        return item  # type: ignore[no-any-return]
+
+    def flag(self, name: str, value: Any) -> bool:
+        if value is True or value is False or (isinstance(value, (int, np.integer, np.bool_)) and value in (0, 1)):
+            return bool(value)
+        raise TypeError(self.complaint(name, value, "must be True or False"))
+
+    def spread(self, name: str, value: Any, rank: int) -> Sequence[Any]:
+        """One item per pooled axis; a single one stands for all."""
+        items = value if is_sequence(value) else (value,)
+        if len(items) == 1:
+            return (items[0],) * rank
+        if len(items) != rank:
+            raise ValueError(self.complaint(name, value, f"needs one entry for each of the {rank} pooled axes"))
+        return items
+
+    def per_axis(self, name: str, value: Any, rank: int, least: int = 1) -> tuple[int, ...]:
+        return tuple([self.integer(name, value, item, least) for item in self.spread(name, value, rank)])
+
+    def dims(self, axes: Any, name: str, sizes: Any) -> tuple[int, ...]:
+        """The pooled dimensions. Their number is in the function's name, or is the length of `axes` or of `sizes`."""
+        rank, axes = axes if type(axes) is RankedAxes else (None, axes)
+        ndim = len(self.shape)
+        if ndim == 0:
+            raise ValueError(self.complaint(name, sizes, "has no axis to pool"))
+        if axes is not None:
+            items = axes if is_sequence(axes) else (axes,)
+            dims = tuple([self.integer("axes", axes, item, -ndim, ndim - 1) % ndim for item in items])
+            if not 1 <= len(dims) <= MAX_RANK or rank not in (None, len(dims)):
+                raise ValueError(self.complaint("axes", axes, f"must name {rank or f'1 to {MAX_RANK}'} axes"))
+            if list(dims) != sorted(set(dims)):
+                raise ValueError(self.complaint("axes", axes, "must be distinct and in ascending order"))
+        else:
+            if rank is None and not is_sequence(sizes):
+                size = self.integer(name, sizes, sizes, 0)
+                fix = f"write {name}=({size}, {size}) for the last two, or pass axes="
+                raise ValueError(self.complaint(name, sizes, f"does not say how many axes to pool: {fix}"))
+            rank = len(sizes) if rank is None else rank
+            if not 1 <= rank <= min(ndim, MAX_RANK):
+                reason = f"would pool {rank} axes; the input has {ndim}, and 1 to {MAX_RANK} can be pooled"
+                raise ValueError(self.complaint(name, sizes, reason))
+            dims = tuple(range(ndim - rank, ndim))
+        if 0 in self.shape and any(self.shape[dim] == 0 for dim in dims):
+            raise ValueError(self.complaint("axes", dims, "include an empty axis, which cannot be pooled"))
+        return dims
+
+    def pads(self, padding: Any, rank: int) -> Pads:
+        if isinstance(padding, str):
+            if padding not in PADDING_NAMES:
+                raise ValueError(self.complaint("padding", padding, f"must be numbers or one of {PADDING_NAMES}"))
+            return ((0, 0),) * rank if padding == "valid" else padding
+        pads = []
+        for item in self.spread("padding", padding, rank):
+            pair = item if is_sequence(item) else (item, item)
+            if len(pair) != 2:
+                raise ValueError(self.complaint("padding", padding, "must nest (low, high) pairs"))
+            pads.append((self.integer("padding", padding, pair[0], 0), self.integer("padding", padding, pair[1], 0)))
+        return tuple(pads)
+
+    def sliding(self, axes: Any, kernel_size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: Any) -> Sliding:
+        dims = self.dims(axes, "kernel_size", kernel_size)
+        rank = len(dims)
+        kernel = self.per_axis("kernel_size", kernel_size, rank)
+        default_stride = stride is None or (is_sequence(stride) and len(stride) == 0)
+        return Sliding(
+            dims,
+            kernel,
+            kernel if default_stride else self.per_axis("stride", stride, rank),
+            self.pads(padding, rank),
+            self.per_axis("dilation", dilation, rank),
+            self.flag("ceil_mode", ceil_mode),
+        )
+
+    def adaptive(self, axes: Any, output_size: Any) -> Adaptive:
+        if output_size is None:
+            raise TypeError(self.complaint("output_size", None, "must be an integer or a sequence"))
+        dims = self.dims(axes, "output_size", output_size)
+        counts = [
+            self.shape[dim] if item is None else self.integer("output_size", output_size, item, 0)
+            for dim, item in zip(dims, self.spread("output_size", output_size, len(dims)), strict=True)
+        ]
+        return Adaptive(dims, tuple(counts))
+
+    def unpooled(
+        self, axes: Any, kernel_size: Any, stride: Any, padding: Any, output_size: Any
+    ) -> tuple[Shape, tuple[int, ...]]:
+        """The shape to unpool to, and the dimensions that change."""
+        dims, kernel, step, pads, *_ = self.sliding(axes, kernel_size, stride, padding, 1, False)
+        if is_sequence(output_size) and len(output_size) == len(self.shape):
+            shape = tuple([self.integer("output_size", output_size, n, 0, LARGEST_PRODUCT) for n in output_size])
+            if shape != resized(self.shape, dims, [shape[dim] for dim in dims]):
+                raise ValueError(self.complaint("output_size", output_size, "changes an axis that is not pooled"))
+            output_size = [shape[dim] for dim in dims]
+        if output_size is not None:
+            return resized(self.shape, dims, self.per_axis("output_size", output_size, len(dims))), dims
+        if isinstance(pads, str):
+            raise ValueError(self.complaint("padding", padding, "fits several sizes, so output_size is needed"))
+        sizes = [(self.shape[dim] - 1) * step[i] + kernel[i] - sum(pads[i]) for i, dim in enumerate(dims)]
+        if min(sizes) < 1:
+            raise ValueError(self.complaint("padding", padding, "leaves no output"))
+        return resized(self.shape, dims, sizes), dims
+
+    def omits(self, nan: Any) -> bool:
+        if not isinstance(nan, str) or nan not in ("propagate", "omit"):
+            raise ValueError(self.complaint("nan", nan, "must be 'propagate' or 'omit'"))
+        return nan == "omit"
+
+    def extreme(self, minimum: bool, nan: Any) -> Reduction:
+        return Extreme(minimum, self.omits(nan))
+
+    def average(self, count_include_pad: Any, divisor_override: Any, nan: Any) -> Reduction:
+        divisor = None
+        if divisor_override is not None:
+            divisor = self.integer("divisor_override", divisor_override, divisor_override, -LARGEST_ARGUMENT)
+            if divisor == 0:
+                raise ValueError(self.complaint("divisor_override", divisor_override, "must not be zero"))
+        return Mean(self.flag("count_include_pad", count_include_pad), divisor, omit_nan=self.omits(nan))
+
+    def norm(self, norm_type: Any) -> Reduction:
+        p = norm_type.item() if isinstance(norm_type, np.ndarray) and norm_type.ndim == 0 else norm_type
+        if isinstance(p, bool) or not isinstance(p, (int, float, Real)):
+            raise TypeError(self.complaint("norm_type", norm_type, "must be a real number"))
+        if not (p == np.inf or 0 < cast(float, p) < 1e300):
+            raise ValueError(
+                self.complaint("norm_type", norm_type, "must be a positive number below 1e300, or infinity")
+            )
+        return Norm(float(p))
+
+
+class RememberedArguments(Arguments):
+    """For shapes that are not symbolic, as a tensor's may be."""
+
+    sliding, adaptive = remembered(Arguments.sliding), remembered(Arguments.adaptive)
+
+
+def shape_argument(input_shape: Any) -> Arguments:
+    """For gradients, which are told the input's shape in place of the input."""
+    reader = Arguments(input_shape)
+    if not is_sequence(input_shape) or getattr(input_shape, "ndim", 1) != 1:
+        raise TypeError(f"input_shape={reprlib.repr(input_shape)} must be a sequence of integers")
+    return RememberedArguments(
+        tuple(reader.integer("input_shape", input_shape, n, 0, LARGEST_PRODUCT) for n in input_shape)
+    )

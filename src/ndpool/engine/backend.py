@@ -1,0 +1,77 @@
+"""What every backend provides. All arrays are dense, in the memory order that the Problem describes."""
+
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager
+from typing import Any
+
+from ndpool.model.problem import Problem
+
+from .arrays import Array
+
+
+class Memory(ABC):
+    """Arrays on one kind of device."""
+
+    @abstractmethod
+    def device_of(self, array: Array) -> AbstractContextManager[Any]:
+        """The context in which to allocate and compute beside `array`."""
+
+    @abstractmethod
+    def empty(self, shape: tuple[int, ...], dtype: Any) -> Array: ...
+
+    @abstractmethod
+    def clear(self, array: Array) -> None: ...
+
+    @abstractmethod
+    def dense(self, array: Array) -> Array:
+        """`array` if it is C-contiguous and aligned, or else such a copy."""
+
+    @abstractmethod
+    def address(self, array: Array) -> int: ...
+
+
+class Backend(Memory):
+    name: str
+
+    def check_usable(self) -> None:
+        """Raises RuntimeError with the reason, if importing the backend was not enough."""
+
+    def devices(self) -> str:
+        """What it runs on, in words."""
+        return "the CPU, with one thread"
+
+    @abstractmethod
+    def forward(self, problem: Problem, x: Array, y: Array, taps: Array | None) -> None:
+        """Fills y, and `taps` if given with where each extreme was.
+
+        Taps are numbered row-major from a window's corner, padding included. Their type's largest value means none.
+        """
+
+    @abstractmethod
+    def indices(self, problem: Problem, taps: Array, indices: Array) -> None:
+        """Fills the indices that users see."""
+
+    @abstractmethod
+    def backward(
+        self, problem: Problem, dy: Array, kept: Array, dx: Array, accumulate: bool, deterministic: bool
+    ) -> None:
+        """`kept` is the taps if the reduction selects, the input if it is weighted, and otherwise None."""
+
+    # The next three follow a user's indices, on a problem with one axis. Index -1 is skipped, and any other
+    # that is out of range is skipped too or raises IndexError before anything is written.
+
+    @abstractmethod
+    def scatter(self, problem: Problem, dy: Array, indices: Array, dx: Array, accumulate: bool) -> None:
+        """Adds each element of dy at its index."""
+
+    @abstractmethod
+    def place(self, problem: Problem, y: Array, indices: Array, x: Array) -> None:
+        """Puts each element of y at its index, where the last one stays, and zeros elsewhere."""
+
+    @abstractmethod
+    def pick(self, problem: Problem, x: Array, indices: Array, y: Array, accumulate: bool) -> None:
+        """Fills y with the elements of x at the indices, or zero."""
+
+    @abstractmethod
+    def explain(self, problem: Problem, x: Array | None, with_indices: bool) -> list[str]:
+        """How the problem would run; x is None if it would be a fresh copy."""

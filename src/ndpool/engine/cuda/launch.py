@@ -1,0 +1,88 @@
+"""The only module that imports CuPy."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache
+from typing import Any
+
+import cupy
+
+from ndpool.engine.arrays import Array
+
+from . import plan
+from .backend import CudaBackend
+from .source import Kernel
+from .task import Device, Launch
+
+ALREADY_CURRENT = nullcontext()
+
+
+@cache
+def raw_kernel(kernel: Kernel) -> Any:
+    return cupy.RawKernel(kernel.source(), kernel.name)
+
+
+@cache
+def properties(device_id: int) -> Device:
+    runtime = cupy.cuda.runtime
+    attributes = (
+        runtime.cudaDevAttrMultiProcessorCount,
+        runtime.cudaDevAttrMaxThreadsPerMultiProcessor,
+        runtime.cudaDevAttrMaxSharedMemoryPerBlock,
+    )
+    return Device(*(runtime.deviceGetAttribute(attribute, device_id) for attribute in attributes))
+
+
+@contextmanager
+def as_guest(device_id: int, stream: Any, allocate: Callable[[int], tuple[int, Any]]) -> Iterator[None]:
+    """Works on another library's stream and with its memory. allocate(size) gives an address and its owner."""
+
+    def pointer(size: int) -> Any:
+        address, owner = allocate(size)
+        return cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(address, size, owner, device_id), 0)
+
+    with cupy.cuda.Device(device_id), cupy.cuda.Stream.from_external(stream), cupy.cuda.using_allocator(pointer):
+        yield
+
+
+class CupyBackend(CudaBackend):
+    def check_usable(self) -> None:
+        if int(cupy.__version__.split(".")[0]) < 14:
+            raise RuntimeError(f"CuPy {cupy.__version__} packs kernel arguments differently; 14 or later is needed")
+        try:
+            cupy.cuda.runtime.getDeviceCount()
+        except RuntimeError as error:
+            raise RuntimeError(f"CuPy is installed but finds no GPU: {error}") from error
+
+    def devices(self) -> str:
+        gpus = map(cupy.cuda.runtime.getDeviceProperties, range(cupy.cuda.runtime.getDeviceCount()))
+        return ", ".join(f"{gpu['name'].decode()} ({gpu['totalGlobalMem'] / 2**30:.0f} GiB)" for gpu in gpus)
+
+    def device_of(self, array: Array) -> AbstractContextManager[Any]:
+        if array.data.device_id == cupy.cuda.runtime.getDevice():
+            return ALREADY_CURRENT
+        # A Device remembers what to restore, so threads must not share one.
+        return cupy.cuda.Device(array.data.device_id)  # type: ignore[no-any-return]
+
+    def empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
+        return cupy.ndarray(shape, dtype)
+
+    def clear(self, array: Array) -> None:
+        array.data.memset_async(0, array.nbytes)
+
+    def dense(self, array: Array) -> Array:
+        return array if array.flags.c_contiguous else array.copy()
+
+    def address(self, array: Array) -> int:
+        return array.data.ptr  # type: ignore[no-any-return]
+
+    def device(self) -> Device:
+        return properties(cupy.cuda.runtime.getDevice())
+
+    def run(self, launch: Launch, *arrays: Array | None) -> None:
+        kernel = raw_kernel(launch.kernel)
+        kernel((launch.blocks,), (launch.threads,), arrays + launch.arguments, shared_mem=launch.shared_bytes)
+
+
+TUNED = CupyBackend("cuda", plan.Planner())
+DIRECT = CupyBackend("cuda-direct", plan.Planner(plan.DIRECT))

@@ -1,0 +1,95 @@
+"""What the tuned strategies share."""
+
+from typing import Any
+
+from ndpool.model.dtypes import FLOATS
+from ndpool.model.geometry import UNIT, Axis, ceil_div, round_up
+from ndpool.model.problem import Problem
+
+from ..structs import Divisor, pack
+from ..task import INT32_LIMIT, VECTOR_BYTES, Device, Launch, Task, fits_int32, make_launch
+from ..tuning import Tuning
+
+WARP = 32
+# Tiles shrink until there are this many blocks for each multiprocessor.
+BLOCKS_PER_MULTIPROCESSOR = 4
+
+
+def tuned_view(task: Task) -> Problem | None:
+    """The problem as depth, height and width, if tuned kernels can take it at all."""
+    problem = task.problem.flattened()
+    plain = all(axis.dilation == 1 and not axis.has_empty_window() for axis in problem.axes)
+    plain &= problem.dtype in FLOATS
+    return problem.in_3d() if task.aligned and plain and len(problem.axes) <= 3 and fits_int32(problem) else None
+
+
+def first_axis(view: Problem) -> int:
+    """The axes before this one have a single cell."""
+    return next((a for a, axis in enumerate(view.axes) if axis != UNIT), 2)
+
+
+def with_height(view: Problem) -> Problem:
+    """Gives a 1-D problem rows for strips to run down: its lines, or its own axis when channels come last."""
+    if first_axis(view) < 2:
+        return view
+    if view.inner > 1:
+        return view._replace(axes=(UNIT, view.axes[2], UNIT))
+    return view._replace(outer=1, axes=(UNIT, Axis(view.outer, view.outer), view.axes[2]))
+
+
+def window_constants(view: Problem) -> dict[str, Any]:
+    constants: dict[str, int] = {
+        "CLIPPED": any(axis.pad_lo or axis.window(axis.count - 1).stop > axis.size for axis in view.axes)
+    }
+    for name, axis in zip("DHW", view.axes, strict=True):
+        constants |= {f"WINDOW_{name}": axis.taps, f"STRIDE_{name}": axis.step}
+    return constants
+
+
+def slab_packs(view: Problem, lanes: int, slab_bytes: int) -> int:
+    """How many packs of channels make a slab: a divisor of their number, and not a uselessly small one."""
+    packs, wanted = view.inner // lanes, max(1, slab_bytes // (lanes * view.itemsize))
+    return next((n for n in range(wanted, min(packs, 2 * wanted)) if packs % n == 0), packs)
+
+
+def strip_launch(
+    name: str,
+    task: Task,
+    view: Problem,
+    tuning: Tuning,
+    lanes: int,
+    columns: int,
+    strips: int,
+    *more: Any,
+    **constants: Any,
+) -> Launch | None:
+    """One thread per strip, numbered as in kernels/strip_grid.cuh; `lanes` is the channels per thread."""
+    packs = slab_packs(view, lanes, tuning.slab_bytes)
+    slabs = view.inner // (lanes * packs)
+    slices = view.axes[0].size if task.backward else view.axes[0].count
+    threads = view.outer * slices * slabs * strips * columns * packs
+    if threads >= INT32_LIMIT:
+        return None
+    grid = pack(*map(Divisor, (packs, columns, strips, slabs, slices)))
+    return make_launch(name, task, view, ceil_div(threads, tuning.threads), tuning.threads, grid, *more, **constants)
+
+
+def even_threads(items: int, most: int) -> int:
+    """A block size that leaves few threads idle in the last round over `items`."""
+    return max(2 * WARP, round_up(ceil_div(items, ceil_div(items, most)), WARP))
+
+
+def planes_per_block(view: Problem, device: Device, fitting: int, lanes: int) -> int:
+    """As many as fit, in whole sets of lanes, but not so many that multiprocessors go without work."""
+    spread = ceil_div(view.outer, BLOCKS_PER_MULTIPROCESSOR * device.multiprocessors)
+    return min(fitting // lanes * lanes, round_up(spread, lanes))
+
+
+def plane_lanes(fitting: int, tuning: Tuning) -> int:
+    """The planes that share a thread: all that the table wants, two, or one."""
+    return next(lanes for lanes in (tuning.plane_lanes, 2, 1) if lanes <= max(fitting, 1))
+
+
+def staged_bytes(size: int) -> int:
+    """Room for a run that keeps the alignment it has in global memory."""
+    return round_up(size, VECTOR_BYTES) + VECTOR_BYTES if size else 0

@@ -1,0 +1,93 @@
+"""One thread per element, for any problem."""
+
+from functools import lru_cache
+from math import prod
+
+import numpy as np
+
+from ndpool.model.dtypes import FLOATS
+from ndpool.model.geometry import ceil_div
+from ndpool.model.problem import Problem
+from ndpool.model.reductions import Extreme, Mean, Norm
+
+from ..task import Device, Launch, Task, fits_int32, make_launch
+from ..tuning import Tuning
+
+THREADS = 256
+MAX_BLOCKS = 2**31 - 1
+
+
+def _per_element(name: str, task: Task, shape: tuple[int, ...], terms: int = 1, **constants: str | int) -> Launch:
+    elements = prod(shape)
+    blocks = ceil_div(elements, THREADS)
+    if blocks > MAX_BLOCKS:
+        raise ValueError(f"an array of {elements} elements is more than one CUDA grid can cover")
+    count = np.int32(elements) if fits_int32(task.problem) else np.int64(elements)
+    return make_launch(name, task, task.problem, blocks, THREADS, count, shared_bytes=0, terms=terms, **constants)
+
+
+def forward(task: Task, device: Device, tuning: Tuning) -> Launch:
+    problem = task.problem
+    if problem.dtype not in FLOATS:
+        return _per_element("integer_forward", task, problem.output_shape)
+    omit_nan = isinstance(problem.reduction, Extreme) and problem.reduction.omit_nan
+    return _per_element("direct_forward", task, problem.output_shape, problem.taps, OMIT_NAN=omit_nan)
+
+
+def scatter(task: Task, device: Device, tuning: Tuning) -> Launch | None:
+    if task.deterministic:
+        return None
+    return _per_element("direct_scatter", task, task.problem.output_shape)._replace(adds_to_sums=True)
+
+
+def gather(task: Task, device: Device, tuning: Tuning) -> Launch:
+    return _per_element("direct_gather", task, task.problem.input_shape, terms=task.problem.windows_per_cell)
+
+
+def summary(task: Task, device: Device, tuning: Tuning) -> Launch:
+    return summary_forward(task.problem, summarise=False)
+
+
+def summary_gather(task: Task, device: Device, tuning: Tuning) -> Launch:
+    return _with_norm(task.problem, _per_element("summary_gather", task, task.problem.input_shape))
+
+
+def _with_norm(problem: Problem, launch: Launch) -> Launch:
+    p = problem.reduction.p if isinstance(problem.reduction, Norm) else 0
+    return launch._replace(arguments=(*launch.arguments, np.float64(p)))
+
+
+@lru_cache(maxsize=1024)
+def summary_forward(problem: Problem, summarise: bool) -> Launch:
+    own_divisor = isinstance(problem.reduction, Mean) and problem.reduction.divisor is None
+    flags = {"SUMMARISE": summarise, "OWN_DIVISOR": own_divisor}
+    return _with_norm(problem, _per_element("summary_forward", Task(problem), problem.output_shape, 1, **flags))
+
+
+@lru_cache(maxsize=1024)
+def taps_to_indices(problem: Problem) -> Launch:
+    user_index = "int32" if problem.reduction == Extreme(floored=True) else "int64"
+    return _per_element("taps_to_indices", Task(problem, keep_taps=True), problem.output_shape, UserIndex=user_index)
+
+
+@lru_cache(maxsize=1024)
+def indexed(name: str, problem: Problem, index_dtype: str, accumulate: bool = False) -> Launch:
+    """A kernel that follows a user's indices, with a thread for each."""
+    task = Task(problem, accumulate=accumulate)
+    return _per_element(name, task, problem.output_shape, UserIndex=index_dtype, Claim=claim_dtype(problem))
+
+
+def claim_dtype(problem: Problem) -> str:
+    return "uint32" if fits_int32(problem) else "uint64"
+
+
+@lru_cache(maxsize=1024)
+def unpool_fill(problem: Problem) -> Launch:
+    launch = _per_element("unpool_fill", Task(problem), problem.input_shape, Claim=claim_dtype(problem))
+    return launch._replace(arguments=launch.arguments[1:])  # it needs no geometry
+
+
+@lru_cache(maxsize=1024)
+def round_sums(problem: Problem, accumulate: bool) -> Launch:
+    launch = _per_element("round_sums", Task(problem, accumulate=accumulate), problem.input_shape)
+    return launch._replace(arguments=launch.arguments[1:])  # it needs no geometry

@@ -1,0 +1,105 @@
+"""Which backend serves an array."""
+
+import importlib
+import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from functools import cache
+from math import prod
+
+from ndpool.adapters.interop import on_gpu
+
+from . import reference
+from .arrays import Array, place
+from .backend import Backend
+from .extras import needing_extra
+from .numpy import BACKEND as NUMPY
+from .pooling import Pooling
+
+# name -> (module, attribute, the extras that install what it needs)
+BACKENDS = {
+    "numpy": (".numpy", "BACKEND", ()),
+    "numba": (".numba", "BACKEND", ("cpu",)),
+    "cuda": (".cuda.launch", "TUNED", ("cuda12", "cuda13")),
+    "cuda-direct": (".cuda.launch", "DIRECT", ("cuda12", "cuda13")),
+}
+
+# Below this many input and output elements, NumPy finishes long before numba would have loaded.
+TINY = 2**13
+
+_forced: ContextVar[str | None] = ContextVar("ndpool_backend", default=None)
+
+
+@cache
+def load(name: str) -> Backend | str:
+    """The backend, or the reason why it cannot be used."""
+    module, attribute, extras = BACKENDS[name]
+    try:
+        with needing_extra(*extras):
+            backend: Backend = getattr(importlib.import_module(module, __package__), attribute)
+        backend.check_usable()
+    except (ImportError, RuntimeError) as error:
+        return str(error)
+    return backend
+
+
+def backends() -> dict[str, str | None]:
+    """Maps each backend's name to None if it is usable here, and otherwise to the reason why not."""
+    return {name: loaded if isinstance(loaded := load(name), str) else None for name in BACKENDS}
+
+
+@contextmanager
+def use_backend(name: str) -> Iterator[None]:
+    """Forces "numpy", "numba", "cuda" or "cuda-direct" on the calls that this thread makes in the block."""
+    require(name)
+    with _forcing(name):
+        yield
+
+
+def use_reference() -> AbstractContextManager[None]:
+    """For checking the backends. It is too slow to be offered as one."""
+    return _forcing(reference.BACKEND.name)
+
+
+@contextmanager
+def _forcing(name: str) -> Iterator[None]:
+    token = _forced.set(name)
+    try:
+        yield
+    finally:
+        _forced.reset(token)
+
+
+def require(name: str) -> Backend:
+    if not isinstance(name, str) or name not in BACKENDS:
+        raise ValueError(f"backend {name!r}, from use_backend or NDPOOL_BACKEND, is not one of {', '.join(BACKENDS)}")
+    backend = load(name)
+    if isinstance(backend, str):
+        raise RuntimeError(f"the {name} backend is not usable: {backend}")
+    return backend
+
+
+def forced_name() -> str | None:
+    return _forced.get() or os.environ.get("NDPOOL_BACKEND")
+
+
+def select(array: Array, pooling: Pooling) -> tuple[Backend, str]:
+    """The backend for a problem whose data lies where `array` does, and why."""
+    if name := forced_name():
+        if _forced.get() == reference.BACKEND.name:
+            return reference.BACKEND, "it was asked for"
+        if name in BACKENDS and name.startswith("cuda") != on_gpu(array):
+            raise ValueError(
+                f"backend {name!r} cannot work on an array of shape {array.shape} on {place(array)}; "
+                "ndpool never moves data, so use cupy.asarray or cupy.asnumpy"
+            )
+        return require(name), "it was asked for"
+    if on_gpu(array):
+        return require("cuda"), "the array is on a GPU"
+    if prod(pooling.input_shape) + prod(pooling.output_shape) < TINY:
+        return NUMPY, "the array is too small to be worth a compile"
+    compiled = load("numba")
+    if isinstance(compiled, str):
+        return require("numpy"), f"numba is not usable: {compiled}"
+    return compiled, "the array is on the CPU and numba is installed"

@@ -1,0 +1,34 @@
+"""What the CPU backends share."""
+
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+
+from ndpool.model.problem import Problem
+
+from .arrays import Array
+from .backend import Memory
+
+
+class HostMemory(Memory):
+    def device_of(self, array: Array) -> AbstractContextManager[Any]:
+        return np.errstate(all="ignore")  # infinities and NaN are data here, as they are on a GPU
+
+    def empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
+        return np.empty(shape, dtype)
+
+    def clear(self, array: Array) -> None:
+        array.fill(0)
+
+    def dense(self, array: Array) -> Array:
+        return array if array.flags.c_contiguous and array.flags.aligned else array.copy()
+
+    def address(self, array: Array) -> int:
+        return int(array.ctypes.data)
+
+
+def check_range(problem: Problem, indices: Array) -> None:
+    for index in (int(indices.min()), int(indices.max())):
+        if not -1 <= index < problem.cells:
+            raise IndexError(f"indices hold {index}, but must be from -1 to {problem.cells - 1}")

@@ -1,0 +1,116 @@
+"""The compiled CPU backend.
+
+plan.py picks one of strategies/, which names one of kernels/. Those are written in the language of
+vectors.py, compiled by numba in compiling.py, and run on the threads of threads.py.
+"""
+
+from collections.abc import Callable
+from functools import lru_cache
+
+import numpy as np
+from numba import __version__ as numba_version
+
+from ndpool.engine.arrays import Array, dtype_name
+from ndpool.engine.backend import Backend
+from ndpool.engine.host import HostMemory, check_range
+from ndpool.model.dtypes import float_for
+from ndpool.model.problem import Problem
+from ndpool.model.reductions import Keeps, Norm
+
+from . import rewrites, threads
+from .compiling import ARRAYS
+from .kernels import scatter
+from .plan import Planner
+from .strategies.backward import by_index, taps_to_indices
+from .task import Launch, Task
+
+_indices_launch = lru_cache(maxsize=256)(taps_to_indices)
+_by_index_launch = lru_cache(maxsize=256)(by_index)
+
+
+def _dtypes(*arrays: Array) -> tuple[str, ...]:
+    return tuple([dtype_name(array.dtype) for array in arrays])
+
+
+class NumbaBackend(HostMemory, Backend):
+    name = "numba"
+    planner = Planner()
+
+    def devices(self) -> str:
+        return f"the CPU, with {threads.thread_count()} thread(s) and numba {numba_version}"
+
+    def _run(self, launch: Launch, *arrays: Array) -> None:
+        addresses = (*map(self.address, arrays), *(0,) * (ARRAYS - len(arrays)))
+        count = threads.threads_for(launch.units, launch.work)
+        threads.run(launch.kernel.compiled, count, addresses, launch.numbers, launch.scratch_bytes)
+
+    def _plan_and_run(self, problem: Problem, *arrays: Array, backward: bool = False, summarise: bool = False) -> None:
+        self._run(self.planner.plan(Task(problem, _dtypes(*arrays), backward, summarise)).launch, *arrays)
+
+    def forward(self, problem: Problem, x: Array, y: Array, taps: Array | None) -> None:
+        if parts := rewrites.global_parts(problem, self.planner.tuning):
+            rewrites.pool_in_parts(self._plan_and_run, problem, parts, x, y, taps)
+        else:
+            self._plan_and_run(problem, x, y, *(() if taps is None else (taps,)))
+
+    def indices(self, problem: Problem, taps: Array, indices: Array) -> None:
+        self._run(_indices_launch(Task(problem, _dtypes(indices, taps)), self.planner.tuning), indices, taps)
+
+    def backward(
+        self, problem: Problem, dy: Array, kept: Array, dx: Array, accumulate: bool, deterministic: bool
+    ) -> None:
+        read = [dy] if kept is None else [dy, kept]
+        if problem.reduction.keeps is Keeps.INPUT:
+            summaries = np.empty((2 if isinstance(problem.reduction, Norm) else 1, dy.size))
+            self._plan_and_run(problem, kept, *summaries, summarise=True)
+            read += list(summaries)
+        target = self._sums_for(dx) if accumulate else dx
+        if transposed := rewrites.transposed(problem):
+            self._plan_and_run(transposed, dy, target)
+        else:
+            self._plan_and_run(problem, target, *read, backward=True)
+        if accumulate:
+            np.add(dx, target, out=dx, casting="unsafe")
+
+    def _sums_for(self, dx: Array) -> Array:
+        """Kernels may store a result twice, so they cannot add into dx. 16-bit gradients are also rounded only once."""
+        return np.empty(dx.shape, np.float32 if dx.itemsize == 2 else dx.dtype)
+
+    def _by_index(self, write: Callable[..., None], problem: Problem, *arrays: Array, accumulate: bool = False) -> None:
+        check_range(problem, arrays[-1])
+        task = Task(problem, _dtypes(*arrays), backward=True)
+        self._run(_by_index_launch(write, task, self.planner.tuning, accumulate), *arrays)
+
+    def scatter(self, problem: Problem, dy: Array, indices: Array, dx: Array, accumulate: bool) -> None:
+        sums = dx if dx.itemsize > 2 else dx.astype(np.float32) if accumulate else self._sums_for(dx)
+        self._by_index(scatter.index_scatter, problem, sums, dy, indices, accumulate=accumulate)
+        if sums is not dx:
+            dx[...] = sums
+
+    def place(self, problem: Problem, y: Array, indices: Array, x: Array) -> None:
+        bits = f"u{x.itemsize}"
+        self._by_index(scatter.index_place, problem, x.view(bits), y.view(bits), indices)
+
+    def pick(self, problem: Problem, x: Array, indices: Array, y: Array, accumulate: bool) -> None:
+        target = np.empty_like(y) if accumulate else y
+        self._by_index(scatter.index_pick, problem, target, x, indices)
+        if accumulate:
+            y += target
+
+    def explain(self, problem: Problem, x: Array | None, with_indices: bool) -> list[str]:
+        floats, taps = problem._replace(dtype=float_for(problem.dtype)), (f"uint{8 * problem.tap_bytes}",)
+        kept = taps if problem.reduction.keeps is Keeps.TAPS else ()
+        transposed, pair = rewrites.transposed(floats), (floats.dtype, floats.dtype)
+        pooled = rewrites.global_parts(problem, self.planner.tuning) or problem
+        tasks = {
+            "forward": Task(pooled, (problem.dtype, problem.result_dtype, *kept[:with_indices])),
+            "backward": Task(transposed, pair) if transposed else Task(floats, pair + kept, backward=True),
+        }
+        return [
+            f"{step}: {plan.choice}: {plan.launch.units} units of work on "
+            f"{threads.threads_for(plan.launch.units, plan.launch.work)} thread(s)"
+            for step, plan in zip(tasks, map(self.planner.plan, tasks.values()), strict=True)
+        ]
+
+
+BACKEND = NumbaBackend()

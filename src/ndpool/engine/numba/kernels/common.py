@@ -1,0 +1,108 @@
+"""Loops that several kernels share."""
+
+from collections.abc import Callable, Iterator, Sequence
+from math import prod
+from typing import Any
+
+from ndpool.model.dtypes import ITEMSIZE
+
+from ..axes import AxisCode, Span, each_tap, first_tap
+from ..compiling import Settings
+from ..reducers import Reducer, Term
+from ..vectors import Memory, Number, Value, Variable, divide_up, larger, loop, select, smaller, when
+
+CACHE_LINE = 64
+
+
+def blocks(length: Number, lanes: int) -> Iterator[Number]:
+    """The starts of vectors that cover `length`, which is at least one vector."""
+    if isinstance(length, int) and length == lanes:
+        yield 0
+        return
+    for at in loop(0, length, lanes):
+        yield smaller(at, length - lanes)
+
+
+def vectors(length: Number, lanes: int) -> Iterator[tuple[Number, int]]:
+    """Covers any length: with vectors, or one element at a time if it is shorter than one."""
+    with when(length >= lanes):
+        for at in blocks(length, lanes):
+            yield at, lanes
+    with when(length < lanes):
+        for at in loop(0, length):
+            yield at, 1
+
+
+def prefetch(memory: Memory, at: Number, elements: int) -> None:
+    for offset in range(0, elements, CACHE_LINE // ITEMSIZE[memory.dtype]):
+        memory.prefetch(at + offset)
+
+
+def counted(spans: Sequence[Span]) -> Number:
+    return prod(span.counted for span in spans)
+
+
+def reduce_window(
+    k: Settings, reducer: Reducer, x: Memory, outer: Number, spans: Sequence[Span], channel: Number, lanes: int
+) -> Any:
+    """The state of one whole window, for `lanes` neighbouring channels."""
+    state = Variable(*reducer.start(lanes, first_tap(k.axes, spans)))
+    for cell, tap in each_tap(k.axes, spans, outer):
+        prefetch(x, cell * k.inner + channel + k.ahead, lanes if lanes >= 8 and isinstance(k.ahead, Value) else 0)
+        state.set(*reducer.add(state.values, [Term(x.load(cell * k.inner + channel, lanes), tap)]))
+    return state.values
+
+
+def sweep(
+    rows: tuple[Number, Number],
+    columns: tuple[Number, Number],
+    interior: tuple[Number, Number],
+    lanes: int,
+    total: Number,
+    row_of: Callable[[Number], Any],
+    inside: Callable[[Any, Number], None],
+    edge: Callable[[Number], None],
+) -> None:
+    """Covers a box with vectors, within `total` columns.
+
+    The interior goes row by row, as memory does, to inside(row_of(row), column). Each other vector's
+    column goes to `edge`, which can use its masks for all rows.
+    """
+    (left, right), (low, high) = columns, interior
+    count = divide_up(right - left, lanes)
+    first = smaller(divide_up(larger(low - left, 0), lanes), count)
+    stop = select(total - lanes < low, 0, select(total <= high, count, smaller(larger(high - left, 0) // lanes, count)))
+    within = larger(stop - first, 0)
+
+    def column(vector: Number) -> Number:
+        return smaller(left + vector * lanes, total - lanes)
+
+    with when(within > 0):
+        for row in loop(*rows):
+            prepared = row_of(row)
+            for vector in loop(first, stop):
+                inside(prepared, column(vector))
+    for vector in loop(0, count - within):
+        edge(column(select(vector < first, vector, vector + within)))
+
+
+def tap_offsets(k: Settings) -> Callable[[Any], Number]:
+    """Gives a function from a tap to its distance, in cells, from the window's corner."""
+    axes: list[AxisCode] = k.axes
+
+    def offset(tap: Any) -> Number:
+        total, spacing = 0, 1
+        for axis in reversed(axes[1:]):
+            total, spacing, tap = (
+                total + tap % axis.taps * axis.dilation * spacing,
+                spacing * axis.size,
+                tap // axis.taps,
+            )
+        return total + tap * axes[0].dilation * spacing
+
+    if k.tap_bytes > 1:
+        return lambda tap: offset(tap.to("int64"))
+    table = k.allocate("int64", 256)
+    for tap in loop(0, 256):
+        table.store(tap, offset(tap))
+    return lambda tap: table.load(tap.to("int64"))

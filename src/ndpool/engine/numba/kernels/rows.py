@@ -1,0 +1,190 @@
+"""Forward, for narrow windows and few channels, with a vector along the row. A unit is a box of the output.
+
+The width's taps and stride are constants, so each tap is a load and a fixed shuffle. At the edges
+the loads reach into neighbouring rows, and masks blank those lanes. Where the height's are constants
+too, a strip of output rows is made at once, and each input row is reduced once for all of them.
+"""
+
+from collections.abc import Iterator, Sequence
+from math import prod
+from typing import Any, NamedTuple
+
+from ndpool.model.dtypes import ITEMSIZE
+
+from ..axes import Span, each_tap, first_tap, flat, piece
+from ..compiling import Settings
+from ..reducers import State, Term, reducer_for
+from ..vectors import Memory, Number, Value, Variable, constant, divide_up, larger, loop, select, smaller, splat, when
+from .common import counted, prefetch, sweep
+
+
+class Columns:
+    """A vector of windows along the width, from window `o`."""
+
+    def __init__(self, k: Settings, x: Memory, o: Number, lanes: int, is_interior: bool) -> None:
+        self.k, self.o, self.lanes, self.is_interior, self.width = k, o, lanes, is_interior, k.axes[-1]
+        self.start, step, half = self.width.start(o), self.width.step, 16 // ITEMSIZE[x.dtype]
+        # Shuffles within 16-byte halves are cheap, so lanes take their windows in the order that those give.
+        self.order = list(range(lanes))
+        if k.inner == 1 and lanes == 2 * half:
+            self.order.sort(key=lambda window: window * step // half % 2)
+        self.corners = splat(self.start, "int32") + constant(
+            [w * step for w in self.order for _ in range(k.inner)], "int32"
+        )
+
+    def within(self, tap: int, low: Number, high: Number) -> Any:
+        cells = self.corners + tap * self.width.dilation
+        return self.is_interior or (cells >= splat(low, "int32")) & (cells < splat(high, "int32"))
+
+    def first_tap(self) -> Number:
+        return 0 if self.is_interior else divide_up(larger(0 - self.corners, 0), self.width.dilation)
+
+    def load(self, row: Memory) -> list[Value]:
+        """What each tap needs of a row that starts at the first window's first tap."""
+        width, inner = self.width, self.k.inner
+        if self.lanes == 1:  # only near the ends of the array, which must not be passed
+            cells = [smaller(larger(self.start + tap * width.dilation, 0), width.size - 1) for tap in range(width.taps)]
+            return [row.load((cell - self.start) * inner, inner) for cell in cells]
+        return [row.load(shift * inner, self.lanes * width.step * inner) for shift in sorted(set(_shifts(width)))]
+
+    def terms(self, loaded: Sequence[Value]) -> list[Term]:
+        width, inner, shifts = self.width, self.k.inner, _shifts(self.width)
+
+        def values(tap: int) -> Value:
+            if self.lanes == 1:
+                return loaded[tap]
+            cells = [window * width.step + tap * width.dilation - shifts[tap] for window in self.order]
+            source = loaded[sorted(set(shifts)).index(shifts[tap])]
+            return source.pick([cell * inner + c for cell in cells for c in range(inner)])
+
+        return [Term(values(tap), tap, self.within(tap, 0, width.size)) for tap in range(width.taps)]
+
+    def counted(self, dtype: str) -> Number:
+        return sum(select(self.within(tap, *self.width.counted), splat(1, dtype), 0) for tap in range(self.width.taps))
+
+    def in_order(self, state: State) -> State:
+        lanes = [self.order.index(w) * self.k.inner + c for w in range(self.lanes) for c in range(self.k.inner)]
+        return tuple(values.pick(lanes) for values in state)
+
+
+def _shifts(width: Any) -> list[int]:
+    """Where each tap's load starts. A load covers a stride for each window, and serves every tap that falls in it."""
+    last = (width.taps - 1) * width.dilation + 1 - width.step
+    return [max(min(tap * width.dilation // width.step * width.step, last), 0) for tap in range(width.taps)]
+
+
+class Strip(NamedTuple):
+    """Neighbouring rows of the output."""
+
+    outer: Number
+    at: Sequence[Number]  # the first row's coordinates
+    spans: Sequence[Sequence[Span]]  # for each row
+
+
+class Rows:
+    def __init__(self, k: Settings, x: Memory, outputs: Sequence[Memory]) -> None:
+        self.k, self.x, self.outputs, self.reducer = k, x, outputs, reducer_for(k)
+        *self.leading, self.width = k.axes
+        self.reach = max(_shifts(self.width)) + k.lanes * self.width.step
+        # What rows in the padding are read from.
+        self.blank = k.allocate(x.dtype, self.reach * k.inner)
+        for at in loop(0, self.reach * k.inner):
+            self.blank.store(at, splat(self.reducer.neutral, self.reducer.dtype if k.selects else "uint8"))
+
+    def strip(self, outer: Number, at: Sequence[Number], height: int) -> Strip:
+        spans = [axis.span(o) for axis, o in zip(self.leading, at, strict=True)][:-1]
+        return Strip(outer, at, [[*spans, self.leading[-1].span(at[-1] + row)] for row in range(height)])
+
+    def _each_line(self, strip: Strip, start: Number) -> Iterator[tuple[Memory, dict[int, Number]]]:
+        """Each input row under the strip, with its tap on the leading axes for each output row that takes it."""
+        k, (*others, height), spans = self.k, self.leading, strip.spans[0]
+        if len(strip.spans) == 1:
+            for line, tap in each_tap(self.leading, spans, strip.outer):
+                yield self.x.at((line * self.width.size + start) * k.inner), {0: tap}
+            return
+        users: dict[int, dict[int, int]] = {}
+        for row in range(len(strip.spans)):
+            for tap in range(height.taps):
+                users.setdefault(row * height.step + tap * height.dilation, {})[row] = tap
+        for plane, taps_before in each_tap(others, spans[:-1], strip.outer):
+            for offset, taps in sorted(users.items()):
+                line = height.start(strip.at[-1]) + offset
+                real = self.x.at(((plane * height.size + line) * self.width.size + start) * k.inner)
+                address = select((line >= 0) & (line < height.size), real.address, self.blank.address)
+                yield Memory(address, real.dtype), {row: taps_before * height.taps + tap for row, tap in taps.items()}
+
+    def _across_then_down(self, strip: Strip, columns: Columns) -> list[State]:
+        k, reducer, taps, lanes = self.k, self.reducer, self.width.taps, columns.lanes * self.k.inner
+        firsts = [splat(first_tap(self.leading, spans) * taps, "int32") + columns.first_tap() for spans in strip.spans]
+        states = [Variable(*reducer.start(lanes, first)) for first in firsts]
+        for line, users in self._each_line(strip, columns.start):
+            prefetch(line, k.ahead, lanes * self.width.step * (columns.lanes > 1))
+            across = reducer.add(reducer.start(lanes, columns.first_tap()), columns.terms(columns.load(line)))
+            for row, tap in users.items():
+                states[row].set(*reducer.merge(states[row].values, reducer.shifted(across, tap * taps)))
+        return [state.values for state in states]
+
+    def _down_then_across(self, strip: Strip, columns: Columns) -> list[State]:
+        """Shuffles once for all rows, which pays at long strides. Only for results that no order changes much."""
+        reducer = self.reducer
+        totals = [Variable(*reducer.start(values.lanes)) for values in columns.load(self.blank)]
+        for line, _ in self._each_line(strip, columns.start):
+            prefetch(line, self.k.ahead, columns.lanes * self.k.inner * self.width.step * (columns.lanes > 1))
+            for total, values in zip(totals, columns.load(line), strict=True):
+                total.set(*reducer.add(total.values, [Term(values)]))
+        terms = columns.terms([total.value for total in totals])
+        return [reducer.add(reducer.start(columns.lanes * self.k.inner), terms)]
+
+    def pool(self, strip: Strip, columns: Columns) -> None:
+        k, reducer = self.k, self.reducer
+        states = (self._down_then_across if k.down_first else self._across_then_down)(strip, columns)
+        first_row = flat(strip.outer, strip.at, [axis.count for axis in self.leading])
+        for row, (state, spans) in enumerate(zip(states, strip.spans, strict=True)):
+            divisors = splat(counted(spans), reducer.dtype) * columns.counted(reducer.dtype) if k.average else None
+            for output, values in zip(self.outputs, columns.in_order(reducer.finish(state, divisors)), strict=True):
+                output.store(((first_row + row) * self.width.count + columns.o) * k.inner, values)
+
+    def pool_box(self, outer: Number, at: Sequence[Number], strips: Any, windows: Any) -> None:
+        k, width, sizes = self.k, self.width, [axis.size for axis in self.leading]
+
+        def strip_of(number: Number) -> Strip:
+            return self.strip(outer, [*at, smaller(number * k.strip, self.leading[-1].count - k.strip)], k.strip)
+
+        # Bounds on the rows that the box reads.
+        def line(coordinates: Sequence[Number], taps: Sequence[Number]) -> Number:
+            cells = (a.start(o) + tap * a.dilation for a, o, tap in zip(self.leading, coordinates, taps, strict=True))
+            return flat(
+                outer, [smaller(larger(cell, 0), size - 1) for cell, size in zip(cells, sizes, strict=True)], sizes
+            )
+
+        first_row, last_row = strip_of(strips[0]).at[-1], strip_of(strips[1] - 1).at[-1] + k.strip - 1
+        top, bottom = (
+            line([*at, first_row], [0] * len(sizes)),
+            line([*at, last_row], [a.taps - 1 for a in self.leading]),
+        )
+
+        def inside(strip: Strip, o: Number) -> None:
+            self.pool(strip, Columns(k, self.x, o, k.lanes, True))
+
+        def edge(o: Number) -> None:
+            first, stop = top * width.size + width.start(o), bottom * width.size + width.start(o) + self.reach
+            is_safe = (first >= 0) & (stop <= k.outer * prod(sizes) * width.size)
+            with when(is_safe):
+                columns = Columns(k, self.x, o, k.lanes, False)
+                for number in loop(*strips):
+                    self.pool(strip_of(number), columns)
+            with when(~is_safe):
+                for row in loop(first_row, last_row + 1):
+                    for single in loop(o, o + k.lanes):
+                        self.pool(self.strip(outer, [*at, row], 1), Columns(k, self.x, single, 1, False))
+
+        room = width.size + width.pad - max(_shifts(width)) - width.step
+        interior = divide_up(width.pad, width.step), select(room < 0, 0, larger(room, 0) // width.step + 1)
+        sweep(strips, windows, interior, k.lanes, width.count, strip_of, inside, edge)
+
+
+def rows(k: Settings, x: Memory, *outputs: Memory) -> None:
+    kernel, (*_, height, width) = Rows(k, x, outputs), k.axes
+    for outer, *at, band, number in k.units():
+        strips = piece(band, k.band, divide_up(height.count, k.strip))
+        kernel.pool_box(outer, at, strips, piece(number, k.piece, width.count))

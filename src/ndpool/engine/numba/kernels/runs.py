@@ -1,0 +1,56 @@
+"""Forward, for wide windows with channels first, with a vector along each window's own rows.
+
+Lanes lose the order of the cells. Where it matters, for a tap or for the sign of a zero, a second
+pass looks for the winner while the window is still in the cache.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ndpool.model.dtypes import FLOATS
+
+from ..axes import Span, each_tap
+from ..compiling import Settings
+from ..reducers import Extreme, Term, reducer_for
+from ..vectors import Memory, Number, Variable, constant, loop, section, splat, when
+from .channels import each_output
+from .common import blocks, counted, prefetch, reduce_window
+
+
+def _each_run(k: Settings, outer: Number, spans: Sequence[Span]) -> Iterator[Any]:
+    *leading, width = k.axes
+    for row, taps_before in each_tap(leading, spans[:-1], outer):
+        yield row * width.size + spans[-1].cell, taps_before * width.taps + spans[-1].tap
+
+
+def runs(k: Settings, x: Memory, *outputs: Memory) -> None:
+    exact, lanes = reducer_for(k), k.lanes
+    unordered = Extreme(k, keeps_taps=False) if k.selects else exact
+    for outer, spans, output in each_output(k):
+        length = spans[-1].length
+        with section() as done:
+            with when(length >= lanes):
+                # The last vector is moved back. A sum must not count the lanes that it repeats.
+                whole = (length - 1) // lanes * lanes
+                is_new = k.selects or constant(range(lanes), "int32") >= splat(whole + lanes - length, "int32")
+                state = Variable(*unordered.start(lanes))
+                for start, _ in _each_run(k, outer, spans):
+                    for at in loop(start, start + whole, lanes):
+                        prefetch(x, at + k.ahead, lanes)
+                        state.set(*unordered.add(state.values, [Term(x.load(at, lanes))]))
+                    prefetch(x, start + whole + k.ahead, lanes)
+                    state.set(*unordered.add(state.values, [Term(x.load(start + length - lanes, lanes), 0, is_new)]))
+                result = unordered.across_lanes(state.values)
+                if not k.keeps_taps:
+                    with when(result[0] != 0 if k.selects and k.dtype in FLOATS else True):
+                        exact.store(outputs, output, result, counted(spans))
+                        done()
+                for start, tap in _each_run(k, outer, spans) if k.selects else ():
+                    for at in blocks(length, lanes):
+                        lane = (x.load(start + at, lanes).to(exact.dtype) == result[0]).first_true()
+                        with when(lane < lanes):
+                            winner = x.load(start + at + lane).to(exact.dtype)
+                            exact.store(outputs, output, exact.lift(winner, tap + at + lane))
+                            done()
+            # What is left: windows that padding made short, and the tap of a NaN.
+            exact.store(outputs, output, reduce_window(k, exact, x, outer, spans, 0, 1), counted(spans))

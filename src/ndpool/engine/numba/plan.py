@@ -1,0 +1,48 @@
+"""Chooses a CPU strategy."""
+
+from ndpool.engine.planning import (
+    EXTREMES_OMITTING_NAN,
+    FLOORED_MAXIMA,
+    MEANS,
+    MEANS_OMITTING_NAN,
+    NORMS,
+    FirstFit,
+    Strategy,
+)
+
+from .strategies import backward, forward
+from .task import Launch
+from .tuning import Tuning
+
+SELECTING = EXTREMES_OMITTING_NAN | FLOORED_MAXIMA
+ONE_WORD = SELECTING | MEANS  # whose state is a single value, or that and its tap
+UNORDERED = EXTREMES_OMITTING_NAN | MEANS_OMITTING_NAN | NORMS
+ALL = UNORDERED | FLOORED_MAXIMA
+
+# In order of preference.
+REGISTRY = (
+    Strategy("planes", False, ONE_WORD, "small planes, channels first", forward.planes, forward.fills_vectors),
+    Strategy("rows", False, ALL, "narrow windows with few channels", forward.rows, forward.is_tall),
+    Strategy("separable", False, ONE_WORD, "large windows of stride 1", forward.separable),
+    Strategy("runs", False, UNORDERED, "wide, adaptive and global windows, channels first", forward.runs),
+    Strategy("channel-bursts", False, ALL, "large windows, channels last", forward.channel_bursts),
+    Strategy("channels", False, ALL, "any problem", forward.channels),
+    Strategy("spread-planes", True, MEANS, "global averages, channels first", backward.spread_planes),
+    Strategy(
+        "gather-planes",
+        True,
+        ONE_WORD,
+        "small planes, channels first",
+        backward.gather_planes,
+        backward.is_long_or_sparse,
+    ),
+    Strategy("gather-rows", True, ALL, "narrow windows, channels first", backward.gather_rows),
+    Strategy("spread-rows", True, MEANS, "wide and adaptive averages, channels first", backward.spread_rows),
+    Strategy("scatter-taps", True, SELECTING, "maxima with few channels or much overlap", backward.scatter_taps),
+    Strategy("gather-channels", True, ALL, "any problem", backward.gather_channels),
+)
+
+
+class Planner(FirstFit[Launch]):
+    def __init__(self, strategies: tuple[Strategy[Launch], ...] = REGISTRY, tuning: Tuning | None = None) -> None:
+        super().__init__(strategies, tuning or Tuning())

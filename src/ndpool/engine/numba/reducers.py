@@ -1,0 +1,200 @@
+"""What a window computes, for many windows side by side. The forward kernels are written against `Reducer`."""
+
+from collections.abc import Sequence
+from functools import reduce
+from operator import or_
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ndpool.model.dtypes import FLOATS, ITEMSIZE, LOWEST_FINITE
+
+from .vectors import Memory, Number, Value, is_nan, larger, math, select, smaller, splat
+
+State = tuple[Value, ...]
+
+
+class Term(NamedTuple):
+    values: Value
+    tap: Number = 0
+    inside: Value | bool = True
+
+
+class Reducer:
+    """A state stands for part of a window. `k` is the kernel's settings."""
+
+    neutral: Any = 0  # a value that changes no state
+
+    def __init__(self, k: Any) -> None:
+        self.k, self.dtype = k, k.working
+
+    def lift(self, values: Value, tap: Number) -> State:
+        return (values,)
+
+    def merge(self, earlier: State, later: State) -> State:
+        return tuple(a + b for a, b in zip(earlier, later, strict=True))
+
+    def finish(self, state: State, counted: Number) -> State:
+        """What to store, in order."""
+        raise NotImplementedError
+
+    def start(self, lanes: int, first_tap: Number = 0) -> State:
+        return self.lift(splat(self.neutral, self.dtype, lanes), first_tap)
+
+    def cleaned(self, term: Term) -> Value:
+        return select(term.inside, term.values.to(self.dtype), self.neutral)
+
+    def add(self, state: State, terms: Sequence[Term]) -> State:
+        """The terms follow the state, and each other, in row-major order."""
+        return self.merge(state, reduce(self.merge, (self.lift(self.cleaned(term), term.tap) for term in terms)))
+
+    def shifted(self, state: State, taps: Number) -> State:
+        """The same, further on in the window."""
+        return state
+
+    def across_lanes(self, state: State) -> State:
+        while (half := state[0].lanes // 2) > 0:
+            low, high = (tuple(part.pick(range(at, at + half)) for part in state) for at in (0, half))
+            state = self.merge(low, high)
+        return state
+
+    def divisor(self, counted: Number, lanes: int) -> Value:
+        return splat(self.k.divisor if self.k.fixed_divisor else counted, self.dtype, lanes)
+
+    def store(self, outputs: Sequence[Memory], at: Number, state: State, counted: Number = 1) -> None:
+        for output, values in zip(outputs, self.finish(state, counted), strict=True):
+            output.store(at, values)
+
+
+class Mean(Reducer):
+    def finish(self, state: State, counted: Number) -> State:
+        return (state[0] / self.divisor(counted, state[0].lanes),)
+
+
+class MeanWithoutNan(Reducer):
+    """The sum, the number of NaNs, and the number of other cells."""
+
+    def start(self, lanes: int, first_tap: Number = 0) -> State:
+        return (splat(0, self.dtype, lanes),) * 3
+
+    def add(self, state: State, terms: Sequence[Term]) -> State:
+        for term in terms:
+            values, one = self.cleaned(term), splat(1, self.dtype)
+            nan, real = is_nan(values), select(term.inside, one, 0)
+            state = self.merge(state, (select(nan, 0, values), select(nan, one, 0), select(nan, 0, real)))
+        return state
+
+    def finish(self, state: State, counted: Number) -> State:
+        total, nans, others = state
+        divisor = self.divisor(counted, total.lanes) - (nans if self.k.own_divisor else 0)
+        return (1 / divisor,) if self.k.summarise else (select(others > 0, total / divisor, np.nan),)
+
+
+def power(base: Value, exponent: Number) -> Value:
+    if isinstance(exponent, Value):
+        return math("pow", base, exponent)
+    return math("sqrt", base) if exponent == 0.5 else math("pow", base, exponent)
+
+
+def ratio(part: Value, whole: Value) -> Value:
+    return select(part == whole, 1, part / whole)  # also for 0 / 0 and inf / inf
+
+
+def norm_type(k: Any) -> Number:
+    return k.norm.bits_as("float64") if isinstance(k.norm, Value) else k.norm
+
+
+class PlainNorm(Reducer):
+    """For powers that cannot overflow float64: the first, and the second of a narrower type."""
+
+    def lift(self, values: Value, tap: Number) -> State:
+        return (power(math("fabs", values), self.k.norm),)
+
+    def finish(self, state: State, counted: Number) -> State:
+        return (power(state[0], 1 / self.k.norm),)
+
+
+class ScaledNorm(Reducer):
+    """The largest magnitude m, and the sum of (|x| / m) ** p. Neither can overflow."""
+
+    def lift(self, values: Value, tap: Number) -> State:
+        return math("fabs", values), splat(1, self.dtype, values.lanes)
+
+    def merge(self, earlier: State, later: State) -> State:
+        swap = (later[0] > earlier[0]) | is_nan(later[0])
+        (top, top_sum), (low, low_sum) = (
+            [select(swap, a, b) for a, b in zip(*pair, strict=True)] for pair in ((later, earlier), (earlier, later))
+        )
+        return top, top_sum + low_sum * power(ratio(low, top), norm_type(self.k))
+
+    def finish(self, state: State, counted: Number) -> State:
+        (largest, total), p = state, norm_type(self.k)
+        if self.k.summarise:
+            return power(total, 1 / p - 1), largest
+        return (select(largest == 0, 0, largest * power(total, 1 / p)),)
+
+
+class Extreme(Reducer):
+    """The best value, and with `keeps_taps` its tap."""
+
+    def __init__(self, k: Any, keeps_taps: bool) -> None:
+        super().__init__(k)
+        self.keeps_taps, self.propagates = keeps_taps, self.dtype in FLOATS and not (k.omit_nan or k.floored)
+        # As wide as the values where that is enough, so that one mask selects both.
+        self.tap_dtype = f"uint{8 * max(ITEMSIZE[self.dtype], k.tap_bytes)}"
+        if k.floored or k.omit_nan:
+            self.neutral = LOWEST_FINITE[k.dtype] if k.floored else np.nan
+        elif self.dtype in FLOATS:
+            self.neutral = np.inf if k.minimum else -np.inf
+        else:
+            self.neutral = np.iinfo(self.dtype).max if k.minimum else np.iinfo(self.dtype).min
+
+    def lift(self, values: Value, tap: Number) -> State:
+        return (values, splat(tap, self.tap_dtype, values.lanes)) if self.keeps_taps else (values,)
+
+    def shifted(self, state: State, taps: Number) -> State:
+        return (state[0], state[1] + splat(taps, self.tap_dtype)) if self.keeps_taps else state
+
+    def _beats(self, later: Value, best: Value) -> Value:
+        if self.k.omit_nan:
+            return ~is_nan(later) & ~(later >= best if self.k.minimum else later <= best)
+        wins = later < best if self.k.minimum else later > best
+        return wins | is_nan(later) if self.propagates else wins
+
+    def _best_of(self, best: Value, later: Sequence[Value]) -> Value:
+        """Without taps. One instruction keeps the first of a tie and an earlier NaN; a later NaN sets all bits."""
+        for values in later:
+            best = (smaller if self.k.minimum else larger)(values, best)
+        if not self.propagates:
+            return best
+        bits = f"uint{8 * ITEMSIZE[self.dtype]}"
+        return (best.bits_as(bits) | reduce(or_, map(is_nan, later)).to(bits)).bits_as(self.dtype)
+
+    def merge(self, earlier: State, later: State) -> State:
+        if not (self.keeps_taps or self.k.omit_nan):
+            return (self._best_of(earlier[0], later),)
+        wins = self._beats(later[0], earlier[0])
+        return tuple(select(wins, theirs, ours) for ours, theirs in zip(earlier, later, strict=True))
+
+    def cleaned(self, term: Term) -> Value:
+        values = super().cleaned(term)
+        return larger(values, self.neutral) if self.k.floored else values
+
+    def add(self, state: State, terms: Sequence[Term]) -> State:
+        if self.keeps_taps or self.k.omit_nan:
+            return super().add(state, terms)
+        return (self._best_of(state[0], [self.cleaned(term) for term in terms]),)
+
+    def finish(self, state: State, counted: Number) -> State:
+        if self.keeps_taps and (self.k.floored or self.k.omit_nan):
+            none = is_nan(state[0]) if self.k.omit_nan else state[0] == self.neutral
+            return state[0], state[1] | none.to(self.tap_dtype)
+        return state
+
+
+def reducer_for(k: Any) -> Reducer:
+    if k.selects:
+        return Extreme(k, k.keeps_taps)
+    if k.average:
+        return MeanWithoutNan(k) if k.omit_nan else Mean(k)
+    return PlainNorm(k) if k.plain_norm else ScaledNorm(k)

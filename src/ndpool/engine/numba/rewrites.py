@@ -1,0 +1,59 @@
+"""Problems that run better as other problems."""
+
+from collections.abc import Callable
+from functools import lru_cache
+
+import numpy as np
+
+from ndpool.engine.arrays import Array
+from ndpool.engine.numpy import BACKEND as NUMPY
+from ndpool.engine.planning import EXTREMES_OMITTING_NAN, MEANS
+from ndpool.model.geometry import Axis, ceil_div
+from ndpool.model.problem import Problem
+from ndpool.model.reductions import Mean, features
+
+from .tuning import Tuning
+
+
+@lru_cache(maxsize=256)
+def transposed(problem: Problem) -> Problem | None:
+    """With stride 1 and a single divisor, an average's gradient is an average of dy."""
+    if not features(problem.reduction) <= MEANS or problem.fixed_divisor is None:
+        return None
+    if any(axis.step > 1 or axis.den > 1 for axis in problem.axes):
+        return None
+    axes = [a._replace(size=a.count, count=a.size, pad_lo=a.span - 1 - a.pad_lo, pad_hi=0) for a in problem.axes]
+    return problem._replace(axes=tuple(axes), reduction=Mean(divisor=problem.fixed_divisor))
+
+
+def global_parts(problem: Problem, tuning: Tuning) -> Problem | None:
+    """A few huge windows would leave threads idle, so they are cut up, in the same way for any number of threads."""
+    reduction = problem.reduction
+    if problem.axes[0].count > 1 or problem.outer >= tuning.global_planes or not problem.is_global:
+        return None
+    length = tuning.global_part // min(problem.inner, 32)
+    if problem.cells < 8 * length or not features(reduction) <= MEANS | EXTREMES_OMITTING_NAN:
+        return None
+    axis = Axis(problem.cells, ceil_div(problem.cells, length), length, length)
+    return problem._replace(axes=(axis,), reduction=Mean(divisor=1) if isinstance(reduction, Mean) else reduction)
+
+
+def pool_in_parts(
+    run: Callable[..., None], problem: Problem, parts: Problem, x: Array, y: Array, taps: Array | None
+) -> None:
+    """run(parts, x, *results) pools the parts, and NumPy combines them."""
+    if isinstance(problem.reduction, Mean):
+        sums = np.empty(parts.output_shape, np.float64)
+        run(parts, x, sums)
+        y[...] = (sums.sum(axis=1) / problem.fixed_divisor).reshape(y.shape)
+        return
+    bests = np.empty(parts.output_shape, y.dtype)
+    whole = problem._replace(axes=(Axis(parts.windows, 1, parts.windows, parts.windows),))
+    if taps is None:
+        run(parts, x, bests)
+        return NUMPY.forward(whole, bests, y, None)
+    within, part = np.empty(bests.shape, f"u{parts.tap_bytes}"), np.empty(whole.output_shape, np.int64)
+    run(parts, x, bests, within)
+    NUMPY.forward(whole, bests, y, part)
+    chosen = np.take_along_axis(within, part, 1).astype(np.int64)
+    taps[...] = np.where(part < 0, -1, part * parts.taps + chosen).reshape(taps.shape)

@@ -1,0 +1,91 @@
+"""The strategies for gradients, and the launches that follow taps or indices."""
+
+from collections.abc import Callable
+
+from ndpool.model.dtypes import ITEMSIZE
+from ndpool.model.geometry import ceil_div
+from ndpool.model.reductions import Extreme
+
+from ..compiling import RunTime
+from ..kernels import gather, planes, scatter, spread
+from ..task import Launch, Task, make_launch, power_of_two_up_to
+from ..tuning import Tuning
+from .common import by_boxes, by_groups, by_pieces, channel_lanes, is_narrow, is_plain_average, with_height
+
+
+def spread_planes(task: Task, tuning: Tuning) -> Launch | None:
+    view = task.problem.flattened()
+    if view.inner > 1 or not view.is_global:
+        return None
+    lanes = power_of_two_up_to(view.cells, task.vector(tuning))
+    return by_pieces(spread.spread_planes, task, view, tuning, (view.cells,), lanes=lanes)
+
+
+def gather_planes(task: Task, tuning: Tuning) -> Launch | None:
+    return None if task.problem.is_global else by_groups(planes.gather_planes, task, tuning)
+
+
+def is_long_or_sparse(task: Task, tuning: Tuning) -> bool:
+    """Whether rows fill a vector by themselves, or so few cells win that scattering is cheaper."""
+    view, width = task.problem, task.problem.axes[-1]
+    is_sparse = isinstance(view.reduction, Extreme) and max(view.taps, view.windows_per_cell) > tuning.gather_windows
+    return bool(is_sparse or (width.size // width.step >= tuning.short_row and gather_rows(task, tuning)))
+
+
+def gather_rows(task: Task, tuning: Tuning) -> Launch | None:
+    view = with_height(task.problem)
+    width = view.axes[-1]
+    if view.inner > 1 or width.dilation > 1 or width.size < 2 * width.step:
+        return None
+    if not is_narrow(view, tuning.small_extent, tuning.small_stride):
+        return None
+    if isinstance(view.reduction, Extreme) and view.windows_per_cell > tuning.gather_windows:
+        return None
+    strides = width.size // width.step
+    lanes, extents = power_of_two_up_to(strides, task.vector(tuning)), (*view.input_shape[1:-2], strides)
+    remainder = width.pad_lo % width.step
+    return by_boxes(gather.gather_rows, task, view, tuning, extents, lanes, fixed_axes=1, pad_remainder=remainder)
+
+
+def spread_rows(task: Task, tuning: Tuning) -> Launch | None:
+    view = with_height(task.problem)
+    if view.inner > 1 or any(axis.dilation > 1 for axis in view.axes):
+        return None
+    lanes, extents = task.vector(tuning), view.input_shape[1:-1]
+    scratch_bytes = (tuning.unit_bytes // view.itemsize + 2 * lanes) * ITEMSIZE[task.working]
+    return by_boxes(spread.spread_rows, task, view, tuning, extents, lanes, scratch_bytes=scratch_bytes)
+
+
+def scatter_taps(task: Task, tuning: Tuning) -> Launch | None:
+    view = task.problem.flattened()
+    vectorises = view.inner >= task.vector(tuning) and view.windows_per_cell <= tuning.gather_windows
+    if vectorises:
+        return None
+    first = view.axes[0]
+    slice_bytes = view.cells // first.size * view.inner * ITEMSIZE[task.working]
+    # Windows that straddle two bands are visited by both.
+    band = min(
+        first.size,
+        max(tuning.scatter_bytes // slice_bytes, tuning.scatter_rims * (first.span - first.step) // first.den, 1),
+    )
+    grid, lanes = (view.outer, ceil_div(first.size, band)), task.vector(tuning) * tuning.block_vectors
+    return make_launch(
+        scatter.scatter_taps, task, view, tuning, grid, band * slice_bytes, band=RunTime(band), lanes=lanes
+    )
+
+
+def gather_channels(task: Task, tuning: Tuning) -> Launch:
+    view = task.problem.flattened()
+    width, lanes = view.axes[-1], channel_lanes(task, tuning)
+    repeats = is_plain_average(view) and width.dilation == 1 and width.step > tuning.small_stride * width.den
+    return by_pieces(gather.gather_channels, task, view, tuning, view.input_shape[1:-1], lanes=lanes, repeats=repeats)
+
+
+def taps_to_indices(task: Task, tuning: Tuning) -> Launch:
+    view = task.problem
+    return by_pieces(scatter.taps_to_indices, task, view, tuning, view.output_shape[1:-1], tap_bytes=view.tap_bytes)
+
+
+def by_index(write: Callable[..., None], task: Task, tuning: Tuning, accumulate: bool) -> Launch:
+    view = task.problem
+    return make_launch(write, task, view, tuning, (view.outer,), lanes=task.vector(tuning), accumulate=accumulate)

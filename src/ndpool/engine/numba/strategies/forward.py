@@ -1,0 +1,172 @@
+"""The strategies for pooling."""
+
+from ndpool.model.dtypes import FLOATS, ITEMSIZE
+from ndpool.model.geometry import UNIT, ceil_div, even_piece, round_up
+from ndpool.model.problem import Problem
+from ndpool.model.reductions import Extreme, Keeps
+
+from ..compiling import RunTime
+from ..kernels import channels as channel_kernels
+from ..kernels.planes import planes as planes_kernel
+from ..kernels.rows import rows as rows_kernel
+from ..kernels.runs import runs as runs_kernel
+from ..kernels.separable import separable as separable_kernel
+from ..task import Launch, Task, make_launch, power_of_two_up_to
+from ..tuning import Tuning
+from .common import by_boxes, by_groups, by_pieces, channel_lanes, fits_int32, is_narrow, is_plain_average, with_height
+
+STATE_BYTES = 24  # the most that a lane of any reducer's state takes
+
+
+def _rows_ahead(view: Problem, tuning: Tuning, strip: int = 1) -> RunTime:
+    """How far to prefetch: to the same place under the next row of windows, unless that is very near or very far."""
+    rows = strip * view.axes[-2].step // view.axes[-2].den if len(view.axes) > 1 else 0
+    distance = rows * view.axes[-1].size * view.inner * view.itemsize
+    nearest = tuning.prefetch_bytes if rows > 1 and view.axes[-2].taps > 1 else tuning.run_prefetch_bytes
+    return RunTime((distance if nearest < distance <= tuning.farthest_prefetch else nearest) // view.itemsize)
+
+
+def _windows_ahead(view: Problem, tuning: Tuning) -> RunTime:
+    stride = max(1, view.axes[-1].step // view.axes[-1].den) * view.inner
+    return RunTime(round_up(tuning.prefetch_bytes // view.itemsize, stride))
+
+
+def planes(task: Task, tuning: Tuning) -> Launch | None:
+    return by_groups(planes_kernel, task, tuning)
+
+
+def fills_vectors(task: Task, tuning: Tuning) -> bool:
+    """Whether the other kernels' vectors, which run along a row of windows or a window's own row, would be long."""
+    width, vector = task.problem.flattened().axes[-1], task.vector(tuning)
+    has_long_rows = task.problem.axes[-1].count >= tuning.short_row and rows(task, tuning)
+    return bool(has_long_rows or width.taps >= tuning.long_run * vector or separable(task, tuning))
+
+
+def is_tall(task: Task, tuning: Tuning) -> bool:
+    """Whether the windows are better reduced one axis at a time."""
+    is_high = with_height(task.problem).axes[-2].taps > tuning.small_extent
+    return bool(is_high and task.problem.reduction.keeps is not Keeps.INPUT and separable(task, tuning))
+
+
+def rows(task: Task, tuning: Tuning) -> Launch | None:
+    view, reduction = with_height(task.problem), task.problem.reduction
+    *others, height, width = view.axes
+    if view.inner > tuning.few_channels or width.count < 4:
+        return None
+    lanes, strip = power_of_two_up_to(width.count, task.vector(tuning)), 1
+    down_first = not is_narrow(view, tuning.small_extent, tuning.small_stride)
+    if down_first:
+        any_order = is_plain_average(view) or (
+            isinstance(reduction, Extreme) and view.dtype not in FLOATS and not task.keeps_taps
+        )
+        if not (any_order and width.taps <= width.step and is_narrow(view, tuning.block_extent, tuning.block_extent)):
+            return None
+        lanes = power_of_two_up_to(
+            lanes, max(2, 2 * tuning.block_vectors * task.vector(tuning) // (width.step * view.inner))
+        )
+    elif height.taps <= tuning.small_extent and height.step <= tuning.small_stride:
+        strip = tuning.strips[height.step > 1]
+        strip = strip if height.count >= strip and reduction.keeps is not Keeps.INPUT else 1
+    return by_boxes(
+        rows_kernel,
+        task,
+        view,
+        tuning,
+        (*(axis.count for axis in others), ceil_div(height.count, strip), width.count),
+        lanes,
+        fixed_axes=1 + (strip > 1),
+        strip=strip,
+        down_first=down_first,
+        ahead=_rows_ahead(view, tuning, strip),
+    )
+
+
+def separable(task: Task, tuning: Tuning) -> Launch | None:
+    view = task.problem
+    if len(view.axes) > 2 or view.taps < tuning.separable_taps or not fits_int32(view):
+        return None
+    view = view._replace(axes=(UNIT, *view.axes)[-2:])
+    height, width = view.axes
+    for axis in view.axes:
+        if axis.den > 1 or axis.dilation > 1 or axis.taps > 3 * axis.size or axis.has_empty_window():
+            return None
+    if width.step > 1 or width.count < 4 or height.step > height.taps:
+        return None
+
+    lanes, selects = task.vector(tuning), isinstance(view.reduction, Extreme)
+    wide = lanes * tuning.block_vectors
+    whole_pixels = view.inner <= tuning.few_channels
+    slab = view.inner if whole_pixels else power_of_two_up_to(view.inner, wide)
+    element_bytes = ITEMSIZE[task.working] + task.keeps_taps * max(ITEMSIZE[task.working], view.tap_bytes)
+
+    # A tile is several windows across and down, since its rim is done again by its neighbours.
+    piece = even_piece(width.count, max(4 * width.taps, tuning.separable_line_bytes // (slab * element_bytes)))
+    pitch = round_up((piece + width.taps - 1) * slab, lanes)
+    lines = max(5 * height.taps, tuning.separable_tile_bytes // (pitch * element_bytes))
+    band = even_piece(height.count, (lines - height.taps) // height.step + 1)
+    lines = min(height.size, (band - 1) * height.step + height.taps)
+    tile_elements = round_up(lines * pitch + width.taps * slab, wide) + wide
+    passes = next(n for n in range(1, 64) if not selects or tuning.separable_radix**n >= width.taps)
+    radix = next(r for r in range(1, tuning.separable_radix + 1) if r**passes >= width.taps) if selects else width.taps
+    van_herk = selects and height.taps >= tuning.van_herk_rows
+    return make_launch(
+        separable_kernel,
+        task,
+        view,
+        tuning,
+        (view.outer, ceil_div(height.count, band), ceil_div(width.count, piece), ceil_div(view.inner, slab)),
+        scratch_bytes=tile_elements * element_bytes * (1 + van_herk),
+        lanes=lanes,
+        wide=wide // 2 if task.keeps_taps else wide,
+        slab=slab,
+        whole_pixels=whole_pixels,
+        van_herk=van_herk,
+        band=RunTime(band),
+        piece=RunTime(piece),
+        pitch=RunTime(pitch),
+        tile_elements=RunTime(tile_elements),
+        group=RunTime(max(1, tuning.separable_group_bytes // (pitch * element_bytes))),
+        passes=RunTime(passes),
+        radix=RunTime(radix),
+        ahead=_rows_ahead(view, tuning) if whole_pixels else slab,
+    )
+
+
+def runs(task: Task, tuning: Tuning) -> Launch | None:
+    view = task.problem.flattened()
+    if view.is_global:  # each lane has a sum of its own
+        task = task._replace(sums=tuning.block_vectors * tuning.vector_bytes // 4)
+    width, vector = view.axes[-1], task.vector(tuning)
+    shortest = min(width.size, ceil_div(width.span, width.den))
+    if view.inner > 1 or width.dilation > 1 or shortest < 4:
+        return None
+    block = vector * tuning.block_vectors
+    lanes = power_of_two_up_to(shortest, block if shortest >= 4 * block else vector, 64)
+    return by_pieces(
+        runs_kernel, task, view, tuning, view.output_shape[1:-1], lanes=lanes, ahead=_rows_ahead(view, tuning)
+    )
+
+
+def channel_bursts(task: Task, tuning: Tuning) -> Launch | None:
+    view, lanes = task.problem.flattened(), channel_lanes(task, tuning)
+    pixel_bytes = view.inner * view.itemsize
+    if view.inner <= lanes or view.axes[-1].taps <= tuning.small_extent or view.taps * pixel_bytes <= tuning.unit_bytes:
+        return None
+    burst = max(4, tuning.burst_bytes // pixel_bytes)
+    return by_pieces(
+        channel_kernels.channel_bursts,
+        task,
+        view,
+        tuning,
+        view.output_shape[1:-1],
+        scratch_bytes=(view.inner + lanes) * STATE_BYTES,
+        lanes=lanes,
+        burst=RunTime(burst),
+        ahead=RunTime(burst * view.inner),
+    )
+
+
+def channels(task: Task, tuning: Tuning) -> Launch:
+    view = task.problem.flattened()
+    lanes, ahead = channel_lanes(task, tuning), _windows_ahead(view, tuning)
+    return by_pieces(channel_kernels.channels, task, view, tuning, view.output_shape[1:-1], lanes=lanes, ahead=ahead)

@@ -1,0 +1,321 @@
+"""The language that the CPU kernels are written in: Python that writes vector code as it runs.
+
+A `Value` is a number, or several lanes of numbers, that exists only when the kernel runs. Its
+operators, `loop` and `when` emit LLVM instructions. Plain Python numbers, `for` and `if` are resolved
+at compile time. Vectors are explicit because an auto-vectoriser gives up on the rules for NaN and
+ties; LLVM still fits them to the CPU at hand.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partialmethod
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils
+
+from ndpool.model.dtypes import ITEMSIZE
+
+Number = Any  # a Value, or a Python number
+MASK = "mask"  # the dtype of comparisons
+_FLOAT_TYPES = {"float16": ir.HalfType(), "float32": ir.FloatType(), "float64": ir.DoubleType()}
+
+_builder: Any = None  # numba compiles one function at a time
+_converts_float16 = True
+
+
+@contextmanager
+def writing_into(builder: Any, triple: str, features: str) -> Iterator[None]:
+    global _builder, _converts_float16
+    _builder, _converts_float16 = builder, not triple.startswith("x86") or "+f16c" in features
+    yield
+    _builder = None
+
+
+def _type(dtype: str, lanes: int = 1) -> Any:
+    element = _FLOAT_TYPES.get(dtype) or ir.IntType(1 if dtype == MASK else 8 * ITEMSIZE[dtype])
+    return ir.VectorType(element, lanes) if lanes > 1 else element
+
+
+class Value:
+    def __init__(self, llvm: Any, dtype: str) -> None:
+        self.llvm, self.dtype = llvm, dtype
+        self.lanes: int = getattr(llvm.type, "count", 1)
+        self.is_float, self.is_signed = dtype in _FLOAT_TYPES, dtype.startswith("int")
+
+    def _arithmetic(self, for_integers: str, for_floats: str, other: Number, swap: bool = False) -> "Value":
+        a, b = _alike(other, self) if swap else _alike(self, other)
+        return Value(getattr(_builder, for_floats if self.is_float else for_integers)(a.llvm, b.llvm), self.dtype)
+
+    def _compare(self, operator: str, other: Number) -> "Value":
+        a, b = _alike(self, other)
+        if self.is_float:
+            compare = _builder.fcmp_unordered if operator == "!=" else _builder.fcmp_ordered
+        else:
+            compare = _builder.icmp_signed if self.is_signed else _builder.icmp_unsigned
+        return Value(compare(operator, a.llvm, b.llvm), MASK)
+
+    __add__ = __radd__ = partialmethod(_arithmetic, "add", "fadd")
+    __mul__ = __rmul__ = partialmethod(_arithmetic, "mul", "fmul")
+    __sub__, __rsub__ = (
+        partialmethod(_arithmetic, "sub", "fsub"),
+        partialmethod(_arithmetic, "sub", "fsub", swap=True),
+    )
+    __truediv__ = partialmethod(_arithmetic, "", "fdiv")
+    __rtruediv__ = partialmethod(_arithmetic, "", "fdiv", swap=True)
+    # Only for numbers that are not negative.
+    __floordiv__ = partialmethod(_arithmetic, "udiv", "")
+    __rfloordiv__ = partialmethod(_arithmetic, "udiv", "", swap=True)
+    __mod__ = partialmethod(_arithmetic, "urem", "")
+    __and__ = __rand__ = partialmethod(_arithmetic, "and_", "")
+    __or__ = __ror__ = partialmethod(_arithmetic, "or_", "")
+    __lshift__ = partialmethod(_arithmetic, "shl", "")
+    __rshift__ = partialmethod(_arithmetic, "lshr", "")
+    __lt__, __le__ = partialmethod(_compare, "<"), partialmethod(_compare, "<=")
+    __gt__, __ge__ = partialmethod(_compare, ">"), partialmethod(_compare, ">=")
+    __eq__, __ne__ = partialmethod(_compare, "=="), partialmethod(_compare, "!=")  # type: ignore[assignment]
+
+    def __invert__(self) -> "Value":
+        return Value(_builder.not_(self.llvm), self.dtype)
+
+    def __bool__(self) -> bool:
+        raise TypeError("a Value is not known until the kernel runs: use when() or select()")
+
+    def to(self, dtype: str) -> "Value":
+        """Rounds to nearest, or wraps. A mask becomes zero or all ones."""
+        if dtype == self.dtype:
+            return self
+        pair = {dtype, self.dtype}
+        if "bfloat16" in pair or ("float16" in pair and not (_converts_float16 and "float32" in pair)):
+            return _through_float32(self, dtype)
+        if dtype not in _FLOAT_TYPES and self.dtype != MASK and ITEMSIZE[dtype] == ITEMSIZE[self.dtype]:
+            return Value(self.llvm, dtype)
+        wider = self.dtype == MASK or ITEMSIZE[dtype] > ITEMSIZE[self.dtype]
+        if dtype in _FLOAT_TYPES:
+            name = ("fpext" if wider else "fptrunc") if self.is_float else "sitofp" if self.is_signed else "uitofp"
+        else:
+            name = "trunc" if not wider else "sext" if self.is_signed or self.dtype == MASK else "zext"
+        return Value(getattr(_builder, name)(self.llvm, _type(dtype, self.lanes)), dtype)
+
+    def bits_as(self, dtype: str) -> "Value":
+        return Value(_builder.bitcast(self.llvm, _type(dtype, self.lanes)), dtype)
+
+    def pick(self, lanes: Sequence[int]) -> "Value":
+        """The vector made of these lanes."""
+        source = self.llvm
+        if self.lanes == 1 and len(lanes) == 1:
+            return self
+        if self.lanes == 1:
+            source = _builder.insert_element(ir.VectorType(source.type, 1)(ir.Undefined), source, _type("int32")(0))
+        if len(lanes) == 1:
+            return Value(_builder.extract_element(source, _type("int32")(lanes[0])), self.dtype)
+        return Value(_builder.shuffle_vector(source, source, constant(lanes, "int32").llvm), self.dtype)
+
+    def first_true(self) -> "Value":
+        """The number of the first lane of a mask that is set, or else the number of lanes."""
+        bits = _builder.zext(_builder.bitcast(self.llvm, ir.IntType(self.lanes)), ir.IntType(128))
+        found = _builder.cttz(_builder.or_(bits, bits.type(1 << self.lanes)), ir.IntType(1)(1))
+        return Value(_builder.trunc(found, _type("int64")), "int64")
+
+
+def _through_float32(value: Value, dtype: str) -> Value:
+    """To or from a 16-bit float. Without an instruction for it, LLVM would call a library that is not linked."""
+    if "float32" not in (value.dtype, dtype):
+        return value.to("float32").to(dtype)
+    bits = value.bits_as("uint32") if value.dtype == "float32" else value.bits_as("uint16").to("uint32")
+    if value.dtype == "bfloat16":
+        return (bits << 16).bits_as("float32")
+    if value.dtype == "float16":
+        shifted = (bits & 0x7FFF) << 13
+        finite = (shifted.bits_as("float32") * 2.0**112).bits_as("uint32")
+        return (select(bits & 0x7C00 == 0x7C00, shifted | 0x7F800000, finite) | (bits & 0x8000) << 16).bits_as(
+            "float32"
+        )
+    if dtype == "bfloat16":
+        rounded = bits + 0x7FFF + (bits >> 16 & 1) >> 16
+    else:
+        size = smaller(math("fabs", value), 65536.0)
+        normal = size.bits_as("uint32") - (112 << 23) + 0xFFF + (bits >> 13 & 1) >> 13
+        rounded = select(size < 2.0**-14, (size + 0.5).bits_as("uint32") & 0x7FF, normal) | bits >> 16 & 0x8000
+    return select(is_nan(value), 0x7FFF, rounded).to("uint16").bits_as(dtype)
+
+
+def constant(numbers: Any, dtype: str = "int64") -> Value:
+    """One number, or one per lane."""
+    items = [
+        (float if dtype in _FLOAT_TYPES else int)(n) for n in (numbers if hasattr(numbers, "__len__") else [numbers])
+    ]
+    return Value(_type(dtype, len(items))(items if len(items) > 1 else items[0]), dtype)
+
+
+def splat(number: Number, dtype: str, lanes: int = 1) -> Value:
+    value = number.to(dtype) if isinstance(number, Value) else constant(number, dtype)
+    return value if value.lanes == lanes else value.pick([0] * lanes)
+
+
+def _alike(*numbers: Number, lanes: int = 1) -> list[Value]:
+    values = [number for number in numbers if isinstance(number, Value)]
+    dtype = values[0].dtype if values else "int64"
+    assert all(value.dtype == dtype for value in values), [value.dtype for value in values]
+    return [splat(number, dtype, max([lanes] + [value.lanes for value in values])) for number in numbers]
+
+
+def select(condition: Value | bool, yes: Number, no: Number) -> Number:
+    if not isinstance(condition, Value):
+        return yes if condition else no
+    yes, no = _alike(yes, no, lanes=condition.lanes)
+    return Value(_builder.select(condition.llvm, yes.llvm, no.llvm), yes.dtype)
+
+
+def smaller(a: Number, b: Number) -> Number:
+    """b, if they are equal or one is NaN. That is what x86 does in one instruction."""
+    return select(a < b, a, b)
+
+
+def larger(a: Number, b: Number) -> Number:
+    return select(a > b, a, b)
+
+
+def divide_up(a: Number, b: Number) -> Number:
+    return (a + (b - 1)) // b
+
+
+def is_nan(value: Value) -> Value:
+    return value != value
+
+
+def math(name: str, *numbers: Number) -> Value:
+    """LLVM's fabs, sqrt or pow."""
+    values = _alike(*numbers)
+    kind, suffix = values[0].llvm.type, f"v{values[0].lanes}" * (values[0].lanes > 1) + f"f{values[0].dtype[5:]}"
+    return Value(_call(f"llvm.{name}.{suffix}", kind, [value.llvm for value in values]), values[0].dtype)
+
+
+def _call(name: str, result: Any, arguments: list[Any]) -> Any:
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    return _builder.call(cgutils.get_or_insert_function(_builder.module, signature, name), arguments)
+
+
+def interleave(parts: Sequence[Value]) -> Value:
+    """Lane 0 of each part, then lane 1 of each, and so on."""
+    lanes, joined = parts[0].lanes, splat(0, parts[0].dtype, parts[0].lanes * len(parts))
+    for p, part in enumerate(parts):
+        own = constant([lane % len(parts) == p for lane in range(lanes * len(parts))], MASK)
+        joined = select(own, part.pick([lane // len(parts) for lane in range(lanes * len(parts))]), joined)
+    return joined
+
+
+def transpose(rows: Sequence[Value]) -> list[Value]:
+    """Of eight vectors of eight lanes, or between one vector and its lanes."""
+    if len(rows) == 1:
+        return [rows[0].pick([lane]) for lane in range(rows[0].lanes)]
+    if rows[0].lanes == 1:
+        return [interleave(rows)]
+    rows = list(rows)
+    # Each round swaps one bit of the row's number with the same bit of the lane's.
+    for bit in (1, 2, 4):
+        for low in (row for row in range(8) if not row & bit):
+            pair = rows[low].llvm, rows[low + bit].llvm
+            for row, half in ((low, 0), (low + bit, bit)):
+                lanes = [(lane & ~bit | half) + (8 if lane & bit else 0) for lane in range(8)]
+                rows[row] = Value(_builder.shuffle_vector(*pair, constant(lanes, "int32").llvm), rows[row].dtype)
+    return rows
+
+
+class Memory:
+    """A flat array. Offsets count elements, and nothing is assumed about a vector's alignment."""
+
+    def __init__(self, address: Value, dtype: str) -> None:
+        self.address, self.dtype = address, dtype
+
+    def _pointer(self, offset: Number, lanes: int = 1) -> Any:
+        start = _builder.inttoptr(self.address.llvm, _type(self.dtype).as_pointer())
+        return _builder.bitcast(
+            _builder.gep(start, [splat(offset, "int64").llvm]), _type(self.dtype, lanes).as_pointer()
+        )
+
+    def at(self, offset: Number) -> "Memory":
+        return Memory(self.address + offset * ITEMSIZE[self.dtype], self.dtype)
+
+    def load(self, offset: Number, lanes: int = 1) -> Value:
+        return Value(_builder.load(self._pointer(offset, lanes), align=1), self.dtype)
+
+    def store(self, offset: Number, value: Value) -> None:
+        _builder.store(value.to(self.dtype).llvm, self._pointer(offset, value.lanes), align=1)
+
+    def prefetch(self, offset: Number) -> None:
+        """Harmless at any offset."""
+        pointer = _builder.bitcast(self._pointer(offset), cgutils.voidptr_t)
+        _call("llvm.prefetch.p0", ir.VoidType(), [pointer, *map(_type("int32"), (0, 3, 1))])
+
+    def fetch_add(self, offset: Number, amount: Number) -> Value:
+        """Atomic, and orders the accesses around it."""
+        return Value(
+            _builder.atomic_rmw("add", self._pointer(offset), splat(amount, self.dtype).llvm, "seq_cst"), self.dtype
+        )
+
+
+class Variable:
+    """Values that change in a loop. They end up in registers."""
+
+    def __init__(self, *initial: Number) -> None:
+        self.like = [_alike(number)[0] for number in initial]
+        self.slots = [cgutils.alloca_once(_builder, value.llvm.type) for value in self.like]
+        self.set(*initial)
+
+    def set(self, *numbers: Number) -> None:
+        for number, like, slot in zip(numbers, self.like, self.slots, strict=True):
+            _builder.store(_alike(number, like)[0].llvm, slot)
+
+    @property
+    def values(self) -> tuple[Value, ...]:
+        return tuple(Value(_builder.load(slot), like.dtype) for like, slot in zip(self.like, self.slots, strict=True))
+
+    @property
+    def value(self) -> Value:
+        return self.values[0]
+
+
+@contextmanager
+def when(condition: Value | bool) -> Iterator[None]:
+    with _builder.if_then(splat(condition, MASK).llvm):
+        yield
+
+
+@contextmanager
+def section() -> Iterator[Callable[[], None]]:
+    """Gives a function that jumps to the end of the section, to be called last under a `when`."""
+    end = _builder.append_basic_block()
+    yield lambda: _builder.branch(end)
+    _builder.branch(end)
+    _builder.position_at_end(end)
+
+
+def loop(start: Number, stop: Number, step: Number = 1) -> Iterator[Number]:
+    """Yields once: the body of the `for` becomes the body of the loop."""
+    if isinstance(start, int) and isinstance(stop, int) and stop - start == 1:
+        yield start
+        return
+    counter = Variable(start)
+    test, body, end = (_builder.append_basic_block() for _ in range(3))
+    _builder.branch(test)
+    _builder.position_at_end(test)
+    index = counter.value
+    _builder.cbranch((index < stop).llvm, body, end)
+    _builder.position_at_end(body)
+    yield index
+    counter.set(Value(_builder.add(index.llvm, splat(step, "int64").llvm, flags=["nsw"]), "int64"))
+    _builder.branch(test).set_metadata("llvm.loop", _as_written())
+    _builder.position_at_end(end)
+
+
+def _as_written() -> Any:
+    """Most loops here are short and all are vectorised already. Unrolling them slows the kernel and its compile."""
+    module = _builder.module
+    hints = [
+        module.add_metadata(["llvm.loop.unroll.disable"]),
+        module.add_metadata(["llvm.loop.isvectorized", _type("int32")(1)]),
+    ]
+    node = ir.MDValue(module, hints, name=str(len(module.metadata)))
+    node.operands = (node, *hints)
+    return node

@@ -1,0 +1,66 @@
+"""The CPU backend that needs only NumPy. But for tiny arrays, it reduces one axis at a time, by folding.py.
+
+Sums are float64 and rounded once.
+"""
+
+import numpy as np
+
+from ndpool.engine.arrays import Array
+from ndpool.engine.backend import Backend
+from ndpool.engine.host import HostMemory, check_range
+from ndpool.model.dtypes import float_for
+from ndpool.model.problem import Problem
+from ndpool.model.reductions import Extreme
+
+from . import extremes
+from .blocks import blocks, store
+from .indexed import added_up, elements
+from .plan import Planner, Task
+
+
+class NumpyBackend(HostMemory, Backend):
+    name = "numpy"
+    planner = Planner()
+
+    def forward(self, problem: Problem, x: Array, y: Array, taps: Array | None) -> None:
+        self.planner.plan(Task(problem, False, taps is not None)).launch(problem, x, y, taps)
+
+    def indices(self, problem: Problem, taps: Array, indices: Array) -> None:
+        for part, winners, target in blocks(problem, taps, indices):
+            store(target, extremes.cells_under(part, winners))
+        if problem.reduction == Extreme(floored=True):
+            cells = indices.reshape(problem.outer, -1)
+            np.add(cells, np.arange(problem.outer)[:, None] * problem.cells, out=cells, where=cells >= 0)
+
+    def backward(
+        self, problem: Problem, dy: Array, kept: Array, dx: Array, accumulate: bool, deterministic: bool
+    ) -> None:
+        self.planner.plan(Task(problem, True)).launch(problem, dy, kept, dx, accumulate=accumulate)
+
+    def scatter(self, problem: Problem, dy: Array, indices: Array, dx: Array, accumulate: bool) -> None:
+        check_range(problem, indices)
+        for part, source, cells, target in blocks(problem, dy, indices, dx):
+            store(target, added_up(part, source, cells), accumulate)
+
+    def place(self, problem: Problem, y: Array, indices: Array, x: Array) -> None:
+        check_range(problem, indices)
+        for part, source, cells, target in blocks(problem, y, indices, x):
+            found, offsets = elements(part, cells)
+            target.fill(0)
+            target.put(offsets, source.reshape(-1)[found])  # in order, so that the last stays
+
+    def pick(self, problem: Problem, x: Array, indices: Array, y: Array, accumulate: bool) -> None:
+        check_range(problem, indices)
+        for part, source, cells, target in blocks(problem, x, indices, y):
+            found, offsets = elements(part, cells)
+            picked = np.zeros(target.size, target.dtype)
+            picked[found] = source.take(offsets)
+            store(target, picked, accumulate)
+
+    def explain(self, problem: Problem, x: Array | None, with_indices: bool) -> list[str]:
+        floats = problem._replace(dtype=float_for(problem.dtype))
+        tasks = {"forward": Task(problem, False, with_indices), "backward": Task(floats, True)}
+        return [f"{step}: {self.planner.plan(task).choice}" for step, task in tasks.items()]
+
+
+BACKEND = NumpyBackend()

@@ -1,0 +1,62 @@
+"""Lp norms and their gradient.
+
+A window is described by its largest magnitude m and by s, the sum of (|x| / m) ** p. Neither can
+overflow, and the norm is m * s ** (1 / p).
+"""
+
+from typing import cast
+
+import numpy as np
+
+from ndpool.engine.arrays import Array
+from ndpool.model.geometry import Axis
+from ndpool.model.problem import Problem
+from ndpool.model.reductions import Norm
+
+from .folding import fold, in_order, spread
+from .sums import window_sums
+
+
+def _ratio(part: Array, whole: Array) -> Array:
+    return np.where(part == whole, 1, part / whole)  # also for 0 / 0 and inf / inf
+
+
+def _along(axis: Axis, p: float, largest: Array, sums: Array) -> tuple[Array, Array]:
+    top = fold(np.maximum, 0, np.float64, axis, largest)
+    return top, fold(np.add, 0, np.float64, axis, sums, lambda w, c, _: sums[c] * _ratio(largest[c], top[w]) ** p)
+
+
+def _stages(problem: Problem, p: float, x: Array) -> tuple[list[Array], Array]:
+    """m before and after each axis, and the final s."""
+    largest = [np.abs(x.astype(np.float64))]
+    sums = np.ones_like(largest[0])
+    for dim, axis in in_order(problem):
+        top, sums = (a.swapaxes(0, dim) for a in _along(axis, p, largest[-1].swapaxes(0, dim), sums.swapaxes(0, dim)))
+        largest.append(top)
+    return largest, sums
+
+
+def norm(problem: Problem, x: Array) -> Array:
+    p = cast(Norm, problem.reduction).p
+    if p == 1:
+        return window_sums(problem, np.abs(x.astype(np.float64)))
+    (*_, largest), sums = _stages(problem, p, x)
+    return np.where(largest == 0, 0, largest * sums ** (1 / p))
+
+
+def _back_along(axis: Axis, p: float, shares: Array, largest: Array, top: Array) -> Array:
+    """A share is zero where a later axis's windows leave a gap, and a NaN there must not revive it."""
+    return spread(
+        axis, shares, lambda w, c, _: np.where(shares[w], shares[w] * _ratio(largest[c], top[w]) ** (p - 1), 0)
+    )
+
+
+def gradient(problem: Problem, dy: Array, x: Array) -> Array:
+    """sign(x) * (|x| / norm) ** (p - 1), and zero at zero."""
+    p, x = cast(Norm, problem.reduction).p, x.reshape(problem.input_shape).astype(np.float64)
+    largest, sums = _stages(problem, p, x)
+    shares = dy * sums ** (1 / p - 1)
+    for stage, (dim, axis) in reversed(list(enumerate(in_order(problem)))):
+        arrays = (a.swapaxes(0, dim) for a in (shares, largest[stage], largest[stage + 1]))
+        shares = _back_along(axis, p, *arrays).swapaxes(0, dim)
+    return np.where(x == 0, 0, np.where(x < 0, -shares, shares))

@@ -1,0 +1,1 @@
+"""Describes the work: windows, reductions and calls. It imports no array library."""

@@ -1,0 +1,140 @@
+"""Dask arrays in any chunks give what arrays in memory do, lazily."""
+
+import numpy as np
+import pytest
+
+import ndpool as nd
+from ndpool.engine import dispatch
+from ndpool.engine.dispatch import use_reference
+from ndpool.engine.pooling import describe
+from ndpool.model.geometry import adaptive_axis
+from ndpool.model.reductions import Extreme, Mean
+from ndpool.model.windows import Explicit
+from tests.support.mirror import Case, assert_close, assert_identical, awkward_values
+from tests.support.random_cases import torch_case, wider_case
+
+dask, da = pytest.importorskip("dask"), pytest.importorskip("dask.array")
+
+
+@pytest.fixture(autouse=True)
+def _in_this_thread():
+    with dask.config.set(scheduler="synchronous"):
+        yield
+
+
+def random_chunks(rng, shape):
+    """Uneven, and sometimes empty."""
+    return tuple(tuple(np.diff([0, *sorted(rng.integers(0, n + 1, rng.integers(3))), n]).tolist()) for n in shape)
+
+
+def check(case, chunks, rng, **options):
+    x = awkward_values(rng, case.shape, case.dtype, case.average)
+    kwargs = case.kwargs | ({} if case.average or "darknet" in case.function.__module__ else {"return_indices": True})
+    lazy, expected = (case.function(a, *case.args, **kwargs) for a in (da.from_array(x, chunks), x))
+    for result, wanted in [(lazy, expected)] if case.average else zip(lazy, expected, strict=True):
+        assert (type(result), result.shape, result.dtype) == (da.Array, wanted.shape, wanted.dtype)
+        if case.average:
+            assert_close(result.compute(**options), wanted, np.abs(x[np.isfinite(x)].astype(float)).max())
+        else:
+            assert_identical(result.compute(**options), wanted)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_random_windows_and_chunks(seed):
+    rng = np.random.default_rng(seed)
+    case = (torch_case if seed % 3 else wider_case)(rng, np.float32)
+    check(case, random_chunks(rng, case.shape), rng)
+
+
+CASES = [
+    Case(nd.min_pool2d, (2, 30, 23), (7, 2, "same"), {"nan": "omit"}),
+    Case(nd.avg_pool2d, (2, 30, 23), (7, 3, 3, True), {}, np.uint8),
+    Case(nd.lp_pool, (2, 30, 23), (3, (2, 2), 9)),
+    Case(nd.adaptive_max_pool2d, (2, 30, 23), ((7, 50),)),
+    Case(nd.adaptive_avg_pool2d, (2, 30, 23), ((1, 6),), {"nan": "omit"}),
+    Case(nd.darknet.maxpool_forward, (2, 3, 9, 10), (2, 2, 5)),
+]
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_chunks_smaller_than_a_window(case):
+    check(case, (*(1,) * (len(case.shape) - 2), 2, 4), np.random.default_rng(0))
+
+
+def test_on_a_cluster():
+    from distributed import Client, LocalCluster
+
+    cluster = LocalCluster(n_workers=2, threads_per_worker=2, host="127.0.0.1", dashboard_address=None)
+    with cluster, Client(cluster, set_as_default=False) as client:
+        for case in [*CASES[::3], Case(nd.max_pool3d, (40, 90, 100), (3, 2, 1))]:
+            check(case, tuple(-(-n // 3) for n in case.shape), np.random.default_rng(0), scheduler=client)
+
+
+@pytest.mark.parametrize("reduction", [Extreme(), Mean()], ids=["max", "mean"])
+@pytest.mark.parametrize("channels", [1, 8])
+def test_every_backend_pools_a_part_of_an_adaptive_axis(backend, reduction, channels):
+    """Such a part starts within a period of the windows' pattern."""
+    x = np.random.default_rng(0).normal(size=(223, 100, channels)).astype(np.float32)
+    (rows, height), (columns, width) = adaptive_axis(223, 7).part(range(2, 6)), adaptive_axis(100, 9).part(range(4, 9))
+    part = backend.put(x[rows.start : rows.stop, columns.start : columns.stop].copy())
+    pooling = describe(part.shape, part.strides, part.dtype, Explicit((0, 1), (height, width)), reduction)
+    y, _ = pooling.forward(dispatch.select(part, pooling)[0], part, None, False)
+    with use_reference():
+        whole = (nd.adaptive_avg_pool if reduction == Mean() else nd.adaptive_max_pool)(x, (7, 9), axes=(0, 1))
+    assert_close(y, whole[2:6, 4:9], reduction == Mean())
+
+
+def test_nothing_is_read_until_asked_for_and_then_only_what_is_needed():
+    read = []
+
+    def source(block, block_id):
+        read.append(block_id)
+        return block
+
+    x = da.ones((40, 40), chunks=10).map_blocks(source, meta=np.ones((0, 0)))
+    y = nd.max_pool2d(x, 3, 2)
+    assert (read, y.chunks) == ([], ((5, 5, 5, 4),) * 2)
+    y.blocks[1, 3].compute()
+    assert sorted(read) == [(1, 3), (2, 3)]
+
+
+def test_unpool():
+    x = np.random.default_rng(0).normal(size=(3, 12, 14))
+    y, indices = nd.max_pool2d(da.from_array(x, (2, 5, 3)), 3, 2, return_indices=True)
+    expected = nd.max_unpool2d(y.compute(), indices.compute(), 3, 2, output_size=x.shape)
+    for given in (indices, indices.compute()):
+        assert_identical(nd.max_unpool2d(y, given, 3, 2, output_size=x.shape).compute(), expected)
+
+
+def test_empty_results():
+    assert nd.max_pool1d(da.ones((0, 8)), 2, return_indices=True)[1].compute().shape == (0, 4)
+    assert nd.adaptive_avg_pool1d(da.ones((3, 8)), 0).compute().shape == (3, 0)
+
+
+@pytest.mark.gpu
+def test_chunks_on_a_gpu():
+    if reason := nd.backends()["cuda"]:
+        pytest.skip(reason)
+    import cupy
+
+    x = np.random.default_rng(0).normal(size=(3, 50, 60))
+    lazy = nd.adaptive_max_pool2d(da.from_array(cupy.asarray(x), 20), 7, return_indices=True)
+    for result, expected in zip(dask.compute(*lazy), nd.adaptive_max_pool2d(x, 7, return_indices=True), strict=True):
+        assert isinstance(result, cupy.ndarray)
+        assert_identical(result, expected)
+
+
+@pytest.mark.parametrize(
+    ("call", "kind", "text"),
+    [
+        (lambda x: nd.vjp(nd.max_pool1d, x, 2), TypeError, "Dask array, for which there are no gradients"),
+        (lambda x: nd.avg_pool_backward(x, (16,), (2,)), TypeError, "no gradients"),
+        (lambda x: nd.max_pool1d(x, 9), ValueError, "does not fit"),
+        (lambda x: nd.max_pool1d(x[x > 0], 2), ValueError, "compute_chunk_sizes"),
+        (lambda x: nd.max_pool1d(da.ma.masked_less(x, 0), 2), TypeError, "masked"),
+        (lambda x: nd.max_pool1d(x, 2, out=np.ones(4)), TypeError, "out cannot be used"),
+    ],
+)
+def test_refusals(call, kind, text):
+    with pytest.raises(kind, match=text):
+        call(da.ones(8, chunks=3))

@@ -1,0 +1,262 @@
+"""Tensors in the pooling functions: values, autograd, torch.compile, and swapped modules."""
+
+import copy
+import io
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import ndpool as nd
+from ndpool.adapters.torch import operators
+from ndpool.adapters.torch.request import request_for
+from ndpool.api.arguments import Arguments
+from ndpool.engine.cuda import plan
+from ndpool.model.reductions import Extreme, Mean
+from tests.support.emulator import emulated_cuda
+from tests.support.mirror import Target
+from tests.support.processes import script
+from tests.support.random_cases import torch_case
+
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+
+
+@pytest.fixture(params=DEVICES)
+def device(request):
+    if request.param == "cuda" and (nd.backends()["cuda"] or not torch.cuda.is_available()):
+        pytest.skip("needs a GPU, CuPy and a CUDA build of PyTorch")
+    torch.manual_seed(0)
+    return request.param
+
+
+def unpooled(x):
+    return nd.max_unpool2d(*nd.max_pool2d(x, 2, return_indices=True), 2, output_size=x.shape)
+
+
+CALLS = {
+    "max": lambda x: nd.max_pool2d(x, 3, 2, 1),
+    "min-omit": lambda x: nd.min_pool(torch.where(x > 0.5, torch.nan, x), (2, 2), 1, nan="omit").nan_to_num(),
+    "avg-same": lambda x: nd.avg_pool(x, 3, 2, "same", count_include_pad=False, axes=(1, 3)),
+    "avg-omit": lambda x: nd.avg_pool1d(torch.where(x > 0, torch.nan, x), 2, nan="omit").nan_to_num(),
+    "adaptive-max": lambda x: nd.adaptive_max_pool2d(x, (3, None), return_indices=True)[0],
+    "adaptive-avg": lambda x: nd.adaptive_avg_pool3d(x, (1, 2, 7)),
+    "l1": lambda x: nd.lp_pool(x, 1, (2,)),
+    "l2": lambda x: nd.lp_pool(x * (torch.arange(x.shape[-1], device=x.device) > 0), 2, (3,), 1),
+    "l2.5": lambda x: nd.lp_pool(x, 2.5, (2, 3), 1, padding=1),
+    "unpool": unpooled,
+    "darknet": lambda x: nd.darknet.maxpool_forward(x, 2, 1, rule="total")[0] + nd.darknet.avgpool_forward(x),
+}
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_values_indices_gradients_and_strides_are_pytorchs(device, seed):
+    case = torch_case(np.random.default_rng(seed))
+    x = torch.from_numpy(case.arrange(np.random.default_rng(seed).normal(size=case.shape))).requires_grad_()
+    kwargs = case.kwargs | ({} if case.average else {"return_indices": True})
+    results = []
+    for function, source in [(case.function, x.to(device)), (getattr(F, case.function.__name__), x)]:
+        result = function(source, *case.args, **kwargs)
+        y = result if case.average else result[0]
+        results.append((result, torch.autograd.grad(y.sin().sum(), x)))
+    torch.testing.assert_close(*results, check_device=False)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
+@pytest.mark.parametrize("name", ["max_pool2d", "avg_pool2d", "adaptive_max_pool2d"])
+def test_channels_last_and_dtypes(device, name, dtype):
+    x = torch.randn(2, 8, 33, 30, device=device).to(dtype, memory_format=torch.channels_last).requires_grad_()
+    y = getattr(nd, name)(x, 3)
+    (dx,) = torch.autograd.grad(y.sum(), x)
+    expected = getattr(F, name)(x.float(), 3)
+    torch.testing.assert_close((y, dx), (expected.to(dtype), torch.autograd.grad(expected.sum(), x)[0]))
+    assert all(tensor.is_contiguous(memory_format=torch.channels_last) for tensor in (y, dx))
+
+
+def test_integers_empty_batches_and_meta_tensors():
+    x = torch.tensor([[1, 255, 7, 9]], dtype=torch.uint8)
+    torch.testing.assert_close(nd.max_pool1d(x, 2), torch.tensor([[255, 9]], dtype=torch.uint8))
+    torch.testing.assert_close(nd.avg_pool1d(x, 2), torch.tensor([[128.0, 8]]))
+    empty = torch.ones(0, 3, 4, 4, requires_grad=True)
+    assert torch.autograd.grad(unpooled(empty).sum(), empty)[0].shape == empty.shape
+    assert nd.max_pool2d(torch.empty(2, 3, 9, 9, device="meta"), 2).shape == (2, 3, 4, 4)
+
+
+def test_nothing_is_copied_and_pytorch_owns_the_result(monkeypatch):
+    from ndpool.engine.numba import BACKEND
+
+    seen, x = [], torch.randn(2, 8, 40, 40).to(memory_format=torch.channels_last)
+    monkeypatch.setattr(BACKEND, "forward", lambda _, x, y, taps: seen.extend([x.ctypes.data, y.ctypes.data]))
+    y = nd.max_pool2d(x, 2)
+    assert seen == [x.data_ptr(), y.data_ptr()]
+    assert y.untyped_storage().resizable()
+
+
+@pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+def test_first_and_second_derivatives(device, call):
+    x = torch.randn(1, 2, 4, 5, dtype=torch.float64, device=device, requires_grad=True)
+    assert torch.autograd.gradcheck(call, x, nondet_tol=1e-12)
+    assert torch.autograd.gradgradcheck(call, x, nondet_tol=1e-12)
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
+def test_opcheck(device, layout):
+    x = torch.randn(2, 3, 6, 7, device=device).to(memory_format=layout).requires_grad_()
+    arguments = Arguments(tuple(x.shape))
+    sliding, adaptive = arguments.sliding(None, (3, 3), 2, 1, 1, False), arguments.adaptive(None, (2, 3))
+    for windows, reduction in [(sliding, Extreme()), (adaptive, Extreme()), (adaptive, Mean())]:
+        request = request_for(windows, reduction)
+        y, taps = operators.pool(x.detach(), reduction == Extreme(), *request)
+        kept, dy = taps if reduction == Extreme() else None, y.requires_grad_()
+        torch.library.opcheck(operators.pool, (x, False, *request))
+        torch.library.opcheck(operators.pool_backward, (dy, kept, x.shape, x.stride(), *request))
+        if reduction == Extreme():
+            torch.library.opcheck(operators.pool, (x, True, *request))
+            torch.library.opcheck(operators.indices, (taps, x.shape, *request))
+    y, indices = nd.max_pool2d(x.detach(), 2, return_indices=True)
+    for operator in (operators.unpool, operators.scatter):
+        torch.library.opcheck(operator, (y.requires_grad_(), indices, [2, 3], x.shape))
+    torch.library.opcheck(operators.pick, (x, indices, [2, 3], y.shape))
+
+
+def check_compiled(compiled, call, x):
+    results = [(y := f(x), torch.autograd.grad(y.sin().sum(), x)) for f in (compiled, call)]
+    torch.testing.assert_close(*results)
+
+
+@pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+def test_one_compiled_graph_for_many_sizes(device, call):
+    compiled = torch.compile(call, fullgraph=True, dynamic=True, backend="aot_eager")
+    check_compiled(compiled, call, torch.randn(2, 3, 10, 12, device=device, requires_grad=True))
+    with torch.compiler.set_stance("fail_on_recompile"):
+        check_compiled(compiled, call, torch.randn(4, 5, 14, 16, device=device, requires_grad=True))
+
+
+def test_a_norms_gradient_is_the_same_when_it_is_recorded():
+    x = torch.tensor([1e-7, 2e-7, 3e30, 4e30], requires_grad=True)
+    gradients = [torch.autograd.grad(nd.lp_pool(x, 50, (2,)).sum(), x, create_graph=flag)[0] for flag in (False, True)]
+    assert torch.equal(*gradients)
+
+
+def test_export_keeps_computed_sizes_free():
+    class Unpools(nn.Module):
+        def forward(self, x):
+            return unpooled(x), nd.adaptive_avg_pool2d(x, (x.shape[2] // 2, 3))
+
+    free = ({0: torch.export.Dim("batch"), 2: torch.export.Dim.DYNAMIC},)
+    exported, x = (
+        torch.export.export(Unpools(), (torch.ones(2, 3, 8, 8),), dynamic_shapes=free),
+        torch.randn(5, 3, 13, 8),
+    )
+    torch.testing.assert_close(exported.module()(x), Unpools()(x))
+
+
+def test_inductor_as_the_first_use_of_a_tensor():
+    code = """
+        import ndpool, torch, warnings
+        warnings.simplefilter("error", UserWarning)
+        x = torch.randn(2, 8, 9, 9).to(memory_format=torch.channels_last).requires_grad_()
+        pooled = torch.compile(lambda x: ndpool.max_pool2d(x, 3, 2, 1, return_indices=True), fullgraph=True)(x)
+        expected = torch.nn.functional.max_pool2d(x, 3, 2, 1, return_indices=True)
+        torch.testing.assert_close(pooled, expected)
+        print(torch.equal(*(torch.autograd.grad(y.sum(), x)[0] for y, _ in (pooled, expected))))
+    """
+    assert script(code) == "True\n"
+
+
+@pytest.mark.emulated
+def test_deterministic_algorithms_pick_the_gathering_kernels():
+    def last_kernel():
+        x = torch.randn(1, 1, 9, 9, requires_grad=True)
+        with emulated_cuda(plan.Planner(plan.DIRECT)) as backend:
+            nd.adaptive_avg_pool2d(x, 4).sum().backward()
+        torch.testing.assert_close(x.grad.sum(), torch.tensor(16.0))
+        return backend.launched[-1].kernel.name
+
+    assert last_kernel() == "direct_scatter"
+    torch.use_deterministic_algorithms(True)
+    try:
+        assert last_kernel() == "direct_gather"
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+@pytest.mark.gpu
+def test_work_goes_to_pytorchs_stream():
+    """Capture fails on any launch in another stream, and on any allocation outside PyTorch's pool."""
+    if not torch.cuda.is_available():
+        pytest.skip("needs a CUDA build of PyTorch")
+    with Target("cuda", real_gpu=True).active():
+        x, graph = torch.zeros(4, 8, 33, 33, device="cuda").transpose(2, 3), torch.cuda.CUDAGraph()
+        nd.max_pool2d(x, 3, 2, 1)
+        with torch.cuda.graph(graph):
+            y = nd.max_pool2d(x, 3, 2, 1)
+        x.normal_()
+        graph.replay()
+    assert torch.equal(y, F.max_pool2d(x, 3, 2, 1))
+
+
+def network():
+    shared = nn.AvgPool2d(3, 1, 1, count_include_pad=False)
+    middle = nn.Sequential(nn.MaxPool2d(3, 2, 1, ceil_mode=True), shared, nn.AdaptiveMaxPool2d((5, None)), shared)
+    return nn.Sequential(nn.Conv2d(3, 4, 1), middle, nn.AdaptiveAvgPool3d((4, 2, 3)), nn.Flatten(2), nn.AvgPool1d(2))
+
+
+def test_replace_pools(device):
+    model, x, calls = network().to(device), torch.randn(2, 3, 20, 21, device=device, requires_grad=True), []
+    original = copy.deepcopy(model)
+    hook = model[1][0].register_forward_hook(lambda *_: calls.append(1))
+    assert nd.torch.replace_pools(model) is model
+    assert not [module for module in model.modules() if type(module).__module__ == "torch.nn.modules.pooling"]
+    assert "ndpool.max_pool2d, kernel_size=3" in repr(model)
+    torch.testing.assert_close(model.state_dict(), original.state_dict())
+    torch.testing.assert_close(*((y := m(x), torch.autograd.grad(y.sum(), x)) for m in (model, original)))
+    assert calls == [1]
+
+    hook.remove()
+    file = io.BytesIO()
+    torch.save(model, file)
+    loaded = torch.load(io.BytesIO(file.getvalue()), weights_only=False)
+    torch.testing.assert_close(torch.compile(loaded, fullgraph=True, backend="aot_eager")(x), original(x))
+    with torch.autocast(device, torch.bfloat16):
+        y = model(x)
+    assert y.dtype == torch.bfloat16
+    torch.testing.assert_close(y.float(), original(x), atol=0.03, rtol=0)
+    assert torch.autograd.grad(y.sum(), x)[0].dtype == torch.float32
+
+
+def test_backward_functions_take_tensors_inside_a_hand_written_layer():
+    class Layer(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            y, ctx.pullback = nd.vjp(nd.max_pool2d, x, 2)
+            return y
+
+        @staticmethod
+        def backward(ctx, dy):
+            return ctx.pullback(dy) + nd.avg_pool_backward(dy * 0, (1, 4, 4), (2, 2))
+
+    assert torch.autograd.gradcheck(Layer.apply, torch.randn(1, 4, 4, dtype=torch.float64, requires_grad=True))
+
+
+@pytest.mark.parametrize(
+    ("call", "kind", "text"),
+    [
+        (lambda x: nd.max_pool2d(x, 9), ValueError, "does not fit"),
+        (lambda x: nd.max_pool2d(x, 2, padding=2), ValueError, "holds no input"),
+        (lambda x: nd.max_pool2d(x.cfloat(), 2), TypeError, "complex64"),
+        (lambda x: nd.max_pool2d(x, 2, out=np.ones((1, 2, 2))), TypeError, "out cannot be used"),
+        (lambda x: nd.vjp(nd.max_pool2d, x, 2), TypeError, "detach"),
+        (lambda x: nd.max_unpool2d(x, x.long() + 99, 2), ValueError, "indices hold 100"),
+        (lambda x: nd.max_pool2d(x, 2, 1, 10**6), ValueError, "holds no input"),
+        (lambda x: torch.func.jacfwd(lambda a: nd.avg_pool2d(a, 2))(x), NotImplementedError, "forward-mode"),
+        (lambda x: torch.jit.trace(lambda a: nd.avg_pool2d(a, 2), x), NotImplementedError, "torch.jit"),
+        (lambda x: nd.vjp(nd.max_pool2d, x.detach().cfloat().conj().imag, 2), TypeError, "resolve_neg"),
+        (lambda x: nd.torch.replace_pools(x), TypeError, "must be a torch.nn.Module"),
+    ],
+)
+def test_mistakes(call, kind, text):
+    with pytest.raises(kind, match=text):
+        call(torch.ones(1, 4, 4, requires_grad=True))

@@ -1,0 +1,126 @@
+"""Bad input names the argument, its value and the input's shape, and changes nothing."""
+
+import re
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import as_strided
+
+import ndpool as nd
+from ndpool import darknet
+from tests.support.mirror import channels_last
+
+SHAPE = (1, 2, 6, 6)
+X, DY, INDICES = np.ones(SHAPE, np.float32), np.ones((1, 2, 3, 3), np.float32), np.zeros((1, 2, 3, 3), np.int64)
+
+
+def raises(kind, text):
+    return pytest.raises(kind, match=f"(?=.*{re.escape(text)})(?=.*{re.escape(str(SHAPE))})")
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments", "kind", "text"),
+    [
+        (nd.max_pool2d, {"kernel_size": 0}, ValueError, "kernel_size=0"),
+        (nd.max_pool2d, {"kernel_size": (2, -1)}, ValueError, "kernel_size=(2, -1)"),
+        (nd.max_pool2d, {"kernel_size": 2.0}, TypeError, "kernel_size=2.0"),
+        (nd.max_pool2d, {"kernel_size": "2"}, TypeError, "kernel_size='2'"),
+        (nd.max_pool2d, {"kernel_size": None}, TypeError, "kernel_size=None"),
+        (nd.max_pool2d, {"kernel_size": 10**12}, ValueError, f"kernel_size={10**12}"),
+        (nd.max_pool2d, {"kernel_size": (2, 2, 2)}, ValueError, "each of the 2 pooled axes"),
+        (nd.max_pool2d, {"kernel_size": 7}, ValueError, "does not fit"),
+        (nd.max_pool, {"kernel_size": 2}, ValueError, "write kernel_size=(2, 2)"),
+        (nd.max_pool, {"kernel_size": (1,) * 5}, ValueError, "would pool 5 axes"),
+        (nd.max_pool2d, {"kernel_size": 2, "stride": 0}, ValueError, "stride=0"),
+        (nd.max_pool2d, {"kernel_size": 2, "stride": True}, TypeError, "stride=True"),
+        (nd.max_pool2d, {"kernel_size": 2, "dilation": 0}, ValueError, "dilation=0"),
+        (nd.max_pool2d, {"kernel_size": 2, "padding": -1}, ValueError, "padding=-1"),
+        (nd.max_pool2d, {"kernel_size": 2, "padding": 2}, ValueError, "holds no input"),
+        (nd.max_pool2d, {"kernel_size": 2, "padding": 1, "dilation": 7}, ValueError, "holds no input"),
+        (nd.max_pool2d, {"kernel_size": 2, "padding": "full"}, ValueError, "padding='full'"),
+        (nd.max_pool2d, {"kernel_size": 2, "padding": [(0, 0, 0), 0]}, ValueError, "(low, high) pairs"),
+        (nd.max_pool2d, {"kernel_size": 2, "ceil_mode": "no"}, TypeError, "ceil_mode='no'"),
+        (nd.max_pool2d, {"kernel_size": 2, "axes": (3, 2)}, ValueError, "axes=(3, 2)"),
+        (nd.max_pool2d, {"kernel_size": 2, "axes": (3, -1)}, ValueError, "axes=(3, -1)"),
+        (nd.max_pool2d, {"kernel_size": 2, "axes": (3, 4)}, ValueError, "axes=(3, 4)"),
+        (nd.max_pool2d, {"kernel_size": 2, "axes": 3}, ValueError, "axes=3 must name 2"),
+        (nd.avg_pool2d, {"kernel_size": 2, "divisor_override": 0}, ValueError, "divisor_override=0"),
+        (nd.min_pool2d, {"kernel_size": 2, "padding": 10**12}, ValueError, f"padding={10**12}"),
+        (nd.avg_pool2d, {"kernel_size": 2, "nan": "skip"}, ValueError, "nan='skip'"),
+        (nd.lp_pool, {"norm_type": 0, "kernel_size": (2, 2)}, ValueError, "norm_type=0"),
+        (nd.lp_pool, {"norm_type": np.nan, "kernel_size": (2, 2)}, ValueError, "norm_type=nan"),
+        (nd.lp_pool, {"norm_type": "fro", "kernel_size": (2, 2)}, TypeError, "norm_type='fro'"),
+        (nd.adaptive_avg_pool2d, {"output_size": -1}, ValueError, "output_size=-1"),
+        (nd.adaptive_avg_pool2d, {"output_size": None}, TypeError, "output_size=None"),
+        (nd.adaptive_max_pool2d, {"output_size": 10**12}, ValueError, f"output_size={10**12}"),
+        (nd.adaptive_max_pool2d, {"output_size": 2**31 - 1}, ValueError, "too large"),
+    ],
+)
+def test_bad_arguments(function, arguments, kind, text):
+    out = np.full_like(DY, 7)
+    with raises(kind, text):
+        function(X, **arguments, out=out)
+    assert (out == 7).all()
+
+
+@pytest.mark.parametrize(
+    ("call", "kind", "text"),
+    [
+        (lambda: nd.max_pool2d(X.astype(complex), 2), TypeError, "complex128"),
+        (lambda: nd.max_pool2d(X.astype(object), 2), TypeError, "object"),
+        (lambda: nd.max_pool2d(np.ma.masked_array(X), 2), TypeError, "masked"),
+        (lambda: nd.max_pool2d([np.ma.masked_array(X[0])], 2), TypeError, "masked"),
+        (lambda: nd.avg_pool2d(X.astype("u1"), 2, out=DY.astype("u1")), TypeError, "needs float32"),
+        (lambda: nd.max_pool2d(X, 2, out=as_strided(DY.copy(), strides=(72, 36, 8, 4))), ValueError, "overlaps itself"),
+        (lambda: darknet.maxpool_forward(X.astype(int), 2, 2), TypeError, "int64"),
+        (lambda: nd.max_pool2d(X, 2, out=X.copy()), ValueError, "out has shape"),
+        (lambda: nd.max_pool2d(X, 2, out=DY.astype(float)), TypeError, "out has dtype float64"),
+        (lambda: nd.max_pool2d(X, 2, out=DY.tolist()), TypeError, "out must be"),
+        (lambda: nd.max_pool2d(X, 2, out=X[..., :3, :3]), ValueError, "out overlaps"),
+        (lambda: nd.max_pool2d(X, 2, out=np.broadcast_to(DY, DY.shape)), ValueError, "read-only"),
+        (lambda: nd.vjp(nd.max_pool2d, X, 2)[1](X), ValueError, "dy has shape"),
+        (lambda: nd.vjp(nd.max_pool2d, X, 2)[1](DY * 1j), TypeError, "dy has dtype"),
+        (lambda: nd.vjp(nd.max_pool2d, X, 2)[1](DY, accumulate=True), ValueError, "needs out"),
+        (lambda: nd.avg_pool_backward(DY, SHAPE, (3, 3)), ValueError, "grad_output has shape"),
+        (lambda: nd.adaptive_avg_pool_backward(DY[0], SHAPE, axes=(2, 3)), ValueError, "as many axes"),
+        (lambda: nd.adaptive_avg_pool_backward(DY, SHAPE, axes=3), ValueError, "grad_output has shape"),
+        (lambda: nd.max_pool_backward(DY, DY, SHAPE, axes=(2, 3)), TypeError, "indices has dtype"),
+        (lambda: nd.max_pool_backward(DY, INDICES[0], SHAPE, axes=(2, 3)), ValueError, "indices has shape"),
+        (lambda: nd.max_pool_backward(DY, INDICES, SHAPE, axes=None), TypeError, "axes=None"),
+        (lambda: nd.max_pool_backward(channels_last(DY), INDICES + 36, SHAPE, axes=(2, 3)), ValueError, "hold 36"),
+        (lambda: darknet.maxpool_forward(X, 2, 2, rule="new"), ValueError, "rule='new'"),
+        (lambda: darknet.maxpool_forward(X, 2, 7), ValueError, "gives no output"),
+        (lambda: darknet.maxpool_forward(X, 2, 2, -1), ValueError, "padding=-1"),
+        (lambda: darknet.maxpool_backward(DY, INDICES + 72, X.copy()), ValueError, "indices hold 72"),
+        (lambda: darknet.avgpool_backward(DY, X.copy()), ValueError, "delta has shape"),
+    ],
+)
+def test_bad_arrays(call, kind, text):
+    with raises(kind, text):
+        call()
+
+
+@pytest.mark.parametrize(
+    ("call", "kind", "text"),
+    [
+        (lambda: nd.max_pool1d("abc", 2), TypeError, "input must be a NumPy array"),
+        (lambda: nd.max_pool1d([[1.0], [1.0, 2.0]], 2), ValueError, "input is not a rectangular"),
+        (lambda: nd.max_pool1d(np.ones((2, 0)), 2), ValueError, "empty axis"),
+        (lambda: nd.max_pool2d(np.ones(4), 2), ValueError, "the input has 1"),
+        (lambda: nd.avg_pool_backward(DY, 6, (2, 2)), TypeError, "input_shape=6"),
+        (lambda: nd.vjp(lambda a: nd.max_pool2d(a + 1, 2), X), TypeError, "not a wrapper or a chain"),
+        (lambda: nd.max_pool(np.array(1.0), 2, axes=0), ValueError, "no axis to pool"),
+        (lambda: nd.vjp(np.sum, X), TypeError, "must be one of ndpool's pooling functions"),
+        (lambda: darknet.avgpool_forward(X[0]), ValueError, "take (N, C, H, W)"),
+    ],
+)
+def test_other_mistakes(call, kind, text):
+    with pytest.raises(kind, match=re.escape(text)):
+        call()
+
+
+@pytest.mark.parametrize(("good", "bad"), [(1, 1.0), (1, True), ((1, 1), (1, 1.0)), ((1, 1), (True, 1))])
+def test_an_equal_value_that_was_accepted_excuses_nothing(good, bad):
+    nd.max_pool2d(X, good)
+    with raises(TypeError, f"kernel_size={bad}"):
+        nd.max_pool2d(X, bad)

@@ -1,0 +1,84 @@
+"""Every kernel through CuPy's own compiler, and what must hold of the machine code."""
+
+import re
+from functools import cache
+
+import pytest
+
+from benchmarks.cubin import H100, compile_kernel, widest
+from benchmarks.workloads import layers
+from ndpool.engine.cuda import plan, source
+from ndpool.engine.cuda.strategies import direct
+from ndpool.engine.cuda.task import Task
+from ndpool.engine.cuda.tuning import Tuning
+from ndpool.model.geometry import Axis
+from ndpool.model.reductions import Extreme, Mean, Norm
+
+pytestmark = pytest.mark.nvrtc
+
+LAYERS = layers("gpu", ("float32", "float16"))
+
+
+@cache
+def one_of_each(dtype):
+    """Each kernel file, for maxima and for averages where it does both; the direct ones with 64-bit indices too."""
+    launches = []
+    for layer in layers("gpu", [dtype]):
+        for task in layer.cuda_tasks.values():
+            launches += [strategy.launch(task, H100, Tuning()) for strategy in plan.REGISTRY]
+    problem = layers("gpu", [dtype])[0].pooling.problem._replace(outer=2**22)
+    flat = problem._replace(axes=(Axis(problem.cells, problem.windows),))
+    launches += [direct.taps_to_indices(problem), direct.round_sums(problem, True), direct.unpool_fill(flat)]
+    launches += [direct.indexed(name, flat, "int64") for name in ("index_scatter", "index_pick", "unpool_claim")]
+    small = problem._replace(outer=4)
+    others = [small._replace(reduction=r) for r in (Norm(3.0), Mean(omit_nan=True))]
+    launches += [plan.Planner().plan(Task(p, backward), H100).launch for p in others for backward in (False, True)]
+    integers = {"float16": "bool", "bfloat16": "int16", "float32": "int8", "float64": "uint64"}[dtype]
+    others = [small._replace(reduction=Extreme(minimum=True, omit_nan=omit)) for omit in (False, True)]
+    launches += [plan.Planner().plan(Task(p), H100).launch for p in [*others, small._replace(dtype=integers)]]
+    launches += [
+        plan.Planner().plan(task._replace(problem=problem), H100).launch for task in LAYERS[0].cuda_tasks.values()
+    ]
+    kernels = {}
+    for kernel in (launch.kernel for launch in launches if launch):
+        constants = dict(kernel.constants)
+        kernels.setdefault((kernel.name, constants["AVERAGE"], constants["MINIMUM"], constants["Index"]), kernel)
+    return list(kernels.values())
+
+
+def test_every_kernel_file_is_compiled_here():
+    assert {kernel.name for kernel in one_of_each("float32")} == {path.stem for path in source.KERNELS.rglob("*.cu")}
+
+
+# Each side of every test of the architecture in scalars.cuh. test_no_value_is_flushed_to_zero adds float32 on sm_90.
+@pytest.mark.parametrize(
+    ("dtype", "arch"),
+    [("float16", 75), ("bfloat16", 75), ("bfloat16", 80), ("bfloat16", 90), ("float32", 120), ("float64", 80)],
+)
+def test_compiles_without_a_warning(dtype, arch):
+    for kernel in one_of_each(dtype):
+        compiled = compile_kernel(kernel, arch)
+        assert compiled.code.startswith(b"\x7fELF")
+        # Constants that a kernel does not use (177), or that switch a loop off (128), are by design.
+        assert set(re.findall(r"warning (\S+)", compiled.log)) <= {"#177-D:", "#128-D:"}, kernel
+
+
+def test_no_value_is_flushed_to_zero():
+    """CuPy forces flush-to-zero. What is left with it here: tests for NaN, and arithmetic on divisors."""
+    for kernel in one_of_each("float32"):
+        flushing = set(re.findall(r"\S*\.ftz\S*", compile_kernel(kernel, 90, "ptx").code.decode()))
+        if kernel.name.startswith("summary"):  # pow looks at a double's exponent as if it were a float
+            flushing -= {"abs.ftz.f32", "setp.lt.ftz.f32", "setp.geu.ftz.f32", "rcp.approx.ftz.f64"}
+        assert flushing <= {"setp.nan.ftz.f32", "setp.num.ftz.f32", "rcp.rn.ftz.f32", "neg.ftz.f32"}, kernel
+
+
+@pytest.mark.parametrize("layer", LAYERS, ids=str)
+def test_benchmark_layers_use_vectors_and_no_local_memory(layer):
+    for step, task in layer.cuda_tasks.items():
+        kernel = plan.Planner().plan(task, H100).launch.kernel
+        builds = [compile_kernel(kernel, arch) for arch in (80, 90)]
+        assert [build.local_bytes for build in builds] == [0, 0], step
+        # The input's side is the larger. Adaptive windows over unaligned rows load singly.
+        width = widest(builds[1].instructions(), "STG" if task.backward else "LDG|LDGSTS")
+        if kernel.name != "reduce_columns" or layer.shape[-1] % 8 == 0:
+            assert width == 16, step

@@ -1,0 +1,118 @@
+"""Forces every CPU strategy on every problem here that it accepts, between guard pages, against the mirror."""
+
+from collections import Counter
+from itertools import product
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import ndpool as nd
+from ndpool.api.calls import capture
+from ndpool.engine.numba import plan
+from ndpool.engine.numba.task import Task
+from ndpool.engine.numba.tuning import Tuning
+from tests.support.guarded import guarded_kernels
+from tests.support.mirror import Case, Mirrored, Target
+
+NUMBA = Target("numba")
+GENERAL = [strategy for strategy in plan.REGISTRY if strategy.name in ("channels", "gather-channels")]
+# Units and tiles this small put their boundaries inside test-sized planes.
+CRAMPED = Tuning(
+    unit_bytes=96,
+    burst_bytes=64,
+    separable_tile_bytes=64,
+    separable_line_bytes=64,
+    separable_group_bytes=256,
+    scatter_bytes=64,
+    scatter_rims=1,
+    global_part=64,
+)
+
+# Widths on both sides of one, two and three vectors of outputs, at strides 1 and 2.
+PLANES = [(7, 16), (8, 17), (5, 23), (9, 24), (14, 31), (6, 32), (15, 33), (47, 67)]
+NARROW, WIDE = [(7, 3), (6, 7), (9, 9)], [(9, 64), (12, 65), (7, 131)]
+VOLUMES, LINES = [(3, 7, 16), (6, 9, 19)], [(64,), (67,), (1200,)]
+F16, F32, F64, BF16, U8 = np.float16, np.float32, np.float64, ml_dtypes.bfloat16, np.uint8
+OMIT = {"nan": "omit"}
+
+POOLS = [
+    (nd.max_pool2d, (3, 2, 1), {}, NARROW + PLANES, F32),
+    (nd.avg_pool2d, (2, 2), {"ceil_mode": True}, [(1, 3), (3, 4), *NARROW], BF16),
+    (nd.min_pool2d, (2, 1, "same"), {}, PLANES, BF16),
+    (nd.max_pool2d, ((3, 5), (4, 3), ((2, 0), (4, 1))), {"ceil_mode": True, "dilation": (2, 1)}, PLANES[5:], F64),
+    (nd.max_pool2d, (3, (1, 2), 3), {"dilation": 3} | OMIT, PLANES, F32),
+    (nd.max_pool2d, (2, 2), {}, WIDE, U8),
+    (nd.min_pool2d, (7, 8, 2), {}, WIDE, U8),
+    (nd.avg_pool2d, ((3, 6), (2, 6), 1), {"count_include_pad": False}, WIDE, U8),
+    (nd.max_pool2d, (5, 1, 2), {}, PLANES, F16),
+    (nd.min_pool2d, ((7, 13), (2, 1), ((6, 3), (12, 0))), {}, PLANES, F32),
+    (nd.max_pool2d, ((9, 27), 1, "same"), {}, WIDE, np.int8),
+    (nd.darknet.maxpool_forward, (5, 1), {"rule": "total"}, PLANES[3:], F32),
+    (nd.darknet.maxpool_forward, (2, 2, 5), {}, PLANES[3:], F16),
+    (nd.avg_pool2d, (3, 1, 1), {}, PLANES, F16),
+    (nd.avg_pool2d, (3, 2, 1), {"count_include_pad": False, "ceil_mode": True}, PLANES, F32),
+    (nd.avg_pool2d, (2, 3), {"divisor_override": -3}, PLANES[3:], F64),
+    (nd.avg_pool2d, ((5, 7), 1, (2, 3)), {"count_include_pad": False}, PLANES, F32),
+    (nd.avg_pool2d, ((2, 5), (2, 4), (1, 2)), OMIT, WIDE, F32),
+    (nd.lp_pool, (3, (2, 4), 2), {"padding": "same"}, PLANES[4:], F32),
+    (nd.adaptive_max_pool2d, (1,), {}, [(3, 4), *PLANES[4:]], F32),
+    (nd.adaptive_avg_pool2d, (1,), {}, PLANES[4:], F32),
+    (nd.adaptive_max_pool2d, ((3, 5),), {}, WIDE, F16),
+    (nd.adaptive_avg_pool2d, ((11, 3),), {}, WIDE, F32),
+    (nd.max_pool3d, (3, 2, 1), {}, VOLUMES, F32),
+    (nd.adaptive_avg_pool3d, ((2, 4, 3),), {}, VOLUMES[1:], F32),
+    (nd.avg_pool1d, (5, 4), {}, LINES, F32),
+    (nd.avg_pool1d, (6, 11, 2), {}, LINES, F32),
+    (nd.max_pool1d, (24, 8, 20), {}, LINES, F32),
+]
+# (channels last, batch, channels): few channels, and more than a block of them.
+BATCHES = {"first": [(False, 1, 1), (False, 3, 7)], "last": [(True, 2, 3), (True, 2, 37)]}
+
+
+def cases(pool, layout):
+    function, args, kwargs, sizes, dtype = pool
+    for size, (last, batch, channels) in product(sizes if layout == "first" else sizes[-2:], BATCHES[layout]):
+        yield Case(function, (batch, channels, *size), args, kwargs, dtype, last)
+
+
+def accepted(case):
+    """Each strategy that takes the case, with each tuning."""
+    pooling = capture(case.function, case.arrange(np.empty(case.shape, case.dtype)), case.args, case.kwargs).pooling
+    for strategy, tuning in product(plan.REGISTRY, (Tuning(), CRAMPED)):
+        problem = pooling.problem._replace(dtype=pooling.gradient_dtype.name) if strategy.backward else pooling.problem
+        if strategy.launch(Task(problem, (problem.dtype, problem.result_dtype), strategy.backward), tuning):
+            yield strategy, tuning
+
+
+GROUPS = [
+    pytest.param(pool, layout, id=f"{pool[0].__name__}{pool[1]}-{np.dtype(pool[-1])}-{layout}".replace(" ", ""))
+    for pool, layout in product(POOLS, BATCHES)
+    if layout == "first" or pool[0] is not nd.darknet.maxpool_forward
+]
+
+
+def check_strategies(case, seed):
+    mirrored = Mirrored(case, seed)
+    for strategy, tuning in accepted(case):
+        with NUMBA.active(plan.Planner((strategy._replace(defers=None), *GENERAL), tuning)), guarded_kernels():
+            try:
+                if strategy.backward:
+                    mirrored.check_gradient(NUMBA)
+                else:
+                    mirrored.check_values(NUMBA)
+                    mirrored.check_indices(NUMBA)
+            except Exception as error:
+                error.add_note(f"{strategy.name}, {'cramped' if tuning == CRAMPED else 'default'} tuning, {case}")
+                raise
+
+
+@pytest.mark.parametrize(("pool", "layout"), GROUPS)
+def test_every_strategy_matches_the_mirror(pool, layout):
+    for seed, case in enumerate(cases(pool, layout)):
+        check_strategies(case, seed)
+
+
+def test_the_cases_reach_every_strategy():
+    uses = Counter(strategy for group in GROUPS for case in cases(*group.values) for strategy, _ in accepted(case))
+    assert all(uses[strategy] >= 10 for strategy in plan.REGISTRY)

@@ -1,0 +1,133 @@
+"""Results worked out by hand, on every backend."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import ndpool as nd
+from tests.support.mirror import FLOATS, assert_identical, host
+
+NAN, INF = np.nan, np.inf
+
+
+def floats(values):
+    return np.array(values, np.float32)
+
+
+@pytest.mark.parametrize(
+    ("function", "x", "args", "kwargs", "expected"),
+    [
+        (nd.max_pool1d, [0, 1, 2, 3, 4], (2, 2, 1), {"ceil_mode": True}, [0, 2, 4]),
+        (nd.max_pool1d, [1, 2], (3, 2), {"ceil_mode": True}, [2]),
+        (nd.max_pool1d, [1, 2, 3, 4, 5], (2, 2, "same"), {}, [2, 4, 5]),
+        (nd.max_pool1d, [1, 2, 3, 4, 5], (2, 2, "same_lower"), {}, [1, 3, 5]),
+        (nd.max_pool1d, [1, 2, 3, 4, 5], (2, 2, "valid"), {}, [2, 4]),
+        (nd.max_pool1d, [-3, -1, -2], (3, 1, [(2, 0)]), {}, [-3, -1, -1]),
+        (nd.max_pool1d, [5, 1, 2, 9, 3], (2, 1), {"dilation": 2}, [5, 9, 3]),
+        (nd.avg_pool1d, [1, 2, 3], (2, 1, "same"), {"count_include_pad": False}, [1.5, 2.5, 3]),
+        (nd.avg_pool1d, [1, 2, 3, 4, 5, 6], (3, 2, 1, True), {}, [1, 3, 5, 3]),
+        (nd.avg_pool1d, [1, 2, 3, 4, 5, 6], (3, 2, 1, True, False), {}, [1.5, 3, 5, 6]),
+        (nd.avg_pool1d, [1, 2, 3, 4], (2,), {"divisor_override": -1}, [-3, -7]),
+        (nd.avg_pool1d, [1, 2, 3, 4], (2, 1, 1), {"dilation": 2, "count_include_pad": False}, [2, 2, 3, 3]),
+        (nd.avg_pool1d, [1, INF, 3, 5, NAN, 7, 9], (2, 1), {}, [INF, INF, 4, NAN, NAN, 8]),
+        (nd.adaptive_avg_pool1d, [1, 2, 3, 4, 5], (3,), {}, [1.5, 3, 4.5]),
+        (nd.adaptive_avg_pool1d, [1, 2, 3], (5,), {}, [1, 1.5, 2, 2.5, 3]),
+        (nd.adaptive_max_pool2d, [[1, 4], [3, 2]], ((None, 1),), {}, [[4], [3]]),
+    ],
+)
+def test_values(target, function, x, args, kwargs, expected):
+    assert_identical(function(target.put(floats(x)), *args, **kwargs), floats(expected))
+
+
+@pytest.mark.parametrize(
+    ("x", "values", "indices"),
+    [
+        ([1, NAN, 3, 2], [NAN, 3], [1, 2]),
+        ([NAN, NAN, 7, 7], [NAN, 7], [1, 2]),
+        ([-INF, -INF, -0.0, 0.0], [-INF, -0.0], [0, 2]),
+        ([1e-45, 3e-45, -3e-45, -1e-45], [3e-45, -1e-45], [1, 3]),
+    ],
+    ids=["nan", "last-nan-first-tie", "minus-infinity-and-zeros", "subnormals"],
+)
+def test_which_maximum_wins(target, x, values, indices):
+    y, where = nd.max_pool1d(target.put(floats(x)), 2, return_indices=True)
+    assert_identical(y, floats(values))
+    assert_identical(where, np.array(indices))
+
+
+def test_padding_never_wins(target):
+    _, where = nd.max_pool2d(target.put(np.full((4, 4), -INF, np.float32)), 3, 2, 1, return_indices=True)
+    assert host(where).tolist() == [[0, 1], [4, 5]]
+
+
+def test_averages_keep_subnormals(target):
+    assert_identical(nd.avg_pool1d(target.put(floats([2**-148, 3 * 2**-148])), 2), floats([2**-147]))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize(("shape", "size"), [((32, 32, 32), (2, 2, 2)), ((3, 41), (1,)), ((3, 7, 7), (1, 1))])
+def test_the_mean_of_ones_is_one(target, dtype, shape, size):
+    y = host(nd.adaptive_avg_pool(target.put(np.ones(shape, dtype)), size))
+    assert_identical(y, np.ones(y.shape, dtype))
+
+
+def test_a_long_sum_does_not_drift(target):
+    assert_identical(nd.adaptive_avg_pool1d(target.put(np.full(1_100_000, 0.1, np.float32)), 1), floats([0.1]))
+
+
+def test_gradient_leaves_the_ceil_overhang_out_of_the_divisor(target):
+    dx = nd.avg_pool_backward(target.put(floats([6, 6, 6])), (6,), (3,), 2, ceil_mode=True)
+    assert_identical(dx, floats([2, 2, 4, 2, 5, 3]))
+
+
+def test_gradient_with_padding_and_channels_last(target):
+    dy = target.put(np.ones((1, 5, 5, 2), np.float32))
+    dx = nd.avg_pool_backward(dy, (1, 4, 4, 2), 2, 1, 1, axes=(1, 2))
+    assert_identical(dx, np.ones((1, 4, 4, 2), np.float32))
+
+
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_gradients_are_rounded_once(target, deterministic):
+    x = np.zeros((51, 51), ml_dtypes.bfloat16)
+    x[25, 25] = 1
+    _, pullback = nd.vjp(nd.max_pool2d, target.put(x), 51, 1, 25)
+    assert_identical(pullback(target.put(np.ones_like(x)), deterministic=deterministic), x * x.dtype.type(2608))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("index_dtype", [np.int64, np.int32, np.int8])
+def test_backward_from_indices_adds_repeats_and_skips_minus_one(target, dtype, index_dtype):
+    dy, indices = target.put(np.array([1, 2, 4, 8], dtype)), target.put(np.array([2, -1, 2, 0], index_dtype))
+    dx = nd.max_pool_backward(dy, indices, (3,), axes=0)
+    assert_identical(dx, np.array([8, 0, 5], dtype))
+    assert nd.max_pool_backward(dy, indices, (3,), axes=0, out=dx, accumulate=True) is dx
+    assert_identical(dx, np.array([16, 0, 10], dtype))
+
+
+@pytest.mark.parametrize("index", [3, -2, 2**32 + 1])
+def test_indices_out_of_range_write_nothing(target, index):
+    out = target.put(np.zeros((2, 3), np.float32))
+    arguments = target.put(floats([[1], [1]])), target.put(np.array([[index], [index]])), (2, 3)
+    if target.backend.startswith("cuda"):
+        nd.max_pool_backward(*arguments, axes=1, out=out, accumulate=True)
+    else:
+        with pytest.raises(ValueError, match=f"indices hold {index}, but must be from -1 to 2"):
+            nd.max_pool_backward(*arguments, axes=1, out=out, accumulate=True)
+    assert not host(out).any()
+
+
+def test_empty_batches_and_outputs(target):
+    (y, indices), pullback = nd.vjp(nd.max_pool2d, target.put(np.ones((0, 3, 4, 4))), 2, return_indices=True)
+    assert (y.shape, indices.shape, pullback(y).shape) == ((0, 3, 2, 2), (0, 3, 2, 2), (0, 3, 4, 4))
+    y, pullback = nd.vjp(nd.adaptive_avg_pool1d, target.put(np.ones((2, 3))), 0)
+    assert_identical(pullback(y), np.zeros((2, 3)))
+
+
+def test_a_long_sum_over_depth_does_not_drift(target):
+    x = target.put(np.full((3000, 1, 8), 0.1, np.float32))
+    assert_identical(nd.adaptive_avg_pool3d(x, (1, 1, 2)), floats([[[0.1, 0.1]]]))
+
+
+def test_a_gradient_from_very_many_windows_does_not_drift(target):
+    dy = target.put(np.full((1, 100_000), 0.1, np.float32))
+    assert_identical(nd.adaptive_avg_pool_backward(dy, (1, 1), axes=1, deterministic=True), floats([[10_000]]))
