@@ -9,10 +9,17 @@ from typing import NamedTuple
 import numpy as np
 
 import ndpool
-from ndpool.api.calls import capture
+from ndpool.api.builders import builder_of
 from ndpool.engine.cuda.task import Task
+from ndpool.engine.jobs import prepare
 
 LAYOUTS = ("channels_first", "channels_last")
+
+
+def job_of(function, x, args=(), kwargs=None):
+    """What the engine makes of function(x, *args, **kwargs)."""
+    builder, kwargs = builder_of(function, kwargs or {})
+    return prepare(builder.call(x.shape, tuple(args), kwargs), x.shape, x.strides, x.dtype)
 
 
 class Layer(NamedTuple):
@@ -54,7 +61,7 @@ class Layer(NamedTuple):
     @property
     def pooling(self):
         function, arguments = self.call
-        return capture(function, self.create(np.empty, self.shape), tuple(arguments), {}).pooling
+        return job_of(function, self.create(np.empty, self.shape), arguments)
 
     @property
     def cuda_tasks(self):

@@ -4,8 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from . import convert, darknet
-from .api.calls import explain
-from .api.functional import (
+from .api.explaining import explain
+from .api.gradients import adaptive_avg_pool_backward, avg_pool_backward, max_pool_backward, vjp
+from .api.pooling import (
     adaptive_avg_pool,
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
@@ -32,8 +33,8 @@ from .api.functional import (
     min_pool2d,
     min_pool3d,
 )
-from .api.gradients import adaptive_avg_pool_backward, avg_pool_backward, max_pool_backward, vjp
 from .engine.dispatch import backends, use_backend
+from .version import __version__ as __version__
 
 if TYPE_CHECKING:
     from . import torch as torch
@@ -45,8 +46,6 @@ else:
             return import_module(".torch", __name__)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
-
-__version__ = "0.1.0"
 
 __all__ = [
     "adaptive_avg_pool",

@@ -6,7 +6,7 @@ import pytest
 import ndpool as nd
 from ndpool.engine import dispatch
 from ndpool.engine.dispatch import use_reference
-from ndpool.engine.pooling import describe
+from ndpool.model.call import Call
 from ndpool.model.geometry import adaptive_axis
 from ndpool.model.reductions import Extreme, Mean
 from ndpool.model.windows import Explicit
@@ -77,8 +77,7 @@ def test_every_backend_pools_a_part_of_an_adaptive_axis(backend, reduction, chan
     x = np.random.default_rng(0).normal(size=(223, 100, channels)).astype(np.float32)
     (rows, height), (columns, width) = adaptive_axis(223, 7).part(range(2, 6)), adaptive_axis(100, 9).part(range(4, 9))
     part = backend.put(x[rows.start : rows.stop, columns.start : columns.stop].copy())
-    pooling = describe(part.shape, part.strides, part.dtype, Explicit((0, 1), (height, width)), reduction)
-    y, _ = pooling.forward(dispatch.select(part, pooling)[0], part, None, False)
+    y = dispatch.run(Call(Explicit((0, 1), (height, width)), reduction), part)
     with use_reference():
         whole = (nd.adaptive_avg_pool if reduction == Mean() else nd.adaptive_max_pool)(x, (7, 9), axes=(0, 1))
     assert_close(y, whole[2:6, 4:9], reduction == Mean())

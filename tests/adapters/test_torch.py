@@ -11,9 +11,10 @@ from torch import nn
 
 import ndpool as nd
 from ndpool.adapters.torch import operators
-from ndpool.adapters.torch.request import request_for
+from ndpool.adapters.torch.encoding import encode
 from ndpool.api.arguments import Arguments
 from ndpool.engine.cuda import plan
+from ndpool.model.call import Call, Move, moving
 from ndpool.model.reductions import Extreme, Mean
 from tests.support.emulator import emulated_cuda
 from tests.support.mirror import Target
@@ -106,19 +107,18 @@ def test_opcheck(device, layout):
     x = torch.randn(2, 3, 6, 7, device=device).to(memory_format=layout).requires_grad_()
     arguments = Arguments(tuple(x.shape))
     sliding, adaptive = arguments.sliding(None, (3, 3), 2, 1, 1, False), arguments.adaptive(None, (2, 3))
-    for windows, reduction in [(sliding, Extreme()), (adaptive, Extreme()), (adaptive, Mean())]:
-        request = request_for(windows, reduction)
-        y, taps = operators.pool(x.detach(), reduction == Extreme(), *request)
-        kept, dy = taps if reduction == Extreme() else None, y.requires_grad_()
-        torch.library.opcheck(operators.pool, (x, False, *request))
-        torch.library.opcheck(operators.pool_backward, (dy, kept, x.shape, x.stride(), *request))
-        if reduction == Extreme():
-            torch.library.opcheck(operators.pool, (x, True, *request))
-            torch.library.opcheck(operators.indices, (taps, x.shape, *request))
+    for call in [Call(sliding, Extreme(), "plane"), Call(adaptive, Extreme(), "plane"), Call(adaptive, Mean())]:
+        y, taps = operators.run(x.detach(), [], bool(call.indices), *encode(call))
+        kept, dy = taps if call.indices else None, y.requires_grad_()
+        torch.library.opcheck(operators.run, (x, [], False, *encode(call)))
+        torch.library.opcheck(operators.spread, (dy, kept, x.shape, x.stride(), *encode(call)))
+        if call.indices:
+            torch.library.opcheck(operators.run, (x, [], True, *encode(call)))
+            torch.library.opcheck(operators.locate, (taps, x.shape, *encode(call)))
     y, indices = nd.max_pool2d(x.detach(), 2, return_indices=True)
-    for operator in (operators.unpool, operators.scatter):
-        torch.library.opcheck(operator, (y.requires_grad_(), indices, [2, 3], x.shape))
-    torch.library.opcheck(operators.pick, (x, indices, [2, 3], y.shape))
+    for kind, source, result in [("place", y.requires_grad_(), x), ("scatter", y, x), ("pick", x, y)]:
+        call = moving(Move(kind), (2, 3), result.shape)
+        torch.library.opcheck(operators.run, (source, [indices], False, *encode(call)))
 
 
 def check_compiled(compiled, call, x):
@@ -251,7 +251,6 @@ def test_backward_functions_take_tensors_inside_a_hand_written_layer():
         (lambda x: nd.vjp(nd.max_pool2d, x, 2), TypeError, "detach"),
         (lambda x: nd.max_unpool2d(x, x.long() + 99, 2), ValueError, "indices hold 100"),
         (lambda x: nd.max_pool2d(x, 2, 1, 10**6), ValueError, "holds no input"),
-        (lambda x: torch.func.jacfwd(lambda a: nd.avg_pool2d(a, 2))(x), NotImplementedError, "forward-mode"),
         (lambda x: torch.jit.trace(lambda a: nd.avg_pool2d(a, 2), x), NotImplementedError, "torch.jit"),
         (lambda x: nd.vjp(nd.max_pool2d, x.detach().cfloat().conj().imag, 2), TypeError, "resolve_neg"),
         (lambda x: nd.torch.replace_pools(x), TypeError, "must be a torch.nn.Module"),

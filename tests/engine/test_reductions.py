@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import ndpool as nd
-from ndpool.api.calls import capture
+from benchmarks.workloads import job_of
 from ndpool.engine.dispatch import use_reference
 from tests.support.mirror import INTEGERS, Case, Mirrored, assert_close, assert_identical, awkward_values, host
 from tests.support.random_cases import torch_case, wider_case
@@ -57,7 +57,7 @@ def test_the_norm_of_huge_and_tiny_doubles(target):
 
 def windows_of(case, x):
     """Each output position along the pooled axes, with its cells as (..., flat window) and their indices."""
-    dims, axes = case.kwargs["axes"], capture(case.function, x, case.args, case.kwargs).pooling.problem.axes
+    dims, axes = case.kwargs["axes"], job_of(case.function, x, case.args, case.kwargs).problem.axes
     moved = np.moveaxis(x, dims, range(-len(dims), 0))
     for window in product(*(range(axis.count) for axis in axes)):
         cells = np.ix_(*(axis.cells(o) for axis, o in zip(axes, window, strict=True)))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import ndpool as nd
-from ndpool.api.calls import capture
+from benchmarks.workloads import job_of
 from ndpool.engine.dispatch import use_reference
 from tests.support.mirror import Mirrored, assert_close, assert_identical, host
 from tests.support.random_cases import torch_case, wider_case
@@ -43,7 +43,7 @@ def test_matches_a_loop_over_windows(seed):
     case = wider_case(rng, np.float64)
     x, dims = rng.normal(size=case.shape), case.kwargs["axes"]
     y, _ = case.vjp(x)
-    axes = capture(case.function, x, case.args, case.kwargs).pooling.problem.axes
+    axes = job_of(case.function, x, case.args, case.kwargs).problem.axes
     kernel, stride, dilation = *case.args[:2], case.kwargs["dilation"]
     for window in product(*(range(y.shape[dim]) for dim in dims)):
         block, divisor = x, 1

@@ -81,7 +81,7 @@ def test_examples_in_the_docs(page):
     assert not result.failed
 
 
-@pytest.mark.parametrize("module", ["ndpool.api.functional", "ndpool.api.gradients", "ndpool.convert.regular"])
+@pytest.mark.parametrize("module", ["ndpool", "ndpool.api.gradients", "ndpool.convert.regular"])
 def test_examples_in_docstrings(module):
     result = doctest.testmod(importlib.import_module(module))
     assert result.attempted

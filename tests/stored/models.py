@@ -4,6 +4,7 @@
 """
 
 import sys
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -23,6 +24,15 @@ def modules():
         nn.Flatten(2),
         nn.AvgPool1d(2),
     )
+
+
+class Holder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.pool, self.function = nn.MaxPool2d(2), partial(nd.min_pool2d, kernel_size=2)
+
+    def forward(self, x):
+        return self.function(self.pool(x))
 
 
 class Adaptive(nn.Module):
@@ -84,6 +94,7 @@ def write(folder):
     limits = nd.convert.Limits({"Gather", "Mul", "MatMul", "AveragePool", "MaxPool", "Reshape"}, max_kernel=4)
     whole = {
         "replaced": (nd.torch.replace_pools(modules()), larger),
+        "holding-a-function": (nd.torch.replace_pools(Holder()), larger),
         "lowered": (nd.convert.lower_torch(Adaptive(), (x,)), x),
         "lowered-with-limits": (nd.convert.lower_torch(Adaptive(), (x,), limits=limits), x),
         "lowered-dynamic": (nd.convert.lower_torch(Adaptive(), (x,), dynamic=True), larger),

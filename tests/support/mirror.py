@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import ndpool
-from ndpool.adapters.interop import on_gpu
 from ndpool.engine import dispatch
+from ndpool.engine.arrays import on_gpu
 from ndpool.engine.dispatch import use_reference
 
 from .emulator import emulated_cuda

@@ -2,58 +2,35 @@
 
 import operator
 import reprlib
-from collections.abc import Callable, Sequence
-from functools import lru_cache
+import sys
+from collections.abc import Sequence
 from numbers import Real
-from types import NoneType
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
 
-from ndpool.adapters.interop import is_symbolic
 from ndpool.model.reductions import Extreme, Mean, Norm, Reduction
 from ndpool.model.windows import LARGEST_PRODUCT, Adaptive, Pads, Shape, Sliding, resized
 
-T = TypeVar("T")
-
 MAX_RANK = 6
 LARGEST_ARGUMENT = 2**31 - 1
-PLAIN, PLAIN_ITEMS = {int, bool, str, NoneType}, {int, NoneType}
 PADDING_NAMES = ("valid", "same", "same_lower")
 
 
-class RankedAxes(NamedTuple):
-    """The `axes` argument of a function whose name fixes their number."""
-
-    rank: int
-    axes: Any
+def is_symbolic(size: Any) -> bool:
+    """A size that torch.export leaves free, and that reading as an integer would fix."""
+    return isinstance(size, getattr(sys.modules.get("torch"), "SymInt", ()))
 
 
 def is_sequence(value: Any) -> bool:
     return isinstance(value, (tuple, list, range)) or (isinstance(value, np.ndarray) and value.ndim > 0)
 
 
-def remembered(read: Callable[..., T]) -> Callable[..., T]:
-    """Caches the calls made of plain values. Others may be mutable, or equal an integer without being one."""
-
-    @lru_cache(maxsize=1024, typed=True)
-    def cached(self: "Arguments", rank: int | None, axes: Any, *values: Any) -> T:
-        return read(self, RankedAxes(rank, axes) if rank else axes, *values)
-
-    def lookup(self: "Arguments", axes: Any, *values: Any) -> T:
-        rank, named = axes if type(axes) is RankedAxes else (None, axes)
-        for value in (named, *values):
-            if type(value) not in PLAIN and not (type(value) is tuple and PLAIN_ITEMS.issuperset(map(type, value))):
-                return read(self, axes, *values)
-        return cached(self, rank, named, *values)
-
-    return lookup
-
-
 class Arguments(NamedTuple):
     """Reads the arguments of a call on an input of this shape. Every error names the shape."""
 
     shape: tuple[int, ...]
+    rank: int | None = None  # the number of pooled axes, where the function's name fixes it
 
     def complaint(self, name: str, value: Any, reason: str) -> str:
         return f"{name}={value!r} {reason} (input shape {self.shape})"
@@ -90,8 +67,7 @@ class Arguments(NamedTuple):
 
     def dims(self, axes: Any, name: str, sizes: Any) -> tuple[int, ...]:
         """The pooled dimensions. Their number is in the function's name, or is the length of `axes` or of `sizes`."""
-        rank, axes = axes if type(axes) is RankedAxes else (None, axes)
-        ndim = len(self.shape)
+        rank, ndim = self.rank, len(self.shape)
         if ndim == 0:
             raise ValueError(self.complaint(name, sizes, "has no axis to pool"))
         if axes is not None:
@@ -156,7 +132,8 @@ class Arguments(NamedTuple):
         self, axes: Any, kernel_size: Any, stride: Any, padding: Any, output_size: Any
     ) -> tuple[Shape, tuple[int, ...]]:
         """The shape to unpool to, and the dimensions that change."""
-        dims, kernel, step, pads, *_ = self.sliding(axes, kernel_size, stride, padding, 1, False)
+        windows = self.sliding(axes, kernel_size, stride, padding, 1, False)
+        dims, kernel, step, pads = windows.dims, windows.kernel, windows.stride, windows.padding
         if is_sequence(output_size) and len(output_size) == len(self.shape):
             shape = tuple([self.integer("output_size", output_size, n, 0, LARGEST_PRODUCT) for n in output_size])
             if shape != resized(self.shape, dims, [shape[dim] for dim in dims]):
@@ -175,6 +152,9 @@ class Arguments(NamedTuple):
         if not isinstance(nan, str) or nan not in ("propagate", "omit"):
             raise ValueError(self.complaint("nan", nan, "must be 'propagate' or 'omit'"))
         return nan == "omit"
+
+    def indices(self, return_indices: Any) -> Literal["plane"] | None:
+        return "plane" if self.flag("return_indices", return_indices) else None
 
     def extreme(self, minimum: bool, nan: Any) -> Reduction:
         return Extreme(minimum, self.omits(nan))
@@ -198,17 +178,9 @@ class Arguments(NamedTuple):
         return Norm(float(p))
 
 
-class RememberedArguments(Arguments):
-    """For shapes that are not symbolic, as a tensor's may be."""
-
-    sliding, adaptive = remembered(Arguments.sliding), remembered(Arguments.adaptive)
-
-
 def shape_argument(input_shape: Any) -> Arguments:
     """For gradients, which are told the input's shape in place of the input."""
     reader = Arguments(input_shape)
     if not is_sequence(input_shape) or getattr(input_shape, "ndim", 1) != 1:
         raise TypeError(f"input_shape={reprlib.repr(input_shape)} must be a sequence of integers")
-    return RememberedArguments(
-        tuple(reader.integer("input_shape", input_shape, n, 0, LARGEST_PRODUCT) for n in input_shape)
-    )
+    return Arguments(tuple(reader.integer("input_shape", input_shape, n, 0, LARGEST_PRODUCT) for n in input_shape))

@@ -5,14 +5,16 @@ from typing import Any, SupportsIndex, cast
 
 import numpy as np
 
-from ndpool.adapters.interop import returning_like
+from ndpool.adapters.visit import exported, home_of, viewing
 from ndpool.engine import dispatch
-from ndpool.engine.arrays import Array, as_array, as_floats, check_matches, place, read_indices
-from ndpool.engine.pooling import Pooling, describe_between, describe_from_output
-from ndpool.model.reductions import Extreme, Mean
+from ndpool.engine.arrays import Array, check_floats, check_matches, location
+from ndpool.engine.jobs import prepare, prepare_from_output, prepare_scatter
+from ndpool.model.call import Call
+from ndpool.model.reductions import Mean
+from ndpool.model.windows import Adaptive
 
 from .arguments import Arguments, shape_argument
-from .calls import capture
+from .builders import builder_of
 from .signatures import A, Ints, Nested, Padding, Pullback
 
 
@@ -27,33 +29,26 @@ def vjp(function: Callable[..., Any], input: A | Nested, /, *args: Any, **kwargs
     The pullback can be called any number of times, whatever becomes of the input and the output.
     `accumulate=True` adds into `out`. `deterministic=True` gives the same bits on every run.
     """
-    pooling, x, y_out, with_indices, indices = capture(function, input, args, kwargs)
-    backend, _ = dispatch.select(x, pooling)
-    unpools, home, arguments = indices is not None, place(x), Arguments(x.shape)
-    if indices is None:
-        result, kept = pooling.forward(backend, x, y_out, with_indices, for_gradient=True)
-    else:
-        with backend.device_of(x):
-            result, kept = pooling.place(backend, x, indices), indices.copy("K")
-    shape, dtype = pooling.input_shape if unpools else pooling.output_shape, pooling.gradient_dtype
-    as_given = returning_like(input)
+    (builder, kwargs), home = builder_of(function, kwargs), home_of(input)
+    args, operands, y_out = builder.split(args, kwargs)
+    with viewing(home, y_out, input=input, **operands) as (x, *arrays):
+        job = prepare(builder.call(x.shape, args, kwargs), x.shape, x.strides, x.dtype)
+        (backend, _), where, arguments = dispatch.select(x, job), location(x), Arguments(x.shape)
+        result, kept = job.forward(backend, x, arrays, y_out, keep=True)
+        result = exported(home, result, y_out)
 
     def pullback(dy: Any, /, *, out: Any = None, accumulate: bool = False, deterministic: bool = False) -> Any:
-        dy = as_array("dy", dy)
-        check_matches("dy", dy, shape, home, arguments.shape)
-        if dy.dtype != dtype:
-            if not np.can_cast(dy.dtype, np.float64):
-                raise TypeError(f"dy has dtype {dy.dtype}, but needs {dtype} (input shape {arguments.shape})")
-            with backend.device_of(dy):
-                dy = dy.astype(dtype)
-        adds, ordered = arguments.flag("accumulate", accumulate), arguments.flag("deterministic", deterministic)
-        if unpools:
-            dx = pooling.pick(backend, dy, kept, out, adds)
-        else:
-            dx = pooling.backward(backend, dy, kept, out, adds, ordered)
-        return as_given(dx) if out is None else dx
+        flags = arguments.flag("accumulate", accumulate), arguments.flag("deterministic", deterministic)
+        with viewing(home, out, dy=dy) as (dy,):
+            check_matches("dy", dy, job.output_shape, where, arguments.shape)
+            if dy.dtype != (dtype := job.gradient_dtype):
+                if not np.can_cast(dy.dtype, np.float64):
+                    raise TypeError(f"dy has dtype {dy.dtype}, but needs {dtype} (input shape {arguments.shape})")
+                with backend.device_of(dy):
+                    dy = backend.converted(dy, dtype)
+            return exported(home, job.backward(backend, dy, kept, out, *flags), out)
 
-    return returning_like(input, y_out)(result), pullback
+    return result, pullback
 
 
 def max_pool_backward(
@@ -66,12 +61,12 @@ def max_pool_backward(
     accumulate: bool = False,
 ) -> A:
     """The gradient of max, min or adaptive max pooling, from the indices it returned. Index -1 has no source."""
-    dy, arguments = as_floats("grad_output", grad_output), shape_argument(input_shape)
-    pooling = describe_between(arguments.shape, dy, _dims(dy, arguments, axes), Extreme())
-    indices = read_indices("indices", indices, dy, arguments.shape)
-    backend, _ = dispatch.select(dy, pooling)
-    dx = pooling.scatter(backend, dy, indices, out, arguments.flag("accumulate", accumulate))
-    return cast(A, returning_like(grad_output, out)(dx))
+    home, arguments = home_of(grad_output), shape_argument(input_shape)
+    with viewing(home, out, grad_output=grad_output, indices=indices) as (dy, indices):
+        check_floats("grad_output", dy)
+        job = prepare_scatter(dy, _dims(dy, arguments, axes), arguments.shape)
+        dx = job.into(dispatch.select(dy, job)[0], dy, indices, out, arguments.flag("accumulate", accumulate))
+        return cast(A, exported(home, dx, out))
 
 
 def avg_pool_backward(
@@ -91,11 +86,10 @@ def avg_pool_backward(
     deterministic: bool = False,
 ) -> A:
     """The gradient of `avg_pool` with the same arguments."""
-    dy, arguments = as_floats("grad_output", grad_output), shape_argument(input_shape)
+    arguments = shape_argument(input_shape)
     windows = arguments.sliding(axes, kernel_size, stride, padding, dilation, ceil_mode)
-    reduction = arguments.average(count_include_pad, divisor_override, "propagate")
-    pooling = describe_from_output(arguments.shape, dy, windows, reduction)
-    return cast(A, returning_like(grad_output, out)(_spread(pooling, dy, out, accumulate, deterministic)))
+    call = Call(windows, arguments.average(count_include_pad, divisor_override, "propagate"))
+    return cast(A, _spread(lambda dy: call, grad_output, arguments, out, accumulate, deterministic))
 
 
 def adaptive_avg_pool_backward(
@@ -108,9 +102,13 @@ def adaptive_avg_pool_backward(
     deterministic: bool = False,
 ) -> A:
     """The gradient of `adaptive_avg_pool` from `input_shape` to the shape of `grad_output`."""
-    dy, arguments = as_floats("grad_output", grad_output), shape_argument(input_shape)
-    pooling = describe_between(arguments.shape, dy, _dims(dy, arguments, axes), Mean())
-    return cast(A, returning_like(grad_output, out)(_spread(pooling, dy, out, accumulate, deterministic)))
+    arguments = shape_argument(input_shape)
+
+    def call_for(dy: Array) -> Call:
+        dims = _dims(dy, arguments, axes)
+        return Call(Adaptive(dims, tuple(dy.shape[dim] for dim in dims)), Mean())
+
+    return cast(A, _spread(call_for, grad_output, arguments, out, accumulate, deterministic))
 
 
 def _dims(dy: Array, arguments: Arguments, axes: Any) -> tuple[int, ...]:
@@ -121,8 +119,14 @@ def _dims(dy: Array, arguments: Arguments, axes: Any) -> tuple[int, ...]:
     return arguments.dims(axes, "axes", axes)
 
 
-def _spread(pooling: Pooling, dy: Array, out: Any, accumulate: Any, deterministic: Any) -> Array:
-    arguments = Arguments(pooling.input_shape)
-    backend, _ = dispatch.select(dy, pooling)
-    flags = arguments.flag("accumulate", accumulate), arguments.flag("deterministic", deterministic)
-    return pooling.backward(backend, dy, None, out, *flags)
+def _spread(
+    call_for: Callable[[Array], Call], grad_output: Any, arguments: Arguments, out: Any, accumulate: Any, ordered: Any
+) -> Any:
+    home, flags = (
+        home_of(grad_output),
+        (arguments.flag("accumulate", accumulate), arguments.flag("deterministic", ordered)),
+    )
+    with viewing(home, out, grad_output=grad_output) as (dy,):
+        check_floats("grad_output", dy)
+        job = prepare_from_output(call_for(dy), arguments.shape, dy)
+        return exported(home, job.backward(dispatch.select(dy, job)[0], dy, None, out, *flags), out)

@@ -1,7 +1,7 @@
 """Types for editors and type checkers: a result is the same kind of array as the input."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal, Protocol, SupportsIndex, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, SupportsIndex, TypeVar, overload
 
 from numpy.typing import NDArray
 
@@ -24,6 +24,13 @@ if TYPE_CHECKING:
     A_co = typing_extensions.TypeVar("A_co", bound=Shaped, default=NDArray[Any], covariant=True)
 else:
     A, A_co = TypeVar("A"), TypeVar("A_co", covariant=True)
+
+
+P = ParamSpec("P")
+
+
+class PoolingFunction(Protocol[P]):
+    def __call__(self, input: A | Nested, *args: P.args, **kwargs: P.kwargs) -> A: ...
 
 
 class Pullback(Protocol[A_co]):
@@ -76,4 +83,11 @@ class AdaptiveMaxPool(Protocol):
         self, input: Any, output_size: OutputSize, return_indices: bool = False,
         *, axes: Ints | None = None, nan: Nan = "propagate", out: Any = None,
     ) -> Any: ...
+
+
+class DarknetMaxPool(Protocol):
+    def __call__(
+        self, input: Any, size: SupportsIndex, stride: SupportsIndex, padding: SupportsIndex | None = None,
+        *, rule: str = "per_side", output_size: Ints | None = None,
+    ) -> tuple[Any, Any]: ...
 # fmt: on

@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Sequence
 
-from ndpool import __version__
+from ndpool.version import __version__
 
 from . import check, convert, info
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ndpool import darknet
-from ndpool.api import functional
+from ndpool.api import pooling
 from ndpool.api.gradients import vjp
 from ndpool.engine import dispatch
 
@@ -28,21 +28,21 @@ FIRST, LAST, INDICES = (3, 5, 38, 40), (2, 19, 21, 40), {"return_indices": True}
 NHWC = {"axes": (1, 2)}
 # Between them they take each family of kernels.
 CASES = (
-    Case(functional.max_pool2d, "float32", FIRST, (3, 2, 1), INDICES),
-    Case(functional.max_pool2d, "float16", LAST, (3, 2, 1), NHWC | INDICES),
-    Case(functional.min_pool2d, "float16", (3, 5, 19, 19), (13, 1, 6), INDICES),
-    Case(functional.max_pool2d, "uint8", (70, 90, 3), (2,), {"axes": (0, 1)}),
-    Case(functional.max_pool3d, "float64", (2, 3, 9, 11, 13), (2, 1, 1, 2), {"nan": "omit"} | INDICES),
-    Case(functional.avg_pool2d, "float32", FIRST, (3, 2, "same"), {"count_include_pad": False}),
-    Case(functional.avg_pool2d, "float16", LAST, (3, 1, 1), NHWC),
-    Case(functional.avg_pool1d, "float32", (4, 50), (5, 4), {}),
-    Case(functional.min_pool2d, "float32", (2, 9, 11), (3, 2, 1), {}),
-    Case(functional.adaptive_max_pool2d, "float32", FIRST, (1,), INDICES),
-    Case(functional.adaptive_avg_pool2d, "float32", FIRST, ((3, 7),), {}),
-    Case(functional.adaptive_avg_pool2d, "float32", LAST, (1,), NHWC),
-    Case(functional.lp_pool, "float32", FIRST, (3, (2, 2)), {}),
-    Case(functional.adaptive_avg_pool2d, "float32", FIRST, (4,), {"nan": "omit"}),
-    Case(functional.max_unpool1d, "float32", (5,), (np.array([5, -1, 5, 0, 9]), 2), {}),
+    Case(pooling.max_pool2d, "float32", FIRST, (3, 2, 1), INDICES),
+    Case(pooling.max_pool2d, "float16", LAST, (3, 2, 1), NHWC | INDICES),
+    Case(pooling.min_pool2d, "float16", (3, 5, 19, 19), (13, 1, 6), INDICES),
+    Case(pooling.max_pool2d, "uint8", (70, 90, 3), (2,), {"axes": (0, 1)}),
+    Case(pooling.max_pool3d, "float64", (2, 3, 9, 11, 13), (2, 1, 1, 2), {"nan": "omit"} | INDICES),
+    Case(pooling.avg_pool2d, "float32", FIRST, (3, 2, "same"), {"count_include_pad": False}),
+    Case(pooling.avg_pool2d, "float16", LAST, (3, 1, 1), NHWC),
+    Case(pooling.avg_pool1d, "float32", (4, 50), (5, 4), {}),
+    Case(pooling.min_pool2d, "float32", (2, 9, 11), (3, 2, 1), {}),
+    Case(pooling.adaptive_max_pool2d, "float32", FIRST, (1,), INDICES),
+    Case(pooling.adaptive_avg_pool2d, "float32", FIRST, ((3, 7),), {}),
+    Case(pooling.adaptive_avg_pool2d, "float32", LAST, (1,), NHWC),
+    Case(pooling.lp_pool, "float32", FIRST, (3, (2, 2)), {}),
+    Case(pooling.adaptive_avg_pool2d, "float32", FIRST, (4,), {"nan": "omit"}),
+    Case(pooling.max_unpool1d, "float32", (5,), (np.array([5, -1, 5, 0, 9]), 2), {}),
     Case(darknet.maxpool_forward, "float32", FIRST, (2, 1), {"rule": "total"}),
 )
 
@@ -73,7 +73,7 @@ def _results(case: Case, backend: str | None) -> dict[str, Any]:
 
 
 def _differences(case: Case, backend: str) -> list[str]:
-    expected, adds = _results(case, None), "avg" in case.function.__name__ or case.function is functional.lp_pool
+    expected, adds = _results(case, None), "avg" in case.function.__name__ or case.function is pooling.lp_pool
 
     def agrees(name: str, actual: Any) -> bool:
         # All terms are positive, so a few roundings bound the error of any order of addition.

@@ -4,8 +4,8 @@ import platform
 from argparse import ArgumentParser, Namespace
 from importlib import metadata
 
-from ndpool import __version__
 from ndpool.engine import dispatch
+from ndpool.version import __version__
 
 PACKAGES = ("numpy", "numba", "cupy", "ml_dtypes", "torch", "jax", "dask", "onnx", "onnxscript")
 

@@ -6,8 +6,8 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from ndpool import __version__
 from ndpool.api.arguments import Arguments, is_sequence
+from ndpool.version import __version__
 
 from . import steps
 from .limits import Limits, read_limits

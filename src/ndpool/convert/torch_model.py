@@ -15,6 +15,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
+from ndpool.torch.modules import Pool
+
 from .limits import Limits, read_limits
 from .plan import Graph, plan
 from .torch_graph import free_windows, reduce_axes, run_graph
@@ -55,7 +57,7 @@ def _lowered_copy(model: nn.Module, lowering: "Lowering", intercepts: Callable[[
     for name, module in model.named_modules():
         if isinstance(module, torch.jit.ScriptModule):
             continue
-        if type(module).__module__ == "ndpool.torch.modules":  # no exporter knows ndpool's own operators
+        if type(module) is Pool:  # no exporter knows ndpool's own operators
             module.__class__ = module.replaces
         forward = module.forward
         if getattr(forward, "func", None) is _intercepted:  # lowered before

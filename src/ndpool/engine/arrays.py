@@ -1,15 +1,19 @@
 """The arrays that ndpool accepts, and checks on those it is asked to write."""
 
+import sys
 from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from ndpool.adapters.interop import is_dask, is_foreign, is_tensor, on_gpu, view
-from ndpool.model.dtypes import FLOATS, ITEMSIZE
+from ndpool.model.call import check_dtype
 
 Array = Any  # numpy.ndarray or cupy.ndarray
+
+
+def on_gpu(array: Any) -> bool:
+    return type(array) is not np.ndarray and isinstance(array, getattr(sys.modules.get("cupy"), "ndarray", ()))
 
 
 def as_array(name: str, value: Any) -> Array:
@@ -17,12 +21,6 @@ def as_array(name: str, value: Any) -> Array:
     if type(value) is not np.ndarray:
         if on_gpu(value):
             return value
-        if is_dask(value):
-            raise TypeError(
-                f"{name} is a Dask array, for which there are no gradients; only an input can be one: compute() it"
-            )
-        if is_foreign(value):
-            return view(name, value)
         if not isinstance(value, (np.ndarray, list, tuple)):
             kind = f"{type(value).__module__}.{type(value).__qualname__}"
             raise TypeError(f"{name} must be a NumPy array, a CuPy array, a DLPack array or a nested list, not {kind}")
@@ -48,44 +46,27 @@ def dtype_name(dtype: np.dtype[Any]) -> str:
     return dtype.name  # NumPy builds this string anew each time, slowly
 
 
-def element_type(array: Any) -> str:
-    """NumPy's name for the dtype of an array or a tensor."""
-    return str(array.dtype).removeprefix("torch.") if is_tensor(array) else dtype_name(array.dtype)
+def check_floats(name: str, array: Array) -> None:
+    check_dtype(name, array.shape, dtype_name(array.dtype), floats_only=True)
 
 
-def check_dtype(name: str, array: Any, floats_only: bool = False) -> None:
-    if element_type(array) not in (FLOATS if floats_only else ITEMSIZE):
-        accepted = f"one of {', '.join(FLOATS)}{'' if floats_only else ', an integer type or bool'}"
-        raise TypeError(f"{name} of shape {tuple(array.shape)} has dtype {array.dtype}; convert it to {accepted}")
-
-
-def as_numbers(name: str, value: Any, floats_only: bool = False) -> Array:
-    array = as_array(name, value)
-    check_dtype(name, array, floats_only)
-    return array
-
-
-def as_floats(name: str, value: Any) -> Array:
-    return as_numbers(name, value, floats_only=True)
-
-
-def read_indices(name: str, value: Any, beside: Array, input_shape: tuple[int, ...]) -> Array:
-    indices = as_array(name, value)
-    check_matches(name, indices, beside.shape, place(beside), input_shape)
+def check_indices(name: str, indices: Array, shape: tuple[int, ...], home: str, input_shape: tuple[int, ...]) -> None:
+    check_matches(name, indices, shape, home, input_shape)
     if indices.dtype.kind not in "iu" or not np.can_cast(indices.dtype, np.int64):
         raise TypeError(f"{name} has dtype {indices.dtype}, but needs int64 or int32 (input shape {input_shape})")
-    return indices
 
 
-def place(array: Array) -> str:
+def location(array: Array) -> str:
     return f"GPU {array.device.id}" if on_gpu(array) else "the CPU"
 
 
 def check_matches(name: str, array: Array, shape: tuple[int, ...], home: str, input_shape: tuple[int, ...]) -> None:
     if array.shape != shape:
         raise ValueError(f"{name} has shape {array.shape}, but needs {shape} (input shape {input_shape})")
-    if place(array) != home:
-        raise ValueError(f"{name} is on {place(array)}, but the other arrays are on {home} (input shape {input_shape})")
+    if location(array) != home:
+        raise ValueError(
+            f"{name} is on {location(array)}, but the other arrays are on {home} (input shape {input_shape})"
+        )
 
 
 def check_out(
@@ -95,7 +76,7 @@ def check_out(
     context = f"(input shape {input_shape})"
     if not (on_gpu(out) or isinstance(out, np.ndarray)) or isinstance(out, np.ma.MaskedArray):
         raise TypeError(f"{name} must be a NumPy or CuPy array, not {type(out).__name__} {context}")
-    check_matches(name, out, shape, place(sources[0]), input_shape)
+    check_matches(name, out, shape, location(sources[0]), input_shape)
     if dtype_name(out.dtype) != dtype_name(dtype):
         raise TypeError(f"{name} has dtype {out.dtype}, but needs {dtype} {context}")
     if _repeats_elements(out) or not (on_gpu(out) or out.flags.writeable):

@@ -9,7 +9,7 @@ from ndpool.model.problem import Problem
 from .arrays import Array
 
 
-class Memory(ABC):
+class Allocator(ABC):
     """Arrays on one kind of device."""
 
     @abstractmethod
@@ -26,11 +26,15 @@ class Memory(ABC):
     def dense(self, array: Array) -> Array:
         """`array` if it is C-contiguous and aligned, or else such a copy."""
 
+    def converted(self, array: Array, dtype: Any) -> Array:
+        """A C-contiguous copy."""
+        return array.astype(dtype, order="C")
+
     @abstractmethod
     def address(self, array: Array) -> int: ...
 
 
-class Backend(Memory):
+class Backend(Allocator):
     name: str
 
     def check_usable(self) -> None:
@@ -48,14 +52,14 @@ class Backend(Memory):
         """
 
     @abstractmethod
-    def indices(self, problem: Problem, taps: Array, indices: Array) -> None:
-        """Fills the indices that users see."""
+    def indices(self, problem: Problem, taps: Array, indices: Array, whole: bool) -> None:
+        """Fills the indices that users see: within a plane, or within the `whole` array."""
 
     @abstractmethod
     def backward(
         self, problem: Problem, dy: Array, kept: Array, dx: Array, accumulate: bool, deterministic: bool
     ) -> None:
-        """`kept` is the taps if the reduction selects, the input if it is weighted, and otherwise None."""
+        """`kept` is what the reduction says that it keeps."""
 
     # The next three follow a user's indices, on a problem with one axis. Index -1 is skipped, and any other
     # that is out of range is skipped too or raises IndexError before anything is written.

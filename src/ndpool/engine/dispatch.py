@@ -2,20 +2,20 @@
 
 import importlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import cache
-from math import prod
+from typing import Any
 
-from ndpool.adapters.interop import on_gpu
+from ndpool.model.call import Call
 
 from . import reference
-from .arrays import Array, place
+from .arrays import Array, location, on_gpu
 from .backend import Backend
 from .extras import needing_extra
+from .jobs import Job, prepare
 from .numpy import BACKEND as NUMPY
-from .pooling import Pooling
 
 # name -> (module, attribute, the extras that install what it needs)
 BACKENDS = {
@@ -84,22 +84,35 @@ def forced_name() -> str | None:
     return _forced.get() or os.environ.get("NDPOOL_BACKEND")
 
 
-def select(array: Array, pooling: Pooling) -> tuple[Backend, str]:
+def select(array: Array, job: Job) -> tuple[Backend, str]:
     """The backend for a problem whose data lies where `array` does, and why."""
     if name := forced_name():
         if _forced.get() == reference.BACKEND.name:
             return reference.BACKEND, "it was asked for"
         if name in BACKENDS and name.startswith("cuda") != on_gpu(array):
             raise ValueError(
-                f"backend {name!r} cannot work on an array of shape {array.shape} on {place(array)}; "
+                f"backend {name!r} cannot work on an array of shape {array.shape} on {location(array)}; "
                 "ndpool never moves data, so use cupy.asarray or cupy.asnumpy"
             )
         return require(name), "it was asked for"
     if on_gpu(array):
         return require("cuda"), "the array is on a GPU"
-    if prod(pooling.input_shape) + prod(pooling.output_shape) < TINY:
+    if job.elements < TINY:
         return NUMPY, "the array is too small to be worth a compile"
     compiled = load("numba")
     if isinstance(compiled, str):
         return require("numpy"), f"numba is not usable: {compiled}"
     return compiled, "the array is on the CPU and numba is installed"
+
+
+def sharing() -> Any:
+    """The module for other libraries' CUDA streams and memory, or an error that says what to install."""
+    require("cuda")
+    from .cuda import sharing
+
+    return sharing
+
+
+def run(call: Call, x: Array, operands: Sequence[Array] = (), out: Any = None) -> Any:
+    job = prepare(call, x.shape, x.strides, x.dtype)
+    return job.forward(select(x, job)[0], x, operands, out)[0]

@@ -8,10 +8,10 @@ import numpy as np
 from ndpool.model.problem import Problem
 
 from .arrays import Array
-from .backend import Memory
+from .backend import Allocator
 
 
-class HostMemory(Memory):
+class HostAllocator(Allocator):
     def device_of(self, array: Array) -> AbstractContextManager[Any]:
         return np.errstate(all="ignore")  # infinities and NaN are data here, as they are on a GPU
 

@@ -16,7 +16,7 @@ from ndpool.model.reductions import Extreme, Mean, Norm, counted_cells, features
 
 from .arrays import Array
 from .backend import Backend
-from .host import HostMemory, check_range
+from .host import HostAllocator, check_range
 from .planning import EXTREMES_OMITTING_NAN, FLOORED_MAXIMA, MEANS_OMITTING_NAN, NORMS
 
 TAKES = EXTREMES_OMITTING_NAN | FLOORED_MAXIMA | MEANS_OMITTING_NAN | NORMS
@@ -115,7 +115,7 @@ def _deliver(target: Array, values: Array, accumulate: bool) -> None:
     target.reshape(-1)[...] = values + target.reshape(-1).astype(np.float64) if accumulate else values
 
 
-class Reference(HostMemory, Backend):
+class Reference(HostAllocator, Backend):
     name = "reference"
 
     def forward(self, problem: Problem, x: Array, y: Array, taps: Array | None) -> None:
@@ -124,11 +124,11 @@ class Reference(HostMemory, Backend):
             if taps is not None:
                 taps.reshape(-1)[windows.outputs] = winners
 
-    def indices(self, problem: Problem, taps: Array, indices: Array) -> None:
+    def indices(self, problem: Problem, taps: Array, indices: Array, whole: bool) -> None:
         for windows in _gather(problem):
             won = np.arange(problem.taps) == taps.reshape(-1, 1)[windows.outputs]
             cells = _pick(windows.offsets, won.argmax(1)) // problem.inner
-            cells = cells if problem.reduction == Extreme(floored=True) else cells % problem.cells
+            cells = cells if whole else cells % problem.cells
             indices.reshape(-1)[windows.outputs] = np.where(won.any(1), cells, -1)
 
     def backward(

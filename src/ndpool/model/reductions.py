@@ -16,6 +16,7 @@ class Keeps(Enum):
 
     NOTHING = "nothing"
     TAPS = "the tap of each window's winner"
+    OPERANDS = "the arrays that follow the input"
     INPUT = "a copy of the input"
 
 

@@ -1,8 +1,8 @@
 """The windows that a call asks for, and where they fall on an input of a given shape."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from math import prod
-from typing import NamedTuple
 
 from .geometry import Axis, adaptive_axis, same_pads, sliding_axis
 
@@ -12,7 +12,8 @@ Pads = str | tuple[tuple[int, int], ...]
 LARGEST_PRODUCT = 2**62
 
 
-class Sliding(NamedTuple):
+@dataclass(frozen=True)
+class Sliding:
     dims: tuple[int, ...]
     kernel: tuple[int, ...]
     stride: tuple[int, ...]
@@ -34,6 +35,9 @@ class Sliding(NamedTuple):
                 raise ValueError(self._complaint(f"does not fit in axis {dim}", shape))
         return tuple(axes)
 
+    def counts_on(self, shape: Shape) -> Sequence[int]:
+        return [axis.count for axis in self.axes_on(shape)]
+
     def check(self, shape: Shape) -> None:
         if prod(self.kernel) > LARGEST_PRODUCT:
             raise ValueError(self._complaint("has more than 2**62 positions", shape))
@@ -46,15 +50,20 @@ class Sliding(NamedTuple):
         return f"kernel_size={self.kernel} {setting} {reason} (input shape {shape})"
 
 
-class Adaptive(NamedTuple):
+@dataclass(frozen=True)
+class Adaptive:
     dims: tuple[int, ...]
     counts: tuple[int, ...]
 
     def axes_on(self, shape: Shape) -> tuple[Axis, ...]:
         return tuple(adaptive_axis(shape[dim], count) for dim, count in zip(self.dims, self.counts, strict=True))
 
+    def counts_on(self, shape: Shape) -> Sequence[int]:
+        return self.counts
 
-class Explicit(NamedTuple):
+
+@dataclass(frozen=True)
+class Explicit:
     """Windows that are worked out already, such as those of a part of a larger array."""
 
     dims: tuple[int, ...]
@@ -62,6 +71,9 @@ class Explicit(NamedTuple):
 
     def axes_on(self, shape: Shape) -> tuple[Axis, ...]:
         return self.axes
+
+    def counts_on(self, shape: Shape) -> Sequence[int]:
+        return [axis.count for axis in self.axes]
 
 
 Windows = Sliding | Adaptive | Explicit

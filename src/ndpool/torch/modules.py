@@ -4,8 +4,8 @@ from typing import Any, TypeVar
 
 from torch import nn
 
-from ndpool.adapters.torch import functions  # noqa: F401  # registers the operators before anything is compiled
-from ndpool.api import functional
+from ndpool.adapters.torch import adapter  # noqa: F401  # registers the operators before anything is compiled
+from ndpool.api import pooling
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -31,7 +31,7 @@ class Pool(nn.Module):
     replaces: type
 
     def forward(self, input: Any) -> Any:
-        return getattr(functional, self.function)(input, *[getattr(self, name) for name in self.arguments])
+        return getattr(pooling, self.function)(input, *[getattr(self, name) for name in self.arguments])
 
     def extra_repr(self) -> str:
         return ", ".join([f"ndpool.{self.function}", *(f"{name}={getattr(self, name)}" for name in self.arguments)])

@@ -28,7 +28,11 @@ def one_of_each(dtype):
             launches += [strategy.launch(task, H100, Tuning()) for strategy in plan.REGISTRY]
     problem = layers("gpu", [dtype])[0].pooling.problem._replace(outer=2**22)
     flat = problem._replace(axes=(Axis(problem.cells, problem.windows),))
-    launches += [direct.taps_to_indices(problem), direct.round_sums(problem, True), direct.unpool_fill(flat)]
+    launches += [
+        direct.taps_to_indices(problem, "int64", False),
+        direct.round_sums(problem, True),
+        direct.unpool_fill(flat),
+    ]
     launches += [direct.indexed(name, flat, "int64") for name in ("index_scatter", "index_pick", "unpool_claim")]
     small = problem._replace(outer=4)
     others = [small._replace(reduction=r) for r in (Norm(3.0), Mean(omit_nan=True))]

@@ -5,8 +5,7 @@ import pytest
 
 import ndpool as nd
 from benchmarks.cubin import H100
-from benchmarks.workloads import layers
-from ndpool.api.calls import capture
+from benchmarks.workloads import job_of, layers
 from ndpool.engine.cuda import plan, source
 from ndpool.engine.cuda.task import Task
 from tests.support.emulator import emulated_cuda
@@ -14,7 +13,7 @@ from tests.support.mirror import Case, Mirrored, Target
 
 
 def problem_of(function, shape, *args, dtype=np.float16, **kwargs):
-    return capture(function, np.broadcast_to(dtype(0), shape), args, kwargs).pooling.problem
+    return job_of(function, np.broadcast_to(dtype(0), shape), args, kwargs).problem
 
 
 def launch_of(problem, device=H100, **options):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import ndpool as nd
-from ndpool.api.calls import capture
+from benchmarks.workloads import job_of
 from ndpool.engine.cuda import plan
 from ndpool.engine.cuda.task import Task
 from ndpool.engine.cuda.tuning import Tuning
@@ -78,7 +78,7 @@ def cases(pool, dtype, layout):
 def accepted(case):
     """Each (strategy, tuning, check) with a launch of its own."""
     x = case.arrange(np.empty(case.shape, case.dtype))
-    problem = capture(case.function, x, case.args, case.kwargs).pooling.problem
+    problem = job_of(case.function, x, case.args, case.kwargs).problem
     checks = {
         ("check_values", ()): Task(problem, keep_taps=case.function is nd.darknet.maxpool_forward),
         ("check_indices", ()): Task(problem, keep_taps=not case.average),

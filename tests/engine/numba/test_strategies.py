@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import ndpool as nd
-from ndpool.api.calls import capture
+from benchmarks.workloads import job_of
 from ndpool.engine.numba import plan
 from ndpool.engine.numba.task import Task
 from ndpool.engine.numba.tuning import Tuning
@@ -78,7 +78,7 @@ def cases(pool, layout):
 
 def accepted(case):
     """Each strategy that takes the case, with each tuning."""
-    pooling = capture(case.function, case.arrange(np.empty(case.shape, case.dtype)), case.args, case.kwargs).pooling
+    pooling = job_of(case.function, case.arrange(np.empty(case.shape, case.dtype)), case.args, case.kwargs)
     for strategy, tuning in product(plan.REGISTRY, (Tuning(), CRAMPED)):
         problem = pooling.problem._replace(dtype=pooling.gradient_dtype.name) if strategy.backward else pooling.problem
         if strategy.launch(Task(problem, (problem.dtype, problem.result_dtype), strategy.backward), tuning):

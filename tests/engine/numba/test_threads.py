@@ -9,7 +9,7 @@ import pytest
 
 import ndpool as nd
 from benchmarks import ROOT
-from ndpool.api.calls import capture
+from benchmarks.workloads import job_of
 from ndpool.engine.numba import plan
 from ndpool.engine.numba.task import Task
 from tests.support.mirror import Case, Mirrored, Target
@@ -102,7 +102,7 @@ def test_200_image_sizes_need_at_most_8_compiles(call, axes):
     kernels, planner = set(), plan.Planner()
     for size in np.random.default_rng(0).integers(24, 1000, (200, 2)).tolist():
         x = np.broadcast_to(np.float32(0), (1, 3, *size) if axes == (2, 3) else (1, *size, 3))
-        problem = capture(call[0], x, call[1:], {"axes": axes}).pooling.problem
+        problem = job_of(call[0], x, call[1:], {"axes": axes}).problem
         kernels.add(planner.plan(Task(problem, ("float32", "float32"))).launch.kernel)
     assert len(kernels) <= 8
 

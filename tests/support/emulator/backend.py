@@ -12,7 +12,7 @@ from ndpool.engine import dispatch
 from ndpool.engine.cuda import plan
 from ndpool.engine.cuda.backend import CudaBackend
 from ndpool.engine.cuda.task import Device
-from ndpool.engine.host import HostMemory
+from ndpool.engine.host import HostAllocator
 
 from .kernel import SHARED_BYTES, HostKernel
 
@@ -30,7 +30,7 @@ def allocate(shape, dtype):
     return raw[start : start + size].view(dtype).reshape(shape)
 
 
-class EmulatedBackend(HostMemory, CudaBackend):
+class EmulatedBackend(HostAllocator, CudaBackend):
     def __init__(self, name, planner, device):
         super().__init__(name, planner)
         self.properties = device

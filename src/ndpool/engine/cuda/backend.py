@@ -41,8 +41,8 @@ class CudaBackend(Backend):
         launch = self._plan(Task(problem, False, taps is not None, False, False, self._is_aligned(x, y))).launch
         self.run(launch, x, y, taps)
 
-    def indices(self, problem: Problem, taps: Array, indices: Array) -> None:
-        self.run(direct.taps_to_indices(problem), taps, indices)
+    def indices(self, problem: Problem, taps: Array, indices: Array, whole: bool) -> None:
+        self.run(direct.taps_to_indices(problem, dtype_name(indices.dtype), whole), taps, indices)
 
     def backward(
         self, problem: Problem, dy: Array, kept: Array, dx: Array, accumulate: bool, deterministic: bool

@@ -1,7 +1,6 @@
-"""The only module that imports CuPy."""
+"""The CUDA backend on CuPy, which only this module and sharing.py import."""
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -31,18 +30,6 @@ def properties(device_id: int) -> Device:
         runtime.cudaDevAttrMaxSharedMemoryPerBlock,
     )
     return Device(*(runtime.deviceGetAttribute(attribute, device_id) for attribute in attributes))
-
-
-@contextmanager
-def as_guest(device_id: int, stream: Any, allocate: Callable[[int], tuple[int, Any]]) -> Iterator[None]:
-    """Works on another library's stream and with its memory. allocate(size) gives an address and its owner."""
-
-    def pointer(size: int) -> Any:
-        address, owner = allocate(size)
-        return cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(address, size, owner, device_id), 0)
-
-    with cupy.cuda.Device(device_id), cupy.cuda.Stream.from_external(stream), cupy.cuda.using_allocator(pointer):
-        yield
 
 
 class CupyBackend(CudaBackend):

@@ -12,7 +12,7 @@ from numba import __version__ as numba_version
 
 from ndpool.engine.arrays import Array, dtype_name
 from ndpool.engine.backend import Backend
-from ndpool.engine.host import HostMemory, check_range
+from ndpool.engine.host import HostAllocator, check_range
 from ndpool.model.dtypes import float_for
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Keeps, Norm
@@ -32,7 +32,7 @@ def _dtypes(*arrays: Array) -> tuple[str, ...]:
     return tuple([dtype_name(array.dtype) for array in arrays])
 
 
-class NumbaBackend(HostMemory, Backend):
+class NumbaBackend(HostAllocator, Backend):
     name = "numba"
     planner = Planner()
 
@@ -53,8 +53,8 @@ class NumbaBackend(HostMemory, Backend):
         else:
             self._plan_and_run(problem, x, y, *(() if taps is None else (taps,)))
 
-    def indices(self, problem: Problem, taps: Array, indices: Array) -> None:
-        self._run(_indices_launch(Task(problem, _dtypes(indices, taps)), self.planner.tuning), indices, taps)
+    def indices(self, problem: Problem, taps: Array, indices: Array, whole: bool) -> None:
+        self._run(_indices_launch(Task(problem, _dtypes(indices, taps)), self.planner.tuning, whole), indices, taps)
 
     def backward(
         self, problem: Problem, dy: Array, kept: Array, dx: Array, accumulate: bool, deterministic: bool

@@ -7,28 +7,27 @@ import numpy as np
 
 from ndpool.engine.arrays import Array
 from ndpool.engine.backend import Backend
-from ndpool.engine.host import HostMemory, check_range
+from ndpool.engine.host import HostAllocator, check_range
 from ndpool.model.dtypes import float_for
 from ndpool.model.problem import Problem
-from ndpool.model.reductions import Extreme
 
 from . import extremes
-from .blocks import blocks, store
+from .blocks import each_block, store
 from .indexed import added_up, elements
 from .plan import Planner, Task
 
 
-class NumpyBackend(HostMemory, Backend):
+class NumpyBackend(HostAllocator, Backend):
     name = "numpy"
     planner = Planner()
 
     def forward(self, problem: Problem, x: Array, y: Array, taps: Array | None) -> None:
         self.planner.plan(Task(problem, False, taps is not None)).launch(problem, x, y, taps)
 
-    def indices(self, problem: Problem, taps: Array, indices: Array) -> None:
-        for part, winners, target in blocks(problem, taps, indices):
+    def indices(self, problem: Problem, taps: Array, indices: Array, whole: bool) -> None:
+        for part, winners, target in each_block(problem, taps, indices):
             store(target, extremes.cells_under(part, winners))
-        if problem.reduction == Extreme(floored=True):
+        if whole:
             cells = indices.reshape(problem.outer, -1)
             np.add(cells, np.arange(problem.outer)[:, None] * problem.cells, out=cells, where=cells >= 0)
 
@@ -39,19 +38,19 @@ class NumpyBackend(HostMemory, Backend):
 
     def scatter(self, problem: Problem, dy: Array, indices: Array, dx: Array, accumulate: bool) -> None:
         check_range(problem, indices)
-        for part, source, cells, target in blocks(problem, dy, indices, dx):
+        for part, source, cells, target in each_block(problem, dy, indices, dx):
             store(target, added_up(part, source, cells), accumulate)
 
     def place(self, problem: Problem, y: Array, indices: Array, x: Array) -> None:
         check_range(problem, indices)
-        for part, source, cells, target in blocks(problem, y, indices, x):
+        for part, source, cells, target in each_block(problem, y, indices, x):
             found, offsets = elements(part, cells)
             target.fill(0)
             target.put(offsets, source.reshape(-1)[found])  # in order, so that the last stays
 
     def pick(self, problem: Problem, x: Array, indices: Array, y: Array, accumulate: bool) -> None:
         check_range(problem, indices)
-        for part, source, cells, target in blocks(problem, x, indices, y):
+        for part, source, cells, target in each_block(problem, x, indices, y):
             found, offsets = elements(part, cells)
             picked = np.zeros(target.size, target.dtype)
             picked[found] = source.take(offsets)

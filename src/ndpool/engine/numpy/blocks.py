@@ -11,7 +11,7 @@ from ndpool.model.problem import Problem
 BLOCK_ELEMENTS = 2**19
 
 
-def blocks(problem: Problem, *arrays: Array | None) -> Iterator[tuple[Any, ...]]:
+def each_block(problem: Problem, *arrays: Array | None) -> Iterator[tuple[Any, ...]]:
     """The problem and the arrays, with a row for each plane, for each block of planes."""
     if problem.inner == 1:  # NumPy then sums pairwise, which rounds no more than going axis by axis
         problem = problem.flattened()

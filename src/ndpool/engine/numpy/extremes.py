@@ -11,7 +11,7 @@ from ndpool.model.geometry import Axis
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Extreme
 
-from .blocks import blocks, store
+from .blocks import each_block, store
 from .folding import fold, in_order, window_bounds
 from .indexed import added_up
 
@@ -40,7 +40,7 @@ def ties_show(x: Array, y: Array) -> bool:
 
 
 def pool(problem: Problem, x: Array, y: Array, taps: Array | None) -> None:
-    for part, source, target, winners in blocks(problem, x, y, taps):
+    for part, source, target, winners in each_block(problem, x, y, taps):
         values, found = _extremes(part, source.reshape(part.input_shape), winners is not None)
         store(target, values)
         if winners is not None:

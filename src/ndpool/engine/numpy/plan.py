@@ -20,7 +20,7 @@ from ndpool.engine.planning import (
 from ndpool.model.problem import Problem
 
 from . import extremes, norms, sums, tiny
-from .blocks import blocks, store
+from .blocks import each_block, store
 
 Launch = Callable[..., None]
 
@@ -32,12 +32,12 @@ class Task(NamedTuple):
 
 
 def _pool_blocks(reduce: Callable[..., Array], problem: Problem, x: Array, y: Array, taps: None) -> None:
-    for part, source, target in blocks(problem, x, y):
+    for part, source, target in each_block(problem, x, y):
         store(target, reduce(part, source.reshape(part.input_shape)))
 
 
 def _spread_blocks(gradient: Callable[..., Array], problem: Problem, *arrays: Array, accumulate: bool) -> None:
-    for part, dy, kept, dx in blocks(problem, *arrays):
+    for part, dy, kept, dx in each_block(problem, *arrays):
         store(dx, gradient(part, dy.reshape(part.output_shape).astype(np.float64, copy=False), kept), accumulate)
 
 

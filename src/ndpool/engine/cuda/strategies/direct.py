@@ -65,9 +65,9 @@ def summary_forward(problem: Problem, summarise: bool) -> Launch:
 
 
 @lru_cache(maxsize=1024)
-def taps_to_indices(problem: Problem) -> Launch:
-    user_index = "int32" if problem.reduction == Extreme(floored=True) else "int64"
-    return _per_element("taps_to_indices", Task(problem, keep_taps=True), problem.output_shape, UserIndex=user_index)
+def taps_to_indices(problem: Problem, index_dtype: str, whole: bool) -> Launch:
+    task = Task(problem, keep_taps=True)
+    return _per_element("taps_to_indices", task, problem.output_shape, UserIndex=index_dtype, WHOLE_ARRAY=whole)
 
 
 @lru_cache(maxsize=1024)

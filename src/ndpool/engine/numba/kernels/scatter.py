@@ -57,7 +57,7 @@ def taps_to_indices(k: Settings, indices: Memory, taps: Memory) -> None:
     offset_of, sizes = tap_offsets(k), [axis.size for axis in leading]
     for outer, *at, number in k.units():
         row = flat(outer, at, [axis.count for axis in leading])
-        top = flat(outer if k.floored else 0, [axis.start(o) for axis, o in zip(leading, at, strict=True)], sizes)
+        top = flat(outer if k.whole else 0, [axis.start(o) for axis, o in zip(leading, at, strict=True)], sizes)
         for o in loop(*piece(number, k.piece, width.count)):
             for channel in loop(0, k.inner):
                 output = (row * width.count + o) * k.inner + channel

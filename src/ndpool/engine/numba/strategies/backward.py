@@ -81,9 +81,11 @@ def gather_channels(task: Task, tuning: Tuning) -> Launch:
     return by_pieces(gather.gather_channels, task, view, tuning, view.input_shape[1:-1], lanes=lanes, repeats=repeats)
 
 
-def taps_to_indices(task: Task, tuning: Tuning) -> Launch:
+def taps_to_indices(task: Task, tuning: Tuning, whole: bool) -> Launch:
     view = task.problem
-    return by_pieces(scatter.taps_to_indices, task, view, tuning, view.output_shape[1:-1], tap_bytes=view.tap_bytes)
+    return by_pieces(
+        scatter.taps_to_indices, task, view, tuning, view.output_shape[1:-1], tap_bytes=view.tap_bytes, whole=whole
+    )
 
 
 def by_index(write: Callable[..., None], task: Task, tuning: Tuning, accumulate: bool) -> Launch:

@@ -1,18 +1,16 @@
-"""The pooling functions: arguments in, one description out.
+"""The pooling functions: each is written as a builder, from the input's shape and the arguments to a Call.
 
 The plain names take their rank from their arguments. The 1d, 2d and 3d names at the end fix it, so
 that calls written for torch.nn.functional work unchanged.
 """
 
-from collections.abc import Callable
-from functools import wraps
-from typing import Any, SupportsFloat, SupportsIndex, TypeVar, cast
+from typing import Any, SupportsFloat, SupportsIndex, cast
 
-from .arguments import RankedAxes
-from .calls import pool, read_input, unpool
-from .signatures import A, AdaptiveMaxPool, ExtremePool, Ints, Nan, Nested, OutputSize, Padding
+from ndpool.model.call import Call, Move, moving
 
-F = TypeVar("F", bound=Callable[..., Any])
+from .arguments import Arguments
+from .builders import pooling_function, with_rank
+from .signatures import AdaptiveMaxPool, ExtremePool, Ints, Nan, OutputSize, Padding
 
 
 def _with_overloads(function: Any) -> ExtremePool:
@@ -24,8 +22,9 @@ def _with_adaptive_overloads(function: Any) -> AdaptiveMaxPool:
 
 
 @_with_overloads
+@pooling_function
 def max_pool(
-    input: Any,
+    input: Arguments,
     kernel_size: Ints,
     stride: Ints | None = None,
     padding: Padding = 0,
@@ -36,7 +35,7 @@ def max_pool(
     axes: Ints | None = None,
     nan: Nan = "propagate",
     out: Any = None,
-) -> Any:
+) -> Call:
     """The maximum of each window, and with `return_indices` its position.
 
     >>> max_pool([1.0, 3.0, 2.0, 2.0], (2,), return_indices=True)
@@ -47,14 +46,14 @@ def max_pool(
     "valid", "same" or "same_lower". The first maximum wins, and NaN propagates unless nan="omit".
     Indices are int64 and row-major within the pooled axes.
     """
-    x, arguments = read_input(input)
-    windows = arguments.sliding(axes, kernel_size, stride, padding, dilation, ceil_mode)
-    return pool(input, x, windows, arguments.extreme(False, nan), out, arguments.flag("return_indices", return_indices))
+    windows = input.sliding(axes, kernel_size, stride, padding, dilation, ceil_mode)
+    return Call(windows, input.extreme(False, nan), input.indices(return_indices))
 
 
 @_with_overloads
+@pooling_function
 def min_pool(
-    input: Any,
+    input: Arguments,
     kernel_size: Ints,
     stride: Ints | None = None,
     padding: Padding = 0,
@@ -65,19 +64,19 @@ def min_pool(
     axes: Ints | None = None,
     nan: Nan = "propagate",
     out: Any = None,
-) -> Any:
+) -> Call:
     """The minimum of each window, by the rules of `max_pool`.
 
     >>> min_pool([4, 3, 2, 2], (2,), return_indices=True)
     (array([3, 2]), array([1, 2]))
     """
-    x, arguments = read_input(input)
-    windows = arguments.sliding(axes, kernel_size, stride, padding, dilation, ceil_mode)
-    return pool(input, x, windows, arguments.extreme(True, nan), out, arguments.flag("return_indices", return_indices))
+    windows = input.sliding(axes, kernel_size, stride, padding, dilation, ceil_mode)
+    return Call(windows, input.extreme(True, nan), input.indices(return_indices))
 
 
+@pooling_function
 def avg_pool(
-    input: A | Nested,
+    input: Arguments,
     kernel_size: Ints,
     stride: Ints | None = None,
     padding: Padding = 0,
@@ -89,7 +88,7 @@ def avg_pool(
     axes: Ints | None = None,
     nan: Nan = "propagate",
     out: Any = None,
-) -> A:
+) -> Call:
     """The mean of each window. The window arguments are those of `max_pool`.
 
     >>> avg_pool([1.0, 2.0, 3.0], (2,), 1, "same", count_include_pad=False)
@@ -98,13 +97,13 @@ def avg_pool(
     Padding counts in the divisor if `count_include_pad`; the overhang of `ceil_mode` never does,
     nor does a NaN under nan="omit".
     """
-    x, arguments = read_input(input)
-    windows = arguments.sliding(axes, kernel_size, stride, padding, dilation, ceil_mode)
-    return pool(input, x, windows, arguments.average(count_include_pad, divisor_override, nan), out)
+    windows = input.sliding(axes, kernel_size, stride, padding, dilation, ceil_mode)
+    return Call(windows, input.average(count_include_pad, divisor_override, nan))
 
 
+@pooling_function
 def lp_pool(
-    input: A | Nested,
+    input: Arguments,
     norm_type: SupportsFloat,
     kernel_size: Ints,
     stride: Ints | None = None,
@@ -114,27 +113,27 @@ def lp_pool(
     dilation: Ints = 1,
     axes: Ints | None = None,
     out: Any = None,
-) -> A:
+) -> Call:
     """The norm of each window: sum(abs(x) ** p) ** (1 / p), for any positive `norm_type` p, infinity included.
 
     >>> lp_pool([3.0, -4.0, 5e200, 12e200], 2, (2,))
     array([5.0e+000, 1.3e+201])
     """
-    x, arguments = read_input(input)
-    windows = arguments.sliding(axes, kernel_size, stride, padding, dilation, ceil_mode)
-    return pool(input, x, windows, arguments.norm(norm_type), out)
+    windows = input.sliding(axes, kernel_size, stride, padding, dilation, ceil_mode)
+    return Call(windows, input.norm(norm_type))
 
 
 @_with_adaptive_overloads
+@pooling_function
 def adaptive_max_pool(
-    input: Any,
+    input: Arguments,
     output_size: OutputSize,
     return_indices: bool = False,
     *,
     axes: Ints | None = None,
     nan: Nan = "propagate",
     out: Any = None,
-) -> Any:
+) -> Call:
     """Max pooling to a given size. A None in `output_size` keeps that axis.
 
     >>> adaptive_max_pool([1.0, 2.0, 3.0, 4.0, 5.0], (3,))
@@ -142,25 +141,25 @@ def adaptive_max_pool(
 
     Of n cells pooled to m, window o covers floor(o * n / m) up to ceil((o + 1) * n / m).
     """
-    x, arguments = read_input(input)
-    windows = arguments.adaptive(axes, output_size)
-    return pool(input, x, windows, arguments.extreme(False, nan), out, arguments.flag("return_indices", return_indices))
+    windows = input.adaptive(axes, output_size)
+    return Call(windows, input.extreme(False, nan), input.indices(return_indices))
 
 
+@pooling_function
 def adaptive_avg_pool(
-    input: A | Nested, output_size: OutputSize, *, axes: Ints | None = None, nan: Nan = "propagate", out: Any = None
-) -> A:
+    input: Arguments, output_size: OutputSize, *, axes: Ints | None = None, nan: Nan = "propagate", out: Any = None
+) -> Call:
     """Average pooling to a given size, over the windows of `adaptive_max_pool`.
 
     >>> adaptive_avg_pool([1.0, 2.0, 3.0, 4.0, 5.0], (3,))
     array([1.5, 3. , 4.5])
     """
-    x, arguments = read_input(input)
-    return pool(input, x, arguments.adaptive(axes, output_size), arguments.average(False, None, nan), out)
+    return Call(input.adaptive(axes, output_size), input.average(False, None, nan))
 
 
+@pooling_function
 def max_unpool(
-    input: A | Nested,
+    input: Arguments,
     indices: Any,
     kernel_size: Ints,
     stride: Ints | None = None,
@@ -168,7 +167,7 @@ def max_unpool(
     output_size: Ints | None = None,
     *,
     axes: Ints | None = None,
-) -> A:
+) -> Call:
     """Puts each value back at its index, in an array of zeros. Index -1 is skipped, and of duplicates the last wins.
 
     >>> max_unpool([3.0, 2.0], [1, 2], (2,))
@@ -176,39 +175,25 @@ def max_unpool(
 
     `output_size`, the pooled axes' sizes or a whole shape, is by default the smallest that pools to the input's.
     """
-    x, arguments = read_input(input)
-    return unpool(input, x, indices, *arguments.unpooled(axes, kernel_size, stride, padding, output_size))
+    shape, dims = input.unpooled(axes, kernel_size, stride, padding, output_size)
+    return moving(Move("place"), dims, shape)
 
 
-def _with_rank(function: F, rank: int) -> F:
-    trailing = RankedAxes(rank, None)
-
-    @wraps(function)
-    def ranked(*args: Any, axes: Any = None, **kwargs: Any) -> Any:
-        return function(*args, axes=trailing if axes is None else RankedAxes(rank, axes), **kwargs)
-
-    ranked.__name__ = ranked.__qualname__ = f"{function.__name__}{rank}d"
-    ranked.__doc__ = f"`{function.__name__}` over {('one axis', 'two axes', 'three axes')[rank - 1]}."
-    # torch.compile counts its recompiles per code object, and tracebacks show its name.
-    ranked.__code__ = ranked.__code__.replace(co_name=ranked.__name__)  # type: ignore[attr-defined]
-    return cast(F, ranked)
-
-
-max_pool1d = _with_rank(max_pool, 1)
-max_pool2d = _with_rank(max_pool, 2)
-max_pool3d = _with_rank(max_pool, 3)
-min_pool1d = _with_rank(min_pool, 1)
-min_pool2d = _with_rank(min_pool, 2)
-min_pool3d = _with_rank(min_pool, 3)
-avg_pool1d = _with_rank(avg_pool, 1)
-avg_pool2d = _with_rank(avg_pool, 2)
-avg_pool3d = _with_rank(avg_pool, 3)
-adaptive_max_pool1d = _with_rank(adaptive_max_pool, 1)
-adaptive_max_pool2d = _with_rank(adaptive_max_pool, 2)
-adaptive_max_pool3d = _with_rank(adaptive_max_pool, 3)
-adaptive_avg_pool1d = _with_rank(adaptive_avg_pool, 1)
-adaptive_avg_pool2d = _with_rank(adaptive_avg_pool, 2)
-adaptive_avg_pool3d = _with_rank(adaptive_avg_pool, 3)
-max_unpool1d = _with_rank(max_unpool, 1)
-max_unpool2d = _with_rank(max_unpool, 2)
-max_unpool3d = _with_rank(max_unpool, 3)
+max_pool1d = with_rank(max_pool, 1)
+max_pool2d = with_rank(max_pool, 2)
+max_pool3d = with_rank(max_pool, 3)
+min_pool1d = with_rank(min_pool, 1)
+min_pool2d = with_rank(min_pool, 2)
+min_pool3d = with_rank(min_pool, 3)
+avg_pool1d = with_rank(avg_pool, 1)
+avg_pool2d = with_rank(avg_pool, 2)
+avg_pool3d = with_rank(avg_pool, 3)
+adaptive_max_pool1d = with_rank(adaptive_max_pool, 1)
+adaptive_max_pool2d = with_rank(adaptive_max_pool, 2)
+adaptive_max_pool3d = with_rank(adaptive_max_pool, 3)
+adaptive_avg_pool1d = with_rank(adaptive_avg_pool, 1)
+adaptive_avg_pool2d = with_rank(adaptive_avg_pool, 2)
+adaptive_avg_pool3d = with_rank(adaptive_avg_pool, 3)
+max_unpool1d = with_rank(max_unpool, 1)
+max_unpool2d = with_rank(max_unpool, 2)
+max_unpool3d = with_rank(max_unpool, 3)

@@ -1,0 +1,56 @@
+"""What an adapter provides. As they stand, these classes are the ones for NumPy, CuPy and nested lists."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from ndpool.engine.arrays import Array, as_array
+from ndpool.model.call import Call
+
+NOWHERE_ELSE = nullcontext()
+
+
+class Home:
+    """Where an array lives: how to work beside it, and how to make results of its kind. It does not hold the array."""
+
+    has_own_stream = False  # or else GPU work goes to CuPy's current one
+
+    def view(self, name: str, array: Any) -> Array | None:
+        """Of an array that lives here, and so needs no ordering with `working`. None for any other."""
+        return None
+
+    def working(self) -> AbstractContextManager[Any]:
+        return NOWHERE_ELSE
+
+    def export(self, result: Array) -> Any:
+        return result
+
+
+HERE = Home()
+
+
+class Adapter:
+    def view(self, name: str, array: Any) -> Array:
+        """A NumPy or CuPy array on the same memory. On a GPU, CuPy's current stream may use it at once."""
+        return as_array(name, array)
+
+    def detached(self, array: Any) -> Any:
+        """Without what makes `view` refuse it for the sake of gradients."""
+        return array
+
+    def home(self, array: Any) -> Home:
+        return HERE
+
+    def takes_over(self, input: Any, operands: Sequence[Any]) -> bool:
+        """Whether a pooling function leaves the call to `run`, in place of pooling a view at once."""
+        return False
+
+    def is_traced(self, input: Any) -> bool:
+        """Whether sizes may be symbolic, or a compiler is reading this code, so that no cache may be used."""
+        return False
+
+    def run(self, call: Call, input: Any, operands: Sequence[Any]) -> Any:
+        raise NotImplementedError
+
+
+NATIVE = Adapter()

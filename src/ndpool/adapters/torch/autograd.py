@@ -1,0 +1,194 @@
+"""Derivatives of the steps, backward and forward, and the steps over a batch.
+
+Each is made of the same steps, so any order follows. One set of rules serves the operators, which compilers
+differentiate, and the autograd Functions, which are cheaper and which torch.func needs.
+"""
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C import _are_functorch_transforms_active as is_transforming
+from torch.autograd import forward_ad
+
+from ndpool.adapters import derivatives
+from ndpool.model.call import Call, Move, moving
+from ndpool.model.reductions import Keeps, Norm
+
+from . import operators, routes
+from .encoding import decode
+from .filling import Form
+
+
+def _records(*tensors: Tensor | None) -> bool:
+    if is_transforming() or forward_ad._current_level >= 0:
+        return True
+    return torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
+
+
+def run(call: Call, x: Tensor, operands: Sequence[Tensor], keep_taps: bool = False) -> tuple[Tensor, Any]:
+    """The values, and the taps if they are asked for."""
+    if torch.compiler.is_compiling():
+        keep_taps = keep_taps or (call.operation.keeps is Keeps.TAPS and x.requires_grad and torch.is_grad_enabled())
+    elif _records(x):
+        return (TransformableRun if is_transforming() else Run).apply(call, x, *operands)
+    return routes.run(call, x, operands, keep_taps)
+
+
+def locate(call: Call, taps: Tensor, shape: Sequence[int]) -> Tensor:
+    if not torch.compiler.is_compiling() and is_transforming():
+        return Locate.apply(call, taps, shape)
+    return routes.locate(call, taps, shape)
+
+
+def spread(call: Call, dy: Tensor, kept: Tensor | None, form: Form) -> Tensor:
+    if isinstance(call.operation, Move):
+        return run(moving(call.operation.transposed, call.windows.dims, tuple(form.shape)), dy, [kept])[0]
+    if not torch.compiler.is_compiling() and _records(dy, kept):
+        return Spread.apply(call, dy, kept, [*form.shape], [*form.strides])
+    return routes.spread(call, dy, kept, *form)
+
+
+class Torch:
+    xp = torch
+    constant, widened, cast = staticmethod(Tensor.detach), staticmethod(Tensor.double), staticmethod(Tensor.type_as)
+
+    def run(self, call: Call, x: Tensor, *operands: Tensor) -> Tensor:
+        return run(call, x, operands)[0]
+
+    def locate(self, call: Call, taps: Tensor, like: Tensor) -> Tensor:
+        return locate(call, taps, like.shape)
+
+    def spread(self, call: Call, dy: Tensor, kept: Tensor | None, like: Tensor) -> Tensor:
+        return spread(call, dy, kept, Form.of(like))
+
+
+TORCH = Torch()
+
+
+def _remember_run(ctx: Any, call: Call, x: Tensor, operands: Sequence[Tensor], taps: Tensor | None) -> None:
+    keeps = call.operation.keeps
+    ctx.call, ctx.form, ctx.lacks_taps = call, Form.of(x), keeps is Keeps.TAPS and taps is None
+    kept = operands[0] if keeps is Keeps.OPERANDS else x if keeps is Keeps.INPUT or ctx.lacks_taps else taps
+    ctx.save_for_backward(kept)
+    ctx.save_for_forward(kept)
+
+
+def _run_gradient(ctx: Any, dy: Tensor) -> Tensor:
+    (kept,) = ctx.saved_tensors
+    if ctx.lacks_taps:  # as in a program that was exported for inference
+        kept = routes.run(ctx.call, kept.detach(), (), True)[1]
+    return spread(ctx.call, dy, kept, ctx.form)
+
+
+def _remember_spread(ctx: Any, call: Call, dy: Tensor, kept: Tensor | None, shape: Any, strides: Any) -> None:
+    ctx.call, ctx.form, saved = call, Form(shape, strides), (kept, dy if isinstance(call.operation, Norm) else None)
+    ctx.save_for_backward(*saved)
+    ctx.save_for_forward(*saved)
+
+
+def _spread_gradients(ctx: Any, ddx: Tensor) -> tuple[Tensor, Tensor | None]:
+    """For dy and for what was kept."""
+    kept, dy = ctx.saved_tensors
+    return derivatives.tangent(TORCH, ctx.call, ddx, kept), derivatives.curvature(TORCH, ctx.call, ddx, kept, dy)
+
+
+def _batch_first(size: int, dims: Sequence[int | None], *tensors: Any) -> list[Any]:
+    return [
+        None if tensor is None else tensor.expand(size, *tensor.shape) if dim is None else tensor.movedim(dim, 0)
+        for tensor, dim in zip(tensors, dims, strict=True)
+    ]
+
+
+class Run(torch.autograd.Function):
+    """With `ctx` in forward, which torch.func refuses, apply is twice as fast."""
+
+    @staticmethod
+    def forward(ctx: Any, call: Call, x: Tensor, *operands: Tensor) -> Any:
+        y, taps = routes.run(call, x, operands, call.operation.keeps is Keeps.TAPS)
+        _remember_run(ctx, call, x, operands, taps)
+        ctx.set_materialize_grads(False)  # or autograd would make zeros for the taps
+        return y, taps
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor | None, _: Any) -> Any:
+        return None, None if dy is None else _run_gradient(ctx, dy), *(None for _ in ctx.call.operands)
+
+    @staticmethod
+    def jvp(ctx: Any, _: Any, dx: Tensor | None, *__: Any) -> Any:
+        return None if dx is None else derivatives.tangent(TORCH, ctx.call, dx, ctx.saved_tensors[0]), None
+
+
+class TransformableRun(Run):
+    @staticmethod
+    def forward(call: Call, x: Tensor, *operands: Tensor) -> Any:  # type: ignore[override]
+        return routes.run(call, x, operands, call.operation.keeps is Keeps.TAPS)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        _remember_run(ctx, inputs[0], inputs[1], inputs[2:], output[1])
+
+    @staticmethod
+    def vmap(info: Any, dims: Any, call: Call, *tensors: Tensor) -> Any:
+        x, *operands = _batch_first(info.batch_size, dims[1:], *tensors)
+        y, taps = run(call.batched(), x, operands, call.operation.keeps is Keeps.TAPS)
+        return (y, taps), (0, None if taps is None else 0)
+
+
+class Locate(torch.autograd.Function):
+    @staticmethod
+    def forward(call: Call, taps: Tensor, shape: Sequence[int]) -> Tensor:
+        return routes.locate(call, taps, shape)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        pass
+
+    @staticmethod
+    def vmap(info: Any, dims: Any, call: Call, taps: Tensor, shape: Sequence[int]) -> Any:
+        indices = locate(call.batched(), taps.movedim(dims[1], 0), (info.batch_size, *shape))
+        return torch.where(indices < 0, indices, indices % prod(shape)) if call.indices == "array" else indices, 0
+
+
+class Spread(torch.autograd.Function):
+    forward = staticmethod(routes.spread)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        _remember_spread(ctx, *inputs)
+
+    @staticmethod
+    def backward(ctx: Any, ddx: Tensor) -> Any:
+        return None, *_spread_gradients(ctx, ddx), None, None
+
+    @staticmethod
+    def jvp(ctx: Any, _: Any, ddy: Tensor, dx: Tensor | None, *__: Any) -> Tensor:
+        kept, dy = ctx.saved_tensors
+        moved = spread(ctx.call, ddy, kept, ctx.form)
+        return moved if dy is None else moved + derivatives.curvature(TORCH, ctx.call, dx, kept, dy)
+
+    @staticmethod
+    def vmap(info: Any, dims: Any, call: Call, dy: Tensor, kept: Any, shape: Any, strides: Any) -> Any:
+        form = Form((info.batch_size, *shape), (0, *strides))
+        return spread(call.batched(), *_batch_first(info.batch_size, dims[1:3], dy, kept), form), 0  # type: ignore[call-arg]
+
+
+def _remember_run_operator(ctx: Any, inputs: Any, output: Any) -> None:
+    x, operands, keep_taps, *call = inputs
+    _remember_run(ctx, decode(*call), x, operands, output[1] if keep_taps else None)
+    # Beside a list of tensors, PyTorch takes every empty list for one too, and wants a list of gradients for each.
+    ctx.unused = [None] * len(operands), None, *([] if part == [] else None for part in call)
+
+
+def _remember_spread_operator(ctx: Any, inputs: Any, output: Any) -> None:
+    _remember_spread(ctx, decode(*inputs[-3:]), *inputs[:-3])
+
+
+operators.run.register_autograd(
+    lambda ctx, dy, _: (_run_gradient(ctx, dy), *ctx.unused), setup_context=_remember_run_operator
+)
+operators.spread.register_autograd(
+    lambda ctx, ddx: (*_spread_gradients(ctx, ddx), *[None] * 5), setup_context=_remember_spread_operator
+)

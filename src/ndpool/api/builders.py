@@ -1,0 +1,112 @@
+"""Makes public functions of builders, which turn a shape and arguments into a Call and touch no array."""
+
+import inspect
+from collections.abc import Callable
+from functools import lru_cache, partial
+from types import NoneType
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
+
+from ndpool.adapters import adapter_for
+from ndpool.adapters.base import NATIVE
+from ndpool.adapters.visit import exported, viewing
+from ndpool.engine import dispatch
+from ndpool.model.call import Call
+from ndpool.model.windows import Shape
+
+from .arguments import Arguments
+from .signatures import PoolingFunction
+
+P = ParamSpec("P")
+F = TypeVar("F", bound=Callable[..., Any])
+
+OPERANDS = ("indices",)  # the parameters that are arrays; a builder gets True in place of each that was given
+PLAIN = {int, float, bool, str, NoneType}
+PLAIN_ITEMS = {int, NoneType}
+
+
+def _is_plain(value: Any) -> bool:
+    """Others may be mutable, or equal an integer without being one."""
+    return type(value) in PLAIN or (type(value) is tuple and PLAIN_ITEMS.issuperset(map(type, value)))
+
+
+class Builder:
+    def __init__(self, build: Callable[..., Call], rank: int | None) -> None:
+        self.build, self.rank = build, rank
+        parameters = list(inspect.signature(build).parameters.values())[1:]
+        self.has_out = any(parameter.name == "out" for parameter in parameters)
+        self.operands = [(position, p.name) for position, p in enumerate(parameters) if p.name in OPERANDS]
+        self._remembered = lru_cache(maxsize=256, typed=True)(self.afresh)
+
+    def split(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any], Any]:
+        """Takes the arrays out of the arguments. Gives the remaining positional ones, the operands and `out`."""
+        operands = {}
+        for position, name in self.operands:
+            if position < len(args):
+                operands[name], args = args[position], (*args[:position], True, *args[position + 1 :])
+            elif name in kwargs:
+                operands[name], kwargs[name] = kwargs[name], True
+        return args, operands, kwargs.pop("out", None) if self.has_out else None
+
+    def afresh(self, shape: Shape, /, *args: Any, **kwargs: Any) -> Call:
+        return self.build(Arguments(shape, self.rank), *args, **kwargs)
+
+    def call(self, shape: Shape, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+        for value in (*args, *kwargs.values()) if kwargs else args:
+            if type(value) is not int and not _is_plain(value):
+                return self.afresh(shape, *args, **kwargs)
+        return self._remembered(shape, *args, **kwargs)
+
+    def run(self, input: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        (args, operands, out), adapter = self.split(args, kwargs), adapter_for(input)
+        if adapter is NATIVE and not operands:
+            x = NATIVE.view("input", input)
+            return dispatch.run(self.call(x.shape, args, kwargs), x, (), out)
+        arrays = list(operands.values())
+        if adapter.takes_over(input, arrays):
+            shape = tuple(input.shape)
+            if out is not None:
+                raise TypeError(f"out cannot be used with a {type(input).__name__} as input (input shape {shape})")
+            call = self.afresh(shape, *args, **kwargs) if adapter.is_traced(input) else self.call(shape, args, kwargs)
+            return adapter.run(call, input, arrays)
+        home = adapter.home(input)
+        with viewing(home, out, input=input, **operands) as (x, *arrays):
+            return exported(home, dispatch.run(self.call(x.shape, args, kwargs), x, arrays, out), out)
+
+
+_BUILDERS: dict[Callable[..., Any], Builder] = {}
+
+
+def _public(builder: Builder, name: str, doc: str | None) -> Any:
+    def function(input: Any, *args: Any, **kwargs: Any) -> Any:
+        return builder.run(input, args, kwargs)
+
+    # Pickles name this, so it must be public.
+    function.__module__ = builder.build.__module__.replace(".api.pooling", "")
+    signature = inspect.signature(builder.build)
+    first, *others = signature.parameters.values()
+    signature = signature.replace(parameters=[first.replace(annotation=Any), *others], return_annotation=Any)
+    vars(function)["__signature__"] = signature
+    function.__name__, function.__qualname__, function.__doc__ = name, name, doc
+    # torch.compile counts its recompiles per code object, and tracebacks show its name.
+    function.__code__ = function.__code__.replace(co_name=name)
+    _BUILDERS[function] = builder
+    return function
+
+
+def pooling_function(build: Callable[Concatenate[Arguments, P], Call]) -> "PoolingFunction[P]":
+    """The function that takes an array where `build` takes the reader of its shape."""
+    return cast("PoolingFunction[P]", _public(Builder(build, None), build.__name__, build.__doc__))
+
+
+def with_rank(function: F, rank: int) -> F:
+    doc = f"`{function.__name__}` over {('one axis', 'two axes', 'three axes')[rank - 1]}."
+    return cast(F, _public(Builder(_BUILDERS[function].build, rank), f"{function.__name__}{rank}d", doc))
+
+
+def builder_of(function: Any, kwargs: dict[str, Any]) -> tuple[Builder, dict[str, Any]]:
+    """Also gives the keyword arguments, with those of a partial."""
+    if isinstance(function, partial) and not function.args:
+        function, kwargs = function.func, function.keywords | kwargs
+    if not inspect.isfunction(function) or function not in _BUILDERS:
+        raise TypeError(f"function={function!r} must be one of ndpool's pooling functions, not a wrapper or a chain")
+    return _BUILDERS[function], kwargs
