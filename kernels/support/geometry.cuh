@@ -1,4 +1,4 @@
-// Where windows lie. The structs are filled by engine/cuda/structs.py, field for field.
+// Where windows lie. The structs are filled by engine/cuda/structs.py, by field name.
 //
 // Arrays are dense, of shape (outer, *axes, inner). A cell is a position in the input. A tap is a
 // position in a window, numbered row-major from the window's corner, padding included.

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import ndpool as nd
+import ndpool.torch
 from ndpool.adapters.torch import operators
 from ndpool.adapters.torch.encoding import encode
 from ndpool.api.arguments import Arguments

@@ -4,7 +4,7 @@ from itertools import product
 
 import numpy as np
 
-from ndpool.engine.cuda.structs import Divisor
+from ndpool.engine.cuda.structs import divisor as divisor_struct
 from ndpool.model.geometry import adaptive_axis, same_pads, sliding_axis
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Mean, counted_cells
@@ -64,8 +64,8 @@ def test_same_padding():
 def test_division_by_multiplying():
     rng = np.random.default_rng(0)
     for divisor in [*range(1, 200), 2**30, 2**31 - 1, *rng.integers(1, 2**31, 200).tolist()]:
-        _, multiplier, shift = Divisor(divisor).fields()
-        assert 0 <= multiplier < 2**32
+        _, multiplier, shift = divisor_struct(divisor).item()
+        multiplier %= 2**32
         last = (2**31 - 1) // divisor * divisor
         for n in (0, divisor - 1, divisor, last - 1, last, 2**31 - 1):
             assert ((n * multiplier >> 32) + n) % 2**32 >> shift == n // divisor

@@ -54,6 +54,11 @@ def test_every_kernel_file_is_compiled_here():
     assert {kernel.name for kernel in one_of_each("float32")} == {path.stem for path in source.KERNELS.rglob("*.cu")}
 
 
+def test_every_constant_is_explained():
+    explained = set(re.findall(r"`(\w+)`", (source.KERNELS / "README.md").read_text()))
+    assert {name for kernel in one_of_each("float32") for name, _ in kernel.constants} <= explained
+
+
 # Each side of every test of the architecture in scalars.cuh. test_no_value_is_flushed_to_zero adds float32 on sm_90.
 @pytest.mark.parametrize(
     ("dtype", "arch"),

@@ -7,6 +7,7 @@ import ndpool as nd
 from benchmarks.cubin import H100
 from benchmarks.workloads import job_of, layers
 from ndpool.engine.cuda import plan, source
+from ndpool.engine.cuda.structs import struct
 from ndpool.engine.cuda.task import Task
 from tests.support.emulator import emulated_cuda
 from tests.support.mirror import Case, Mirrored, Target
@@ -97,3 +98,10 @@ def test_headers_are_part_of_the_source_that_cupy_hashes():
     text = launch_of(problem_of(nd.max_pool2d, (8, 8), 2)).kernel.source()
     assert "#include" not in text
     assert text.count("struct Divisor {") == 1
+
+
+def test_a_struct_is_filled_by_name_in_the_order_of_its_declaration():
+    assert struct("ColumnTiling", packs=1, output_rows=5).tolist() == [(5, (1, 1, 0))]
+    for fields in ({"packs": 1}, {"packs": 1, "rows": 5}, {"packs": 1, "output_rows": 5, "rows": 5}):
+        with pytest.raises(KeyError):
+            struct("ColumnTiling", **fields)

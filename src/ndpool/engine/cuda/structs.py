@@ -1,5 +1,7 @@
-"""Packs the structs that kernels take by value. The order of fields is that of kernels/*.cuh."""
+"""Fills the structs that kernels take by value. Their fields, and the order of those, are read from kernels/."""
 
+import re
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -7,34 +9,72 @@ import numpy as np
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import counted_cells
 
-
-class Divisor(int):
-    """A field that kernels divide by."""
-
-    def fields(self) -> tuple[int, int, int]:
-        # Granlund and Montgomery: n // d == (n + (n * multiplier >> 32)) >> shift for n < 2**31.
-        shift = (self - 1).bit_length()
-        return int(self), 2**32 * (2**shift - self) // self + 1, shift
+from .source import KERNELS
 
 
-def _flatten(fields: tuple[int, ...], index: str) -> Any:
-    flat = [part for field in fields for part in (field.fields() if isinstance(field, Divisor) else (field,))]
-    return np.array(flat, np.int64).astype(index)  # multipliers are unsigned, and wrap
+@cache
+def _declarations() -> dict[str, list[tuple[str, str, bool]]]:
+    """Of each struct, the type and name of every field before its first method, and whether it has one per axis."""
+    text = re.sub("//.*", "", "".join(path.read_text(encoding="utf-8") for path in KERNELS.glob("*/*.cu*")))
+    return {
+        struct: [
+            (kind, name, bool(per_axis))
+            for kind, names in re.findall(r"(\w+) ([^;]+);", body)
+            for name, per_axis in re.findall(r"(\w+)(\[RANK\])?", names)
+        ]
+        for struct, body in re.findall(r"^struct (\w+) \{((?:\s*\w+ [\w, \[\]]+;)+)", text, re.MULTILINE)
+    }
 
 
-def pack(*fields: int) -> Any:
-    """A struct of ints and Divisors."""
-    flat = _flatten(fields, "int32")
-    return flat.view([("fields", "int32", flat.shape)])
+@cache
+def _dtype(kind: str, index: str, accumulator: str, rank: int) -> np.dtype[Any]:
+    if scalar := {"int": "int32", "Index": index, "Accumulator": accumulator}.get(kind):
+        return np.dtype(scalar)
+    members = [
+        (name, _dtype(part, index, accumulator, rank), (rank,) * many) for part, name, many in _declarations()[kind]
+    ]
+    return np.dtype(members, align=True)
+
+
+def _divisor(value: int) -> tuple[int, int, int]:
+    """Granlund and Montgomery: n // d == (n + (n * multiplier >> 32)) >> shift for n < 2**31."""
+    shift = (value - 1).bit_length()
+    multiplier = 2**32 * (2**shift - value) // value + 1
+    return value, multiplier - (multiplier >> 31 << 32), shift  # it is unsigned, in a signed field
+
+
+def _ordered(kind: str, value: Any) -> Any:
+    if kind == "Divisor":
+        return _divisor(value)
+    if not isinstance(value, dict):
+        return value
+    members = _declarations()[kind]
+    if len(value) != len(members):
+        raise KeyError(f"{kind} has the fields {[name for _, name, _ in members]}, not {list(value)}")
+    return tuple(
+        [_ordered(part, item) for item in value[name]] if many else _ordered(part, value[name])
+        for part, name, many in members
+    )
+
+
+def struct(kind: str, /, **fields: Any) -> Any:
+    """For the tuned kernels, which have three axes and 32-bit indices. A Divisor is given as its value."""
+    return np.array([_ordered(kind, fields)], _dtype(kind, "int32", "float32", 3))
+
+
+def divisor(value: int) -> Any:
+    return np.array([_divisor(value)], _dtype("Divisor", "int32", "float32", 3))
 
 
 def geometry(problem: Problem, index: str, accumulator: str) -> Any:
-    fields = [problem.outer, Divisor(problem.inner)]
+    axes = []
     for axis in problem.axes:
         counted = counted_cells(problem.reduction, axis)
-        fields += map(Divisor, (axis.size, axis.count, axis.taps, axis.step, axis.den, axis.dilation))
-        fields += (axis.span, axis.pad_lo, axis.phase, counted.start, counted.stop)
-    flat = _flatten(tuple(fields), index)
-    divisor = np.array(problem.fixed_divisor or 1, accumulator)
-    layout = np.dtype([("scale", accumulator, 2), ("fields", index, flat.shape)], align=True)
-    return np.array([((divisor, 1 / divisor), flat)], layout)
+        same = {
+            name: getattr(axis, name) for name in ("size", "count", "taps", "step", "den", "dilation", "span", "phase")
+        }
+        axes.append(same | {"pad": axis.pad_lo, "counted": {"begin": counted.start, "end": counted.stop}})
+    fixed = np.array(problem.fixed_divisor or 1, accumulator)
+    scale = {"divisor": fixed, "inverse": 1 / fixed}
+    fields = {"fixed_scale": scale, "outer": problem.outer, "inner": problem.inner, "axis": axes}
+    return np.array([_ordered("Geometry", fields)], _dtype("Geometry", index, accumulator, len(axes)))

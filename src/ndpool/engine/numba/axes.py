@@ -1,9 +1,8 @@
 """geometry.py's formulas, as code in a kernel. Fields may be constants, and then LLVM folds the divisions."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
-
-from ndpool.model.geometry import Axis
 
 from .vectors import Number, divide_up, larger, loop, select, smaller, when
 
@@ -17,20 +16,27 @@ class Span(NamedTuple):
     counted: Number  # the taps that count in an average's divisor
 
 
+@dataclass(frozen=True)
 class AxisCode:
-    def __init__(self, axis: Axis, taps: Number, counted: tuple[Number, Number]) -> None:
-        self.fields: Any = axis
-        self.size, self.count, self.step, self.dilation, self.pad = (
-            axis.size, axis.count, axis.step, axis.dilation, axis.pad_lo,
-        )  # fmt: skip
-        self.taps, self.counted = taps, counted
+    """An Axis, with its longest window and the positions that count in a mean's divisor."""
+
+    size: Number
+    count: Number
+    step: Number
+    extent: Number  # an Axis's span
+    den: Number
+    dilation: Number
+    pad: Number
+    phase: Number
+    taps: Number
+    counted: tuple[Number, Number]
 
     def start(self, o: Number) -> Number:
         """The position of window o's first tap, which may be in the padding."""
-        return (o * self.step + self.fields.phase) // self.fields.den - self.pad
+        return (o * self.step + self.phase) // self.den - self.pad
 
     def stop(self, o: Number) -> Number:
-        return divide_up(o * self.step + self.fields.phase + self.fields.span, self.fields.den) - self.pad
+        return divide_up(o * self.step + self.phase + self.extent, self.den) - self.pad
 
     def span(self, o: Number) -> Span:
         start, stop = self.start(o), self.stop(o)
@@ -44,8 +50,8 @@ class AxisCode:
 
     def windows_over(self, first: Number, stop: Number) -> tuple[Number, Number]:
         """The windows that reach into those cells; a dilated one may still step over them."""
-        den, phase = self.fields.den, self.fields.phase
-        low, high = (first + self.pad) * den - phase - self.fields.span, (stop + self.pad) * den - phase
+        den, phase = self.den, self.phase
+        low, high = (first + self.pad) * den - phase - self.extent, (stop + self.pad) * den - phase
         return select(low < 0, 0, larger(low, 0) // self.step + 1), smaller(divide_up(high, self.step), self.count)
 
 

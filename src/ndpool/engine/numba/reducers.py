@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from functools import reduce
 from operator import or_
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, assert_never, cast
 
 import numpy as np
 
+from ndpool.model import reductions
 from ndpool.model.dtypes import FLOATS, ITEMSIZE, LOWEST_FINITE
 
-from .vectors import Memory, Number, Value, is_nan, larger, math, select, smaller, splat
+from .settings import Settings
+from .vectors import Number, Pointer, Value, is_nan, larger, math, select, smaller, splat
 
 State = tuple[Value, ...]
 
@@ -25,7 +27,7 @@ class Reducer:
 
     neutral: Any = 0  # a value that changes no state
 
-    def __init__(self, k: Any) -> None:
+    def __init__(self, k: Settings) -> None:
         self.k, self.dtype = k, k.working
 
     def lift(self, values: Value, tap: Number) -> State:
@@ -59,9 +61,9 @@ class Reducer:
         return state
 
     def divisor(self, counted: Number, lanes: int) -> Value:
-        return splat(self.k.divisor if self.k.fixed_divisor else counted, self.dtype, lanes)
+        return splat(counted if self.k.divisor is None else self.k.divisor, self.dtype, lanes)
 
-    def store(self, outputs: Sequence[Memory], at: Number, state: State, counted: Number = 1) -> None:
+    def store(self, outputs: Sequence[Pointer], at: Number, state: State, counted: Number = 1) -> None:
         for output, values in zip(outputs, self.finish(state, counted), strict=True):
             output.store(at, values)
 
@@ -86,7 +88,7 @@ class MeanWithoutNan(Reducer):
 
     def finish(self, state: State, counted: Number) -> State:
         total, nans, others = state
-        divisor = self.divisor(counted, total.lanes) - (nans if self.k.own_divisor else 0)
+        divisor = self.divisor(counted, total.lanes) - (0 if cast(reductions.Mean, self.k.reduction).divisor else nans)
         return (1 / divisor,) if self.k.summarise else (select(others > 0, total / divisor, np.nan),)
 
 
@@ -100,18 +102,18 @@ def ratio(part: Value, whole: Value) -> Value:
     return select(part == whole, 1, part / whole)  # also for 0 / 0 and inf / inf
 
 
-def norm_type(k: Any) -> Number:
-    return k.norm.bits_as("float64") if isinstance(k.norm, Value) else k.norm
+def norm_type(k: Settings) -> Number:
+    return cast(reductions.Norm, k.reduction).p
 
 
 class PlainNorm(Reducer):
     """For powers that cannot overflow float64: the first, and the second of a narrower type."""
 
     def lift(self, values: Value, tap: Number) -> State:
-        return (power(math("fabs", values), self.k.norm),)
+        return (power(math("fabs", values), norm_type(self.k)),)
 
     def finish(self, state: State, counted: Number) -> State:
-        return (power(state[0], 1 / self.k.norm),)
+        return (power(state[0], 1 / norm_type(self.k)),)
 
 
 class ScaledNorm(Reducer):
@@ -137,17 +139,18 @@ class ScaledNorm(Reducer):
 class Extreme(Reducer):
     """The best value, and with `keeps_taps` its tap."""
 
-    def __init__(self, k: Any, keeps_taps: bool) -> None:
+    def __init__(self, k: Settings, rule: reductions.Extreme, keeps_taps: bool) -> None:
         super().__init__(k)
-        self.keeps_taps, self.propagates = keeps_taps, self.dtype in FLOATS and not (k.omit_nan or k.floored)
+        self.rule, self.keeps_taps = rule, keeps_taps
+        self.propagates = self.dtype in FLOATS and not rule.may_have_no_winner
         # As wide as the values where that is enough, so that one mask selects both.
         self.tap_dtype = f"uint{8 * max(ITEMSIZE[self.dtype], k.tap_bytes)}"
-        if k.floored or k.omit_nan:
-            self.neutral = LOWEST_FINITE[k.dtype] if k.floored else np.nan
+        if rule.may_have_no_winner:
+            self.neutral = LOWEST_FINITE[k.dtype] if rule.floored else np.nan
         elif self.dtype in FLOATS:
-            self.neutral = np.inf if k.minimum else -np.inf
+            self.neutral = np.inf if rule.minimum else -np.inf
         else:
-            self.neutral = np.iinfo(self.dtype).max if k.minimum else np.iinfo(self.dtype).min
+            self.neutral = np.iinfo(self.dtype).max if rule.minimum else np.iinfo(self.dtype).min
 
     def lift(self, values: Value, tap: Number) -> State:
         return (values, splat(tap, self.tap_dtype, values.lanes)) if self.keeps_taps else (values,)
@@ -156,45 +159,50 @@ class Extreme(Reducer):
         return (state[0], state[1] + splat(taps, self.tap_dtype)) if self.keeps_taps else state
 
     def _beats(self, later: Value, best: Value) -> Value:
-        if self.k.omit_nan:
-            return ~is_nan(later) & ~(later >= best if self.k.minimum else later <= best)
-        wins = later < best if self.k.minimum else later > best
+        if self.rule.omit_nan:
+            return ~is_nan(later) & ~(later >= best if self.rule.minimum else later <= best)
+        wins = later < best if self.rule.minimum else later > best
         return wins | is_nan(later) if self.propagates else wins
 
     def _best_of(self, best: Value, later: Sequence[Value]) -> Value:
         """Without taps. One instruction keeps the first of a tie and an earlier NaN; a later NaN sets all bits."""
         for values in later:
-            best = (smaller if self.k.minimum else larger)(values, best)
+            best = (smaller if self.rule.minimum else larger)(values, best)
         if not self.propagates:
             return best
         bits = f"uint{8 * ITEMSIZE[self.dtype]}"
         return (best.bits_as(bits) | reduce(or_, map(is_nan, later)).to(bits)).bits_as(self.dtype)
 
     def merge(self, earlier: State, later: State) -> State:
-        if not (self.keeps_taps or self.k.omit_nan):
+        if not (self.keeps_taps or self.rule.omit_nan):
             return (self._best_of(earlier[0], later),)
         wins = self._beats(later[0], earlier[0])
         return tuple(select(wins, theirs, ours) for ours, theirs in zip(earlier, later, strict=True))
 
     def cleaned(self, term: Term) -> Value:
         values = super().cleaned(term)
-        return larger(values, self.neutral) if self.k.floored else values
+        return larger(values, self.neutral) if self.rule.floored else values
 
     def add(self, state: State, terms: Sequence[Term]) -> State:
-        if self.keeps_taps or self.k.omit_nan:
+        if self.keeps_taps or self.rule.omit_nan:
             return super().add(state, terms)
         return (self._best_of(state[0], [self.cleaned(term) for term in terms]),)
 
     def finish(self, state: State, counted: Number) -> State:
-        if self.keeps_taps and (self.k.floored or self.k.omit_nan):
-            none = is_nan(state[0]) if self.k.omit_nan else state[0] == self.neutral
+        if self.keeps_taps and self.rule.may_have_no_winner:
+            none = is_nan(state[0]) if self.rule.omit_nan else state[0] == self.neutral
             return state[0], state[1] | none.to(self.tap_dtype)
         return state
 
 
-def reducer_for(k: Any) -> Reducer:
-    if k.selects:
-        return Extreme(k, k.keeps_taps)
-    if k.average:
-        return MeanWithoutNan(k) if k.omit_nan else Mean(k)
-    return PlainNorm(k) if k.plain_norm else ScaledNorm(k)
+def reducer_for(k: Settings) -> Reducer:
+    match k.reduction:
+        case reductions.Extreme() as rule:
+            return Extreme(k, rule, k.keeps_taps)
+        case reductions.Mean(omit_nan=omit_nan):
+            return MeanWithoutNan(k) if omit_nan else Mean(k)
+        case reductions.Norm(p):
+            is_plain = not isinstance(p, Value) and (p == 1 or k.dtype != "float64") and not k.summarise
+            return PlainNorm(k) if is_plain else ScaledNorm(k)
+        case unknown:
+            assert_never(unknown)

@@ -1,40 +1,54 @@
 """What a window's gradient gives to one of its cells. The gathering kernels are written against `Shares`."""
 
 from collections.abc import Callable
+from typing import Any, assert_never
 
-from .compiling import Settings
-from .reducers import norm_type, power, ratio
-from .vectors import Memory, Number, Value, is_nan, math, select, splat
+from ndpool.model.reductions import Extreme, Keeps, Mean, Norm
+
+from .reducers import power, ratio
+from .settings import Settings
+from .vectors import Number, Pointer, Value, is_nan, math, select, splat
 
 # Reads an array that is shaped like the output, at the windows in question.
-Read = Callable[[Memory], Value]
+Read = Callable[[Pointer], Value]
 
 
 class Shares:
     """`kept` is the taps for a maximum, and for a reduction that keeps its input, that and its windows' summaries."""
 
-    def __init__(self, k: Settings, dy: Memory, *kept: Memory) -> None:
-        self.k, self.dy, self.kept, self.reads_input = k, dy, kept, not k.selects and bool(kept)
+    def __init__(self, k: Settings, dy: Pointer, *kept: Pointer) -> None:
+        self.k, self.dy, self.kept = k, dy, kept
 
-    def cells(self, at: Number, lanes: int) -> Value | None:
-        return self.kept[0].load(at, lanes).to(self.k.working) if self.reads_input else None
+    def cells(self, at: Number, lanes: int) -> Any:
+        """The input there, if it was kept."""
+        return self.kept[0].load(at, lanes).to(self.k.working) if self.k.reduction.keeps is Keeps.INPUT else None
 
-    def of(self, read: Read, tap: Number, counted: Number, cells: Value | None) -> Value:
+    def of(self, read: Read, tap: Number, counted: Number, cells: Any) -> Value:
         k, gradients = self.k, read(self.dy).to(self.k.working)
-        if k.selects:
-            # Compared at the width of the gradients, which gives the mask that selects them.
-            wide = f"uint{max(8 * k.tap_bytes, 32)}"
-            return select(read(self.kept[0]).to(wide) == splat(tap, wide), gradients, 0)
-        if cells is None:
-            return gradients if k.fixed_divisor else gradients / splat(counted, k.working, gradients.lanes)
-        if k.average:
-            return gradients * read(self.kept[1])
-        return gradients * read(self.kept[1]) * power(ratio(math("fabs", cells), read(self.kept[2])), norm_type(k) - 1)
+        match k.reduction:
+            case Extreme():
+                # Compared at the width of the gradients, which gives the mask that selects them.
+                wide = f"uint{max(8 * k.tap_bytes, 32)}"
+                return select(read(self.kept[0]).to(wide) == splat(tap, wide), gradients, 0)
+            case Mean(omit_nan=False):
+                return gradients / splat(counted, k.working, gradients.lanes) if k.divisor is None else gradients
+            case Mean():
+                return gradients * read(self.kept[1])
+            case Norm(p):
+                return gradients * read(self.kept[1]) * power(ratio(math("fabs", cells), read(self.kept[2])), p - 1)
+            case unknown:
+                assert_never(unknown)
 
-    def finish(self, total: Value, cells: Value | None) -> Value:
+    def finish(self, total: Value, cells: Any) -> Value:
         k = self.k
-        if cells is None:
-            return total / splat(k.divisor, k.working) if k.average and k.fixed_divisor else total
-        if k.average:
-            return select(is_nan(cells), 0, total)
-        return select(cells == 0, 0, select(cells < 0, 0 - total, total))
+        match k.reduction:
+            case Extreme():
+                return total
+            case Mean(omit_nan=False):
+                return total if k.divisor is None else total / splat(k.divisor, k.working)
+            case Mean():
+                return select(is_nan(cells), 0, total)
+            case Norm():
+                return select(cells == 0, 0, select(cells < 0, 0 - total, total))
+            case unknown:
+                assert_never(unknown)

@@ -1,19 +1,23 @@
 """What a CPU strategy is given, and what it answers."""
 
-import struct
 from collections.abc import Callable, Sequence
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, Concatenate, NamedTuple, TypeVar, assert_never, cast
 
 import numpy as np
 
 from ndpool.model.dtypes import FLOAT32_TERMS, FLOATS, ITEMSIZE
 from ndpool.model.geometry import Axis
 from ndpool.model.problem import Problem
-from ndpool.model.reductions import Extreme, Keeps, Mean, Norm, counted_cells
+from ndpool.model.reductions import Extreme, Keeps, Mean, Norm, Reduction, counted_cells
 
-from .compiling import SCRATCH_ALIGNMENT, Kernel, RunTime, split_settings
+from .axes import AxisCode
+from .compiling import Kernel
+from .settings import Common, RunTime, Settings, run_times
 from .tuning import Tuning
+from .units import SCRATCH_ALIGNMENT
+
+S = TypeVar("S", bound=Settings)
 
 SCRATCH_SLACK = 8192  # for alignment, the table of tap offsets, and a blank row of a few vectors
 
@@ -56,70 +60,64 @@ class Launch(NamedTuple):
 
 
 def power_of_two_up_to(*limits: int) -> int:
-    return 1 << max(min(limits), 1).bit_length() - 1
+    return 1 << (max(min(limits), 1).bit_length() - 1)
 
 
-def _axis_settings(task: Task, view: Problem, axis: Axis, tuning: Tuning, fixed: bool) -> tuple[Any, ...]:
+def _axis_code(task: Task, view: Problem, axis: Axis, tuning: Tuning, fixed: bool) -> AxisCode:
     """Whatever is divided by is a constant where it is small. A `fixed` axis has its whole window compiled in."""
 
-    def constant_if(condition: bool, value: int) -> int:
+    def constant_if(condition: bool, value: int) -> int | RunTime:
         return value if condition or fixed else RunTime(value)
 
     sliding, counted = all(other.den == 1 for other in view.axes), counted_cells(view.reduction, axis)
-    fields = Axis(
-        RunTime(axis.size),
-        RunTime(axis.count),
-        constant_if(task.backward and sliding and axis.count > 1 and axis.step <= tuning.small_stride, axis.step),
-        constant_if(False, axis.span),
-        constant_if(sliding, axis.den),
-        constant_if(axis.dilation == 1, axis.dilation),
-        RunTime(axis.pad_lo),
-        0,
-        constant_if(sliding, axis.phase),
+    return AxisCode(
+        size=RunTime(axis.size),
+        count=RunTime(axis.count),
+        step=constant_if(task.backward and sliding and axis.count > 1 and axis.step <= tuning.small_stride, axis.step),
+        extent=constant_if(False, axis.span),
+        den=constant_if(sliding, axis.den),
+        dilation=constant_if(axis.dilation == 1, axis.dilation),
+        pad=RunTime(axis.pad_lo),
+        phase=constant_if(sliding, axis.phase),
+        taps=constant_if(False, axis.taps),
+        counted=(RunTime(counted.start), RunTime(counted.stop)),
     )
-    return *fields, constant_if(False, axis.taps), (RunTime(counted.start), RunTime(counted.stop))
 
 
-def make_launch(
-    write: Callable[..., None],
-    task: Task,
-    view: Problem,
-    tuning: Tuning,
-    grid: Sequence[int],
-    scratch_bytes: int = 0,
-    fixed_axes: int = 0,
-    **more: Any,
-) -> Launch:
-    """Adds the settings that all kernels take. `view` is the problem as the kernel sees it.
+def _compiled_in(reduction: Reduction) -> Reduction:
+    """Less of what differs between calls that can share a kernel."""
+    match reduction:
+        case Extreme():
+            return reduction
+        case Mean(divisor=divisor, omit_nan=omit_nan):
+            return Mean(divisor=1 if divisor and omit_nan else None, omit_nan=omit_nan)
+        case Norm(p):
+            return Norm(p if p in (1, 2) else cast(float, RunTime(p, "float64")))
+        case unknown:
+            assert_never(unknown)
 
-    The windows of its last `fixed_axes` axes are compiled in.
-    """
-    reduction, p = view.reduction, getattr(view.reduction, "p", 0.0)
-    divisor = view.fixed_divisor if isinstance(reduction, Mean) else 1
-    first_fixed = len(view.axes) - fixed_axes
-    settings, numbers = split_settings(
-        {
-            "grid": tuple(map(RunTime, grid)),
-            "outer": RunTime(view.outer),
-            "inner": view.inner if view.inner <= tuning.few_channels else RunTime(view.inner),
-            "axes": tuple(_axis_settings(task, view, a, tuning, i >= first_fixed) for i, a in enumerate(view.axes)),
-            "dtype": view.dtype,
-            "working": task.working,
-            "selects": isinstance(reduction, Extreme),
-            "average": isinstance(reduction, Mean),
-            **{flag: getattr(reduction, flag, False) for flag in ("minimum", "omit_nan", "floored")},
-            "keeps_taps": task.keeps_taps,
-            "tap_bytes": view.tap_bytes if task.keeps_taps else 1,
-            "fixed_divisor": divisor is not None,
-            "own_divisor": isinstance(reduction, Mean) and reduction.omit_nan and reduction.divisor is None,
-            "divisor": RunTime(divisor or 0),
-            "norm": p if p in (0, 1, 2) else RunTime(struct.unpack("q", struct.pack("d", p))[0]),
-            "plain_norm": (p == 1 or (p == 2 and view.dtype != "float64")) and not task.summarise,
-            "summarise": task.summarise,
-            **more,
-        }
+
+def common(task: Task, view: Problem, tuning: Tuning, grid: Sequence[int], fixed_axes: int = 0) -> Common:
+    """`view` is the problem as the kernel sees it. The windows of its last `fixed_axes` axes are compiled in."""
+    divisor, first_fixed = view.fixed_divisor if isinstance(view.reduction, Mean) else 1, len(view.axes) - fixed_axes
+    return Common(
+        grid=tuple(map(RunTime, grid)),
+        outer=RunTime(view.outer),
+        inner=view.inner if view.inner <= tuning.few_channels else RunTime(view.inner),
+        axes=tuple(_axis_code(task, view, axis, tuning, i >= first_fixed) for i, axis in enumerate(view.axes)),
+        dtype=view.dtype,
+        working=task.working,
+        reduction=_compiled_in(view.reduction),
+        divisor=None if divisor is None else RunTime(divisor),
+        tap_bytes=view.tap_bytes if task.keeps_taps else 1,
+        keeps_taps=task.keeps_taps,
+        summarise=task.summarise,
     )
-    kernel = Kernel(write, tuple("uint8" if dtype == "bool" else dtype for dtype in task.dtypes), settings)
-    work = (prod(view.input_shape) + prod(view.output_shape) * min(view.taps, 4)) * view.itemsize
-    scratch_bytes = scratch_bytes + SCRATCH_SLACK & -SCRATCH_ALIGNMENT
-    return Launch(kernel, np.array(numbers, np.int64), prod(grid), scratch_bytes, work)
+
+
+def make_launch(write: Callable[Concatenate[S, ...], None], task: Task, settings: S, scratch_bytes: int = 0) -> Launch:
+    problem, kernel = task.problem, Kernel(write, tuple("uint8" if d == "bool" else d for d in task.dtypes), settings)
+    numbers = np.array([np.array(number.value, number.dtype).view(np.int64) for number in run_times(settings)])
+    work = (prod(problem.input_shape) + prod(problem.output_shape) * min(problem.taps, 4)) * problem.itemsize
+    units = prod(extent.value for extent in settings.grid)
+    return Launch(kernel, numbers, units, (scratch_bytes + SCRATCH_SLACK) & -SCRATCH_ALIGNMENT, work)

@@ -6,24 +6,18 @@ children, and its workqueue layer aborts when two threads call at once.
 """
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
-from functools import cache, reduce
-from operator import mul
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-from .vectors import Memory, Number, Value, Variable, divide_up, loop, section, select, smaller, when
+from .units import CLAIMED, LINE, THREADS
 
 # Waking a thread costs about as much as moving this many bytes.
 BYTES_PER_THREAD = 2**19
-CLAIMS_PER_THREAD = 32
-SPINS = 2**15  # some tens of microseconds, after which the caller sleeps until its helpers finish
-
-# `progress` is made of cache lines: the number of threads, the units done, and each stretch's units claimed.
-LINE, THREADS, DONE, CLAIMED = 8, 0, 8, 16
 
 
 def thread_count() -> int:
@@ -72,51 +66,3 @@ def run(kernel: Callable[..., bool], threads: int, addresses: Any, numbers: Any,
         finally:  # even when interrupted, since helpers write to memory that the caller would free
             while not finished:
                 finished = kernel(addresses, numbers, scratch[0], progress, 0)
-
-
-def claim_units(grid: Sequence[Number], progress: Memory, me: Value) -> Iterator[tuple[Value, ...]]:
-    """In a kernel: loops over the coordinates in `grid` that fall to this thread."""
-    threads, units = progress.load(THREADS), reduce(mul, grid)
-    stretch = divide_up(units, threads)
-    claim = divide_up(stretch, select(threads == 1, 1, CLAIMS_PER_THREAD))
-    for turn in loop(0, threads):
-        owner = (me + turn) % threads
-        stop = smaller((owner + 1) * stretch, units)
-        with section() as leave:
-            for _ in loop(0, CLAIMS_PER_THREAD):
-                begin = owner * stretch + progress.fetch_add(CLAIMED + LINE * owner, claim)
-                with when(begin >= stop):
-                    leave()
-                end = smaller(begin + claim, stop)
-                yield from _count(grid, begin, end)
-                progress.fetch_add(DONE, end - begin)
-
-
-def _count(grid: Sequence[Number], begin: Value, end: Value) -> Iterator[tuple[Value, ...]]:
-    """Carries from one coordinate to the next, which is much cheaper than dividing for each unit."""
-    first: list[Number] = []
-    rest = begin
-    for extent in reversed(grid):
-        first.insert(0, rest % extent)
-        rest = rest // extent
-    counters = Variable(*first)
-    for _ in loop(begin, end):
-        coordinates = counters.values
-        yield coordinates
-        following: list[Number] = []
-        carry = 1
-        for coordinate, extent in zip(reversed(coordinates), reversed(grid), strict=True):
-            wraps = coordinate + carry == extent
-            following.insert(0, select(wraps, 0, coordinate + carry))
-            carry = select(wraps, 1, 0)
-        counters.set(*following)
-
-
-def await_others(grid: Sequence[Number], progress: Memory, me: Value) -> Value:
-    """In a kernel: whether all units are done. The caller gives its helpers a moment."""
-    units = reduce(mul, grid)
-    with section() as leave:
-        for _ in loop(0, select(me == 0, SPINS, 0)):
-            with when(progress.fetch_add(DONE, 0) == units):
-                leave()
-    return progress.fetch_add(DONE, 0) == units

@@ -3,7 +3,7 @@
 A `Value` is a number, or several lanes of numbers, that exists only when the kernel runs. Its
 operators, `loop` and `when` emit LLVM instructions. Plain Python numbers, `for` and `if` are resolved
 at compile time. Vectors are explicit because an auto-vectoriser gives up on the rules for NaN and
-ties; LLVM still fits them to the CPU at hand.
+ties; LLVM still fits them to the CPU at hand. docs/architecture.md has a worked example.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -28,8 +28,10 @@ _converts_float16 = True
 def writing_into(builder: Any, triple: str, features: str) -> Iterator[None]:
     global _builder, _converts_float16
     _builder, _converts_float16 = builder, not triple.startswith("x86") or "+f16c" in features
-    yield
-    _builder = None
+    try:
+        yield
+    finally:
+        _builder = None
 
 
 def _type(dtype: str, lanes: int = 1) -> Any:
@@ -118,6 +120,11 @@ class Value:
         return Value(_builder.trunc(found, _type("int64")), "int64")
 
 
+# float32's fraction is this many bits longer than float16's, and its exponent's bias this much larger.
+_EXTRA_BITS, _EXTRA_BIAS = 13, 112
+_SIGN_16, _INFINITY_16, _NAN_16, _INFINITY_32 = 0x8000, 0x7C00, 0x7FFF, 0x7F800000
+
+
 def _through_float32(value: Value, dtype: str) -> Value:
     """To or from a 16-bit float. Without an instruction for it, LLVM would call a library that is not linked."""
     if "float32" not in (value.dtype, dtype):
@@ -126,18 +133,22 @@ def _through_float32(value: Value, dtype: str) -> Value:
     if value.dtype == "bfloat16":
         return (bits << 16).bits_as("float32")
     if value.dtype == "float16":
-        shifted = (bits & 0x7FFF) << 13
-        finite = (shifted.bits_as("float32") * 2.0**112).bits_as("uint32")
-        return (select(bits & 0x7C00 == 0x7C00, shifted | 0x7F800000, finite) | (bits & 0x8000) << 16).bits_as(
-            "float32"
-        )
+        shifted = (bits & (_SIGN_16 - 1)) << _EXTRA_BITS
+        finite = (shifted.bits_as("float32") * 2.0**_EXTRA_BIAS).bits_as("uint32")
+        size = select((bits & _INFINITY_16) == _INFINITY_16, shifted | _INFINITY_32, finite)
+        return (size | ((bits & _SIGN_16) << 16)).bits_as("float32")
     if dtype == "bfloat16":
-        rounded = bits + 0x7FFF + (bits >> 16 & 1) >> 16
+        rounded = _shift_to_even(bits, 16)
     else:
         size = smaller(math("fabs", value), 65536.0)
-        normal = size.bits_as("uint32") - (112 << 23) + 0xFFF + (bits >> 13 & 1) >> 13
-        rounded = select(size < 2.0**-14, (size + 0.5).bits_as("uint32") & 0x7FF, normal) | bits >> 16 & 0x8000
-    return select(is_nan(value), 0x7FFF, rounded).to("uint16").bits_as(dtype)
+        normal = _shift_to_even(size.bits_as("uint32") - (_EXTRA_BIAS << 23), _EXTRA_BITS)
+        subnormal = (size + 0.5).bits_as("uint32") & 0x7FF  # the sum's last place is float16's smallest value
+        rounded = select(size < 2.0**-14, subnormal, normal) | ((bits >> 16) & _SIGN_16)
+    return select(is_nan(value), _NAN_16, rounded).to("uint16").bits_as(dtype)
+
+
+def _shift_to_even(bits: Value, places: int) -> Value:
+    return (bits + (2 ** (places - 1) - 1) + ((bits >> places) & 1)) >> places
 
 
 def constant(numbers: Any, dtype: str = "int64") -> Value:
@@ -222,7 +233,7 @@ def transpose(rows: Sequence[Value]) -> list[Value]:
     return rows
 
 
-class Memory:
+class Pointer:
     """A flat array. Offsets count elements, and nothing is assumed about a vector's alignment."""
 
     def __init__(self, address: Value, dtype: str) -> None:
@@ -234,8 +245,8 @@ class Memory:
             _builder.gep(start, [splat(offset, "int64").llvm]), _type(self.dtype, lanes).as_pointer()
         )
 
-    def at(self, offset: Number) -> "Memory":
-        return Memory(self.address + offset * ITEMSIZE[self.dtype], self.dtype)
+    def at(self, offset: Number) -> "Pointer":
+        return Pointer(self.address + offset * ITEMSIZE[self.dtype], self.dtype)
 
     def load(self, offset: Number, lanes: int = 1) -> Value:
         return Value(_builder.load(self._pointer(offset, lanes), align=1), self.dtype)
@@ -292,7 +303,7 @@ def section() -> Iterator[Callable[[], None]]:
 
 
 def loop(start: Number, stop: Number, step: Number = 1) -> Iterator[Number]:
-    """Yields once: the body of the `for` becomes the body of the loop."""
+    """Yields once: the body of the `for` becomes the body of the loop. Leave it by `section`, never by `break`."""
     if isinstance(start, int) and isinstance(stop, int) and stop - start == 1:
         yield start
         return

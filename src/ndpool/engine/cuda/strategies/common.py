@@ -6,7 +6,7 @@ from ndpool.model.dtypes import FLOATS
 from ndpool.model.geometry import UNIT, Axis, ceil_div, round_up
 from ndpool.model.problem import Problem
 
-from ..structs import Divisor, pack
+from ..structs import struct
 from ..task import INT32_LIMIT, VECTOR_BYTES, Device, Launch, Task, fits_int32, make_launch
 from ..tuning import Tuning
 
@@ -70,7 +70,7 @@ def strip_launch(
     threads = view.outer * slices * slabs * strips * columns * packs
     if threads >= INT32_LIMIT:
         return None
-    grid = pack(*map(Divisor, (packs, columns, strips, slabs, slices)))
+    grid = struct("StripGrid", packs=packs, columns=columns, strips=strips, slabs=slabs, slices=slices)
     return make_launch(name, task, view, ceil_div(threads, tuning.threads), tuning.threads, grid, *more, **constants)
 
 

@@ -6,7 +6,7 @@ from ndpool.model.geometry import ceil_div, even_piece
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Mean
 
-from ..structs import Divisor, pack
+from ..structs import divisor, struct
 from ..task import INT32_LIMIT, VECTOR_BYTES, Device, Launch, Task, lanes_for, make_launch, sum_dtype
 from ..tuning import Tuning
 from .common import even_threads, first_axis, staged_bytes, strip_launch, tuned_view, with_height
@@ -66,7 +66,7 @@ def reduce_runs(task: Task, device: Device, tuning: Tuning) -> Launch | None:
         view,
         ceil_div(teams * team, threads),
         threads,
-        pack(Divisor(team)),
+        divisor(team),
         shared_bytes=threads * _candidate_bytes(view, terms),
         terms=terms,
         LANES=lanes,
@@ -101,7 +101,7 @@ def reduce_columns(task: Task, device: Device, tuning: Tuning) -> Launch | None:
         view,
         ceil_div(all_rows, rows),
         even_threads(rows * packs, tuning.tile_threads),
-        pack(rows, Divisor(packs)),
+        struct("ColumnTiling", output_rows=rows, packs=packs),
         shared_bytes=rows * row_bytes,
         terms=terms,
         LANES=lanes,
@@ -131,7 +131,7 @@ def reduce_channels(task: Task, device: Device, tuning: Tuning) -> Launch | None
         view,
         ceil_div(teams * team, threads),
         threads,
-        pack(Divisor(packs), Divisor(team), Divisor(slabs)),
+        struct("TeamGrid", packs=packs, team=team, slabs=slabs),
         shared_bytes=shared_bytes,
         terms=terms,
         LANES=lanes,

@@ -3,7 +3,7 @@
 from ndpool.model.geometry import UNIT, ceil_div, even_piece
 from ndpool.model.reductions import Mean
 
-from ..structs import Divisor, pack
+from ..structs import struct
 from ..task import Device, Launch, Task, lanes_for, make_launch, sum_dtype
 from ..tuning import Tuning
 from .common import even_threads, plane_lanes, planes_per_block, staged_bytes, tuned_view, window_constants
@@ -62,17 +62,13 @@ def separable(task: Task, device: Device, tuning: Tuning) -> Launch | None:
     packs = slab // lanes if channels_last else 1
     bands, segments, slabs = ceil_div(all_strips, strips), ceil_div(width.count, segment), view.inner // slab
     items = ceil_div(count, lanes) * packs * max(rows_read(strips) * segments, strips * width.count)
-    tiling = pack(
-        count,
-        Divisor(bands),
-        Divisor(strips),
-        Divisor(width.count),
-        0,
-        values,
-        Divisor(segments),
-        Divisor(rows_read(strips)),
-        Divisor(slabs),
-        values + taps,
+    tiling = struct(
+        "SeparableTiling",
+        tile=dict(planes=count, bands=bands, strips=strips, columns=width.count, result_offset=0, taps_offset=values),
+        segments=segments,
+        rows=rows_read(strips),
+        slabs=slabs,
+        lines_offset=values + taps,
     )
     return make_launch(
         "separable_channels" if channels_last else "separable_planes",

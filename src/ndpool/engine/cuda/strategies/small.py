@@ -4,7 +4,7 @@ from ndpool.model.geometry import UNIT, Axis, ceil_div, even_piece
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Extreme
 
-from ..structs import Divisor, pack
+from ..structs import struct
 from ..task import Device, Launch, Task, lanes_for, make_launch
 from ..tuning import Tuning
 from .common import (
@@ -144,7 +144,15 @@ def planes(task: Task, device: Device, tuning: Tuning) -> Launch | None:
         view,
         ceil_div(view.outer, count) * bands,
         even_threads(ceil_div(count, lanes) * strips * columns, tuning.threads),
-        pack(count, Divisor(bands), Divisor(strips), Divisor(columns), source, source + result),
+        struct(
+            "PlaneTiling",
+            planes=count,
+            bands=bands,
+            strips=strips,
+            columns=columns,
+            result_offset=source,
+            taps_offset=source + result,
+        ),
         shared_bytes=source + result + taps,
         **window_constants(view),
         STRIP=strip,

@@ -10,7 +10,7 @@ import numpy as np
 from ndpool.model.geometry import UNIT, Axis, ceil_div, even_piece, round_up
 from ndpool.model.problem import Problem
 
-from ..structs import Divisor, pack
+from ..structs import struct
 from ..task import INT32_LIMIT, VECTOR_BYTES, Device, Launch, Task, make_launch
 from ..tuning import Tuning
 from .common import even_threads, first_axis, planes_per_block, staged_bytes, tuned_view
@@ -42,9 +42,15 @@ class Boxes(NamedTuple):
         boxes = [ceil_div(axis.size, extent) for axis, extent in zip(view.axes, self.cells, strict=True)]
         slabs = view.inner // self.layers if channels_last else 1
         groups = view.outer if channels_last else ceil_div(view.outer, self.layers)
-        multipliers = [ceil_div(2**16, axis.taps) for axis in view.axes]
-        tiling = pack(
-            *map(Divisor, (slabs, *boxes, self.layers, *self.cells, *self.windows)), *multipliers, self.sums_bytes
+        tiling = struct(
+            "BoxTiling",
+            slabs=slabs,
+            boxes=boxes,
+            layers=self.layers,
+            cells=self.cells,
+            windows=self.windows,
+            tap_multiplier=[ceil_div(2**16, axis.taps) for axis in view.axes],
+            sums_bytes=self.sums_bytes,
         )
         return make_launch(
             name,
@@ -139,7 +145,7 @@ def scatter(task: Task, device: Device, tuning: Tuning) -> Launch | None:
         task,
         threads,
         boxes.sums_bytes + gradients + taps,
-        pack(Divisor(strips), 1 - view.windows % 2, boxes.sums_bytes + gradients),
+        struct("ScatterTiling", strips=strips, skew=1 - view.windows % 2, taps_offset=boxes.sums_bytes + gradients),
         STRIP=tuning.scatter_strip,
         STAGED=gradients > 0,
         MERGE_RUNS=crowded,

@@ -1,39 +1,44 @@
 """Forward, for any windows, with a vector across channels. A unit is a piece of one row of the output."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from ..axes import each_tap, first_tap, flat, piece
-from ..compiling import Settings
 from ..reducers import Term, reducer_for
-from ..vectors import Memory, Variable, divide_up, loop, smaller
-from .common import blocks, counted, prefetch, reduce_window
+from ..vectors import Number, Pointer, Variable, divide_up, loop, smaller
+from .common import Pieces, blocks, counted, prefetch, reduce_window
 
 
-def each_output(k: Settings) -> Iterator[Any]:
+@dataclass(frozen=True, kw_only=True)
+class Bursts(Pieces):
+    burst: Number  # taps
+
+
+def each_output(k: Pieces) -> Iterator[Any]:
     """Loops over this thread's windows. Gives the plane, the window's spans, and its flat position."""
     *leading, width = k.axes
-    for outer, *at, number in k.units():
+    for outer, *at, number in k.worker.units():
         spans = [axis.span(o) for axis, o in zip(leading, at, strict=True)]
         row = flat(outer, at, [axis.count for axis in leading])
         for o in loop(*piece(number, k.piece, width.count)):
             yield outer, [*spans, width.span(o)], row * width.count + o
 
 
-def channels(k: Settings, x: Memory, *outputs: Memory) -> None:
+def channels(k: Pieces, x: Pointer, *outputs: Pointer) -> None:
     """A block of channels stays in registers for the whole window."""
     reducer = reducer_for(k)
     for outer, spans, pixel in each_output(k):
         for channel in blocks(k.inner, k.lanes):
-            state = reduce_window(k, reducer, x, outer, spans, channel, k.lanes)
+            state = reduce_window(k, reducer, x, outer, spans, channel, k.lanes, k.ahead)
             reducer.store(outputs, pixel * k.inner + channel, state, counted(spans))
 
 
-def channel_bursts(k: Settings, x: Memory, *outputs: Memory) -> None:
+def channel_bursts(k: Bursts, x: Pointer, *outputs: Pointer) -> None:
     """For large windows: all channels take a burst of taps before any goes on, so that memory is read in order."""
     reducer, (*leading, width) = reducer_for(k), k.axes
     count = divide_up(k.inner, k.lanes)
-    states = [k.allocate(part.dtype, count * k.lanes) for part in reducer.start(1)]
+    states = [k.worker.allocate(part.dtype, count * k.lanes) for part in reducer.start(1)]
 
     def load(block: Any) -> Any:
         return tuple(memory.load(block * k.lanes, k.lanes) for memory in states)

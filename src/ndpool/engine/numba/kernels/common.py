@@ -1,17 +1,36 @@
 """Loops that several kernels share."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from math import prod
 from typing import Any
 
 from ndpool.model.dtypes import ITEMSIZE
 
-from ..axes import AxisCode, Span, each_tap, first_tap
-from ..compiling import Settings
+from ..axes import Span, each_tap, first_tap
 from ..reducers import Reducer, Term
-from ..vectors import Memory, Number, Value, Variable, divide_up, larger, loop, select, smaller, when
+from ..settings import Settings
+from ..vectors import Number, Pointer, Value, Variable, divide_up, larger, loop, select, smaller, when
 
 CACHE_LINE = 64
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pieces(Settings):
+    """A unit is a piece of one row."""
+
+    piece: Number  # its length
+    lanes: int
+    ahead: Number = 0  # how many elements ahead to prefetch
+
+
+@dataclass(frozen=True, kw_only=True)
+class Boxes(Settings):
+    """A unit is a band of rows, or a piece of a long one."""
+
+    band: Number
+    piece: Number
+    lanes: int
 
 
 def blocks(length: Number, lanes: int) -> Iterator[Number]:
@@ -33,7 +52,7 @@ def vectors(length: Number, lanes: int) -> Iterator[tuple[Number, int]]:
             yield at, 1
 
 
-def prefetch(memory: Memory, at: Number, elements: int) -> None:
+def prefetch(memory: Pointer, at: Number, elements: int) -> None:
     for offset in range(0, elements, CACHE_LINE // ITEMSIZE[memory.dtype]):
         memory.prefetch(at + offset)
 
@@ -43,12 +62,19 @@ def counted(spans: Sequence[Span]) -> Number:
 
 
 def reduce_window(
-    k: Settings, reducer: Reducer, x: Memory, outer: Number, spans: Sequence[Span], channel: Number, lanes: int
+    k: Settings,
+    reducer: Reducer,
+    x: Pointer,
+    outer: Number,
+    spans: Sequence[Span],
+    channel: Number,
+    lanes: int,
+    ahead: Number = 0,
 ) -> Any:
     """The state of one whole window, for `lanes` neighbouring channels."""
     state = Variable(*reducer.start(lanes, first_tap(k.axes, spans)))
     for cell, tap in each_tap(k.axes, spans, outer):
-        prefetch(x, cell * k.inner + channel + k.ahead, lanes if lanes >= 8 and isinstance(k.ahead, Value) else 0)
+        prefetch(x, cell * k.inner + channel + ahead, lanes if lanes >= 8 and isinstance(ahead, Value) else 0)
         state.set(*reducer.add(state.values, [Term(x.load(cell * k.inner + channel, lanes), tap)]))
     return state.values
 
@@ -88,7 +114,7 @@ def sweep(
 
 def tap_offsets(k: Settings) -> Callable[[Any], Number]:
     """Gives a function from a tap to its distance, in cells, from the window's corner."""
-    axes: list[AxisCode] = k.axes
+    axes = k.axes
 
     def offset(tap: Any) -> Number:
         total, spacing = 0, 1
@@ -102,7 +128,7 @@ def tap_offsets(k: Settings) -> Callable[[Any], Number]:
 
     if k.tap_bytes > 1:
         return lambda tap: offset(tap.to("int64"))
-    table = k.allocate("int64", 256)
+    table = k.worker.allocate("int64", 256)
     for tap in loop(0, 256):
         table.store(tap, offset(tap))
     return lambda tap: table.load(tap.to("int64"))

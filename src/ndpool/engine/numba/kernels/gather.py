@@ -1,17 +1,28 @@
 """Gradients in which each element of dx is written once, after visiting the windows over it in a fixed order."""
 
+from dataclasses import dataclass
 from math import prod
 from typing import Any
 
 from ..axes import Over, each_window, flat, piece
-from ..compiling import Settings
+from ..settings import Settings
 from ..shares import Shares
-from ..vectors import Memory, Number, Variable, constant, interleave, larger, loop, select, smaller, splat, when
-from .common import blocks, sweep
+from ..vectors import Number, Pointer, Variable, constant, interleave, larger, loop, select, smaller, splat, when
+from .common import Boxes, Pieces, blocks, sweep
+
+
+@dataclass(frozen=True, kw_only=True)
+class CellPieces(Pieces):
+    repeats: bool  # whether to copy a cell's result to those under the same windows
+
+
+@dataclass(frozen=True, kw_only=True)
+class StrideBoxes(Boxes):
+    pad_remainder: int  # the width's low padding, modulo its stride
 
 
 def gather_cell(
-    k: Settings, shares: Shares, dx: Memory, outer: Number, overs: Any, channel: Number, lanes: int
+    k: Settings, shares: Shares, dx: Pointer, outer: Number, overs: Any, channel: Number, lanes: int
 ) -> None:
     at = flat(outer, [over.cell for over in overs], [axis.size for axis in k.axes]) * k.inner + channel
     total, cells = Variable(splat(0, k.working, lanes)), shares.cells(at, lanes)
@@ -21,10 +32,10 @@ def gather_cell(
     dx.store(at, shares.finish(total.value, cells))
 
 
-def gather_channels(k: Settings, dx: Memory, *read: Memory) -> None:
+def gather_channels(k: CellPieces, dx: Pointer, *read: Pointer) -> None:
     """Any windows, with a vector across channels. A unit is a piece of one row of dx."""
     shares, (*leading, width) = Shares(k, *read), k.axes
-    for outer, *at, number in k.units():
+    for outer, *at, number in k.worker.units():
         overs = [Over.of(axis, cell) for axis, cell in zip(leading, at, strict=True)]
         first, stop = piece(number, k.piece, width.size)
         row, same_until = flat(outer, at, [axis.size for axis in leading]) * width.size, Variable(first)
@@ -43,7 +54,7 @@ def gather_channels(k: Settings, dx: Memory, *read: Memory) -> None:
                         )
 
 
-def gather_rows(k: Settings, dx: Memory, *read: Memory) -> None:
+def gather_rows(k: StrideBoxes, dx: Pointer, *read: Pointer) -> None:
     """Narrow windows with channels first. A unit is a box of dx, and a lane takes one stride of a row.
 
     The cells at the same place in their strides meet the same taps, so each place has a vector of its own.
@@ -113,5 +124,5 @@ def gather_rows(k: Settings, dx: Memory, *read: Memory) -> None:
             for row in loop(*rows):
                 one_by_one(row_of(row), strides * step, width.size)
 
-    for outer, *at, band, number in k.units():
+    for outer, *at, band, number in k.worker.units():
         gather_box(outer, at, piece(band, k.band, leading[-1].size), piece(number, k.piece, strides))

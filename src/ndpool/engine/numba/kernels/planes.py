@@ -4,25 +4,31 @@ The group is transposed into the cache, so that each plane has a lane as if it w
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from math import prod
 from typing import Any
 
 from ..axes import Over
-from ..compiling import Settings
 from ..reducers import reducer_for
+from ..settings import Settings
 from ..shares import Shares
-from ..vectors import Memory, Number, loop, smaller, transpose
+from ..vectors import Number, Pointer, loop, smaller, transpose
 from .common import counted, prefetch, reduce_window, vectors
 from .gather import gather_cell
 
 BLOCK = 8  # planes and cells that are transposed at once
 
 
-def _each_group(k: Settings, read: Sequence[Any], written: Sequence[Any]) -> Iterator[list[Memory]]:
+@dataclass(frozen=True, kw_only=True)
+class Groups(Settings):
+    lanes: int  # planes in a group
+
+
+def _each_group(k: Groups, read: Sequence[Any], written: Sequence[Any]) -> Iterator[list[Pointer]]:
     """Arrays come with the length of their planes. Gives their stand-ins, those that are read first."""
-    stand_ins = [k.allocate(array.dtype, length * k.lanes) for array, length in (*read, *written)]
-    for (group,) in k.units():
+    stand_ins = [k.worker.allocate(array.dtype, length * k.lanes) for array, length in (*read, *written)]
+    for (group,) in k.worker.units():
         first = smaller(group * k.lanes, k.outer - k.lanes)
         for (array, length), stand_in in zip(read, stand_ins, strict=False):
             for plane in loop(0, k.lanes, BLOCK):
@@ -54,7 +60,7 @@ def _each_position(
             yield position, [own, *later]
 
 
-def planes(k: Settings, x: Memory, *outputs: Memory) -> None:
+def planes(k: Groups, x: Pointer, *outputs: Pointer) -> None:
     reducer, counts = reducer_for(k), [axis.count for axis in k.axes]
     read, written = [(x, prod(axis.size for axis in k.axes))], [(output, prod(counts)) for output in outputs]
     for source, *results in _each_group(k, read, written):
@@ -63,7 +69,7 @@ def planes(k: Settings, x: Memory, *outputs: Memory) -> None:
             reducer.store(results, window * k.lanes, state, counted(spans))
 
 
-def gather_planes(k: Settings, dx: Memory, *read: Memory) -> None:
+def gather_planes(k: Groups, dx: Pointer, *read: Pointer) -> None:
     sizes, windows = [axis.size for axis in k.axes], prod(axis.count for axis in k.axes)
     for *sources, result in _each_group(k, [(array, windows) for array in read], [(dx, prod(sizes))]):
         for _, overs in _each_position(sizes, [partial(Over.of, axis) for axis in k.axes]):

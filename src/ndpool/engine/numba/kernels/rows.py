@@ -6,22 +6,30 @@ too, a strip of output rows is made at once, and each input row is reduced once 
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from math import prod
 from typing import Any, NamedTuple
 
 from ndpool.model.dtypes import ITEMSIZE
+from ndpool.model.reductions import Extreme, Mean
 
 from ..axes import Span, each_tap, first_tap, flat, piece
-from ..compiling import Settings
 from ..reducers import State, Term, reducer_for
-from ..vectors import Memory, Number, Value, Variable, constant, divide_up, larger, loop, select, smaller, splat, when
-from .common import counted, prefetch, sweep
+from ..vectors import Number, Pointer, Value, Variable, constant, divide_up, larger, loop, select, smaller, splat, when
+from .common import Boxes, counted, prefetch, sweep
+
+
+@dataclass(frozen=True, kw_only=True)
+class Strips(Boxes):
+    strip: int  # output rows that are made at once
+    down_first: bool  # whether to reduce down the height before across the width
+    ahead: Number  # how many elements ahead to prefetch
 
 
 class Columns:
     """A vector of windows along the width, from window `o`."""
 
-    def __init__(self, k: Settings, x: Memory, o: Number, lanes: int, is_interior: bool) -> None:
+    def __init__(self, k: Strips, x: Pointer, o: Number, lanes: int, is_interior: bool) -> None:
         self.k, self.o, self.lanes, self.is_interior, self.width = k, o, lanes, is_interior, k.axes[-1]
         self.start, step, half = self.width.start(o), self.width.step, 16 // ITEMSIZE[x.dtype]
         # Shuffles within 16-byte halves are cheap, so lanes take their windows in the order that those give.
@@ -39,7 +47,7 @@ class Columns:
     def first_tap(self) -> Number:
         return 0 if self.is_interior else divide_up(larger(0 - self.corners, 0), self.width.dilation)
 
-    def load(self, row: Memory) -> list[Value]:
+    def load(self, row: Pointer) -> list[Value]:
         """What each tap needs of a row that starts at the first window's first tap."""
         width, inner = self.width, self.k.inner
         if self.lanes == 1:  # only near the ends of the array, which must not be passed
@@ -82,20 +90,22 @@ class Strip(NamedTuple):
 
 
 class Rows:
-    def __init__(self, k: Settings, x: Memory, outputs: Sequence[Memory]) -> None:
+    def __init__(self, k: Strips, x: Pointer, outputs: Sequence[Pointer]) -> None:
         self.k, self.x, self.outputs, self.reducer = k, x, outputs, reducer_for(k)
         *self.leading, self.width = k.axes
         self.reach = max(_shifts(self.width)) + k.lanes * self.width.step
         # What rows in the padding are read from.
-        self.blank = k.allocate(x.dtype, self.reach * k.inner)
+        self.blank = k.worker.allocate(x.dtype, self.reach * k.inner)
         for at in loop(0, self.reach * k.inner):
-            self.blank.store(at, splat(self.reducer.neutral, self.reducer.dtype if k.selects else "uint8"))
+            self.blank.store(
+                at, splat(self.reducer.neutral, self.reducer.dtype if isinstance(k.reduction, Extreme) else "uint8")
+            )
 
     def strip(self, outer: Number, at: Sequence[Number], height: int) -> Strip:
         spans = [axis.span(o) for axis, o in zip(self.leading, at, strict=True)][:-1]
         return Strip(outer, at, [[*spans, self.leading[-1].span(at[-1] + row)] for row in range(height)])
 
-    def _each_line(self, strip: Strip, start: Number) -> Iterator[tuple[Memory, dict[int, Number]]]:
+    def _each_line(self, strip: Strip, start: Number) -> Iterator[tuple[Pointer, dict[int, Number]]]:
         """Each input row under the strip, with its tap on the leading axes for each output row that takes it."""
         k, (*others, height), spans = self.k, self.leading, strip.spans[0]
         if len(strip.spans) == 1:
@@ -111,7 +121,7 @@ class Rows:
                 line = height.start(strip.at[-1]) + offset
                 real = self.x.at(((plane * height.size + line) * self.width.size + start) * k.inner)
                 address = select((line >= 0) & (line < height.size), real.address, self.blank.address)
-                yield Memory(address, real.dtype), {row: taps_before * height.taps + tap for row, tap in taps.items()}
+                yield Pointer(address, real.dtype), {row: taps_before * height.taps + tap for row, tap in taps.items()}
 
     def _across_then_down(self, strip: Strip, columns: Columns) -> list[State]:
         k, reducer, taps, lanes = self.k, self.reducer, self.width.taps, columns.lanes * self.k.inner
@@ -140,7 +150,11 @@ class Rows:
         states = (self._down_then_across if k.down_first else self._across_then_down)(strip, columns)
         first_row = flat(strip.outer, strip.at, [axis.count for axis in self.leading])
         for row, (state, spans) in enumerate(zip(states, strip.spans, strict=True)):
-            divisors = splat(counted(spans), reducer.dtype) * columns.counted(reducer.dtype) if k.average else None
+            divisors = (
+                splat(counted(spans), reducer.dtype) * columns.counted(reducer.dtype)
+                if isinstance(k.reduction, Mean)
+                else None
+            )
             for output, values in zip(self.outputs, columns.in_order(reducer.finish(state, divisors)), strict=True):
                 output.store(((first_row + row) * self.width.count + columns.o) * k.inner, values)
 
@@ -183,8 +197,8 @@ class Rows:
         sweep(strips, windows, interior, k.lanes, width.count, strip_of, inside, edge)
 
 
-def rows(k: Settings, x: Memory, *outputs: Memory) -> None:
+def rows(k: Strips, x: Pointer, *outputs: Pointer) -> None:
     kernel, (*_, height, width) = Rows(k, x, outputs), k.axes
-    for outer, *at, band, number in k.units():
+    for outer, *at, band, number in k.worker.units():
         strips = piece(band, k.band, divide_up(height.count, k.strip))
         kernel.pool_box(outer, at, strips, piece(number, k.piece, width.count))

@@ -10,29 +10,29 @@ from typing import Any
 from ndpool.model.dtypes import FLOATS
 
 from ..axes import Span, each_tap
-from ..compiling import Settings
 from ..reducers import Extreme, Term, reducer_for
-from ..vectors import Memory, Number, Variable, constant, loop, section, splat, when
+from ..vectors import Number, Pointer, Variable, constant, loop, section, splat, when
 from .channels import each_output
-from .common import blocks, counted, prefetch, reduce_window
+from .common import Pieces, blocks, counted, prefetch, reduce_window
 
 
-def _each_run(k: Settings, outer: Number, spans: Sequence[Span]) -> Iterator[Any]:
+def _each_run(k: Pieces, outer: Number, spans: Sequence[Span]) -> Iterator[Any]:
     *leading, width = k.axes
     for row, taps_before in each_tap(leading, spans[:-1], outer):
         yield row * width.size + spans[-1].cell, taps_before * width.taps + spans[-1].tap
 
 
-def runs(k: Settings, x: Memory, *outputs: Memory) -> None:
+def runs(k: Pieces, x: Pointer, *outputs: Pointer) -> None:
     exact, lanes = reducer_for(k), k.lanes
-    unordered = Extreme(k, keeps_taps=False) if k.selects else exact
+    selects = isinstance(exact, Extreme)
+    unordered = Extreme(k, exact.rule, keeps_taps=False) if isinstance(exact, Extreme) else exact
     for outer, spans, output in each_output(k):
         length = spans[-1].length
         with section() as done:
             with when(length >= lanes):
                 # The last vector is moved back. A sum must not count the lanes that it repeats.
                 whole = (length - 1) // lanes * lanes
-                is_new = k.selects or constant(range(lanes), "int32") >= splat(whole + lanes - length, "int32")
+                is_new = selects or constant(range(lanes), "int32") >= splat(whole + lanes - length, "int32")
                 state = Variable(*unordered.start(lanes))
                 for start, _ in _each_run(k, outer, spans):
                     for at in loop(start, start + whole, lanes):
@@ -42,10 +42,10 @@ def runs(k: Settings, x: Memory, *outputs: Memory) -> None:
                     state.set(*unordered.add(state.values, [Term(x.load(start + length - lanes, lanes), 0, is_new)]))
                 result = unordered.across_lanes(state.values)
                 if not k.keeps_taps:
-                    with when(result[0] != 0 if k.selects and k.dtype in FLOATS else True):
+                    with when(result[0] != 0 if selects and k.dtype in FLOATS else True):
                         exact.store(outputs, output, result, counted(spans))
                         done()
-                for start, tap in _each_run(k, outer, spans) if k.selects else ():
+                for start, tap in _each_run(k, outer, spans) if selects else ():
                     for at in blocks(length, lanes):
                         lane = (x.load(start + at, lanes).to(exact.dtype) == result[0]).first_true()
                         with when(lane < lanes):

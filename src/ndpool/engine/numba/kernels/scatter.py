@@ -1,13 +1,33 @@
 """Kernels that go from each output to its winner, one element at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from math import prod
-from typing import Any
+from typing import Any, cast
+
+from ndpool.model.reductions import Extreme
 
 from ..axes import AxisCode, flat, piece
-from ..compiling import Settings
-from ..vectors import Memory, Number, Value, loop, select, splat, when
-from .common import tap_offsets, vectors
+from ..settings import Settings
+from ..vectors import Number, Pointer, Value, loop, select, splat, when
+from .common import Pieces, tap_offsets, vectors
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bands(Settings):
+    band: Number  # cells along the first axis
+    lanes: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Locating(Pieces):
+    whole: bool  # whether indices run through the whole array
+
+
+@dataclass(frozen=True, kw_only=True)
+class Following(Settings):
+    lanes: int
+    accumulate: bool
 
 
 def _is_below(number: Value, limit: Number) -> Value:
@@ -15,7 +35,7 @@ def _is_below(number: Value, limit: Number) -> Value:
     return number.bits_as("uint64") < splat(limit, "uint64")
 
 
-def _each_corner(axes: list[AxisCode], ranges: list[Any], output: Number, corner: Number = 0) -> Iterator[Any]:
+def _each_corner(axes: Sequence[AxisCode], ranges: list[Any], output: Number, corner: Number = 0) -> Iterator[Any]:
     if not axes:
         yield output, corner
         return
@@ -25,15 +45,15 @@ def _each_corner(axes: list[AxisCode], ranges: list[Any], output: Number, corner
         )
 
 
-def scatter_taps(k: Settings, dx: Memory, dy: Memory, taps: Memory) -> None:
+def scatter_taps(k: Bands, dx: Pointer, dy: Pointer, taps: Pointer) -> None:
     """A maximum's gradient. A unit is a band of dx along the first axis, summed in the cache and then written out.
 
     It visits every window that reaches into the band, and skips those whose winner is outside.
     """
     first_axis, *others = k.axes
     offset_of, slice_cells = tap_offsets(k), prod(axis.size for axis in others)
-    sums = k.allocate(k.working, k.band * slice_cells * k.inner + k.lanes)
-    for outer, band in k.units():
+    sums = k.worker.allocate(k.working, k.band * slice_cells * k.inner + k.lanes)
+    for outer, band in k.worker.units():
         top, bottom = piece(band, k.band, first_axis.size)
         cells = (bottom - top) * slice_cells
         for at in loop(0, cells * k.inner, k.lanes):
@@ -43,7 +63,9 @@ def scatter_taps(k: Settings, dx: Memory, dy: Memory, taps: Memory) -> None:
             for channel in loop(0, k.inner):
                 tap = taps.load(output * k.inner + channel)
                 cell = corner - top * slice_cells + offset_of(tap)
-                with when(_is_below(cell, cells) & (tap != -1 if k.floored or k.omit_nan else True)):
+                with when(
+                    _is_below(cell, cells) & (tap != -1 if cast(Extreme, k.reduction).may_have_no_winner else True)
+                ):
                     at = cell * k.inner + channel
                     sums.store(at, sums.load(at) + dy.load(output * k.inner + channel).to(k.working))
         start = (outer * first_axis.size + top) * slice_cells * k.inner
@@ -51,11 +73,11 @@ def scatter_taps(k: Settings, dx: Memory, dy: Memory, taps: Memory) -> None:
             dx.store(start + at, sums.load(at, lanes))
 
 
-def taps_to_indices(k: Settings, indices: Memory, taps: Memory) -> None:
+def taps_to_indices(k: Locating, indices: Pointer, taps: Pointer) -> None:
     """A unit is a piece of one row of the output."""
     *leading, width = k.axes
     offset_of, sizes = tap_offsets(k), [axis.size for axis in leading]
-    for outer, *at, number in k.units():
+    for outer, *at, number in k.worker.units():
         row = flat(outer, at, [axis.count for axis in leading])
         top = flat(outer if k.whole else 0, [axis.start(o) for axis, o in zip(leading, at, strict=True)], sizes)
         for o in loop(*piece(number, k.piece, width.count)):
@@ -65,10 +87,10 @@ def taps_to_indices(k: Settings, indices: Memory, taps: Memory) -> None:
                 indices.store(output, select(tap == -1, -1, top * width.size + width.start(o) + offset_of(tap)))
 
 
-def _each_index(k: Settings, indices: Memory, cleared: Memory | None) -> Iterator[Any]:
+def _each_index(k: Following, indices: Pointer, cleared: Pointer | None) -> Iterator[Any]:
     """A unit is a plane. Gives each output, the input at its index, and whether there is one."""
     (axis,) = k.axes
-    for (outer,) in k.units():
+    for (outer,) in k.worker.units():
         if cleared:
             for at, lanes in vectors(axis.size * k.inner, k.lanes):
                 cleared.store(outer * axis.size * k.inner + at, splat(0, cleared.dtype, lanes))
@@ -82,18 +104,18 @@ def _each_index(k: Settings, indices: Memory, cleared: Memory | None) -> Iterato
                 )
 
 
-def index_scatter(k: Settings, dx: Memory, dy: Memory, indices: Memory) -> None:
+def index_scatter(k: Following, dx: Pointer, dy: Pointer, indices: Pointer) -> None:
     for output, input, exists in _each_index(k, indices, None if k.accumulate else dx):
         with when(exists):
             dx.store(input, dx.load(input) + dy.load(output).to(dx.dtype))
 
 
-def index_place(k: Settings, x: Memory, y: Memory, indices: Memory) -> None:
+def index_place(k: Following, x: Pointer, y: Pointer, indices: Pointer) -> None:
     for output, input, exists in _each_index(k, indices, x):
         with when(exists):
             x.store(input, y.load(output))
 
 
-def index_pick(k: Settings, y: Memory, x: Memory, indices: Memory) -> None:
+def index_pick(k: Following, y: Pointer, x: Pointer, indices: Pointer) -> None:
     for output, input, exists in _each_index(k, indices, None):
         y.store(output, select(exists, x.load(select(exists, input, 0)).to(k.working), 0))

@@ -6,20 +6,34 @@ the height takes three merges whatever the window (van Herk, Gil and Werman). Su
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from ..axes import piece
-from ..compiling import Settings
 from ..reducers import State, Term, reducer_for
-from ..vectors import Memory, Number, Variable, constant, divide_up, larger, loop, select, smaller, splat
-from .common import vectors
+from ..vectors import Number, Pointer, Variable, constant, divide_up, larger, loop, select, smaller, splat
+from .common import Boxes, vectors
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tiles(Boxes):
+    wide: int  # lanes of the passes along the width
+    slab: int  # channels in a tile
+    whole_pixels: bool  # whether those are all
+    van_herk: bool  # whether the height is reduced by prefixes and suffixes
+    pitch: Number  # elements from one line of a tile to the next
+    tile_elements: Number
+    group: Number  # lines that are staged and reduced together
+    passes: Number  # along the width
+    radix: Number  # the most terms in a pass
+    ahead: Number  # how many elements ahead to prefetch
 
 
 class Lines:
     """Room for a state in each element of a tile, and behind those for van Herk's suffixes."""
 
-    def __init__(self, k: Settings, like: State) -> None:
-        self.parts = [k.allocate(part.dtype, k.tile_elements * (2 if k.van_herk else 1)) for part in like]
+    def __init__(self, k: Tiles, like: State) -> None:
+        self.parts = [k.worker.allocate(part.dtype, k.tile_elements * (2 if k.van_herk else 1)) for part in like]
 
     def load(self, at: Number, lanes: int) -> State:
         return tuple(part.load(at, lanes) for part in self.parts)
@@ -32,7 +46,7 @@ class Lines:
 class Tile:
     """A maximum's taps count from its own column, and from the tile's first row."""
 
-    def __init__(self, k: Settings) -> None:
+    def __init__(self, k: Tiles) -> None:
         self.k, self.reducer, (self.height, self.width) = k, reducer_for(k), k.axes
         self.lines = Lines(k, self.reducer.start(1))
 
@@ -46,7 +60,7 @@ class Tile:
             for pixel in loop(0, pixels):
                 yield pixel * k.slab, pixel * k.inner, k.slab
 
-    def stage(self, x: Memory, source: Number, line: Number, left: Number, columns: Number) -> None:
+    def stage(self, x: Pointer, source: Number, line: Number, left: Number, columns: Number) -> None:
         """`source` is the offset of the row's column 0, and `left` is the column at which the line starts."""
         k, reducer, start = self.k, self.reducer, line * self.k.pitch
         first, stop = larger(left, 0), smaller(left + columns, self.width.size)
@@ -107,10 +121,10 @@ class Tile:
         return lambda at, lanes: merge(self.lines.load(upper + at, lanes), self.lines.load(lower + at, lanes))
 
 
-def separable(k: Settings, x: Memory, *outputs: Memory) -> None:
+def separable(k: Tiles, x: Pointer, *outputs: Pointer) -> None:
     tile = Tile(k)
     reducer, (height, width) = tile.reducer, k.axes
-    for outer, band, number, slab in k.units():
+    for outer, band, number, slab in k.worker.units():
         rows, columns = piece(band, k.band, height.count), piece(number, k.piece, width.count)
         channel, left, count = (
             smaller(slab * k.slab, k.inner - k.slab),

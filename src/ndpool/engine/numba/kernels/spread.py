@@ -1,15 +1,14 @@
 """The gradient of averages over wide windows with channels first, which is the same along stretches of cells."""
 
 from ..axes import Over, each_window, flat, piece
-from ..compiling import Settings
-from ..vectors import Memory, Number, Variable, constant, larger, loop, select, smaller, splat, when
-from .common import blocks, vectors
+from ..vectors import Number, Pointer, Variable, constant, larger, loop, select, smaller, splat, when
+from .common import Boxes, Pieces, blocks, vectors
 
 
-def spread_planes(k: Settings, dx: Memory, dy: Memory) -> None:
+def spread_planes(k: Pieces, dx: Pointer, dy: Pointer) -> None:
     """Global pooling. A unit is a piece of a plane."""
     (axis,) = k.axes
-    for outer, number in k.units():
+    for outer, number in k.worker.units():
         share = splat(dy.load(outer).to(k.working) / splat(k.divisor, k.working), dx.dtype, k.lanes)
         first, stop = piece(number, k.piece, axis.size)
         first = smaller(first, axis.size - k.lanes)
@@ -17,15 +16,15 @@ def spread_planes(k: Settings, dx: Memory, dy: Memory) -> None:
             dx.store(outer * axis.size + first + at, share)
 
 
-def spread_rows(k: Settings, dx: Memory, dy: Memory) -> None:
+def spread_rows(k: Boxes, dx: Pointer, dy: Pointer) -> None:
     """A unit is a box of dx. One line serves all of its rows that lie under the same windows."""
     (*leading, width), lanes = k.axes, k.lanes
-    height, line = leading[-1], k.allocate(k.working, k.piece + lanes)
+    height, line = leading[-1], k.worker.allocate(k.working, k.piece + lanes)
 
     def add_row(output_row: Number, counted: Number, left: Number, right: Number) -> None:
         for o in loop(*width.windows_over(left, right)):
             span = width.span(o)
-            divisor = splat(k.divisor if k.fixed_divisor else counted * span.counted, k.working)
+            divisor = splat(counted * span.counted if k.divisor is None else k.divisor, k.working)
             share = dy.load(output_row * width.count + o).to(k.working) / divisor
             first, stop = larger(span.cell, left) - left, smaller(span.cell + span.length, right) - left
             for cell in loop(first & -lanes, stop, lanes):
@@ -33,7 +32,7 @@ def spread_rows(k: Settings, dx: Memory, dy: Memory) -> None:
                 covered = (cells >= splat(first, "int32")) & (cells < splat(stop, "int32"))
                 line.store(cell, line.load(cell, lanes) + select(covered, share, 0))
 
-    for outer, *at, band, number in k.units():
+    for outer, *at, band, number in k.worker.units():
         (top, bottom), (left, right) = piece(band, k.band, height.size), piece(number, k.piece, width.size)
         valid_until = Variable(top)
         for row in loop(top, bottom):

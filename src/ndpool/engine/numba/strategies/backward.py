@@ -6,11 +6,12 @@ from ndpool.model.dtypes import ITEMSIZE
 from ndpool.model.geometry import ceil_div
 from ndpool.model.reductions import Extreme
 
-from ..compiling import RunTime
 from ..kernels import gather, planes, scatter, spread
-from ..task import Launch, Task, make_launch, power_of_two_up_to
+from ..kernels.common import Boxes, Pieces
+from ..settings import RunTime
+from ..task import Launch, Task, common, make_launch, power_of_two_up_to
 from ..tuning import Tuning
-from .common import by_boxes, by_groups, by_pieces, channel_lanes, is_narrow, is_plain_average, with_height
+from .common import by_groups, channel_lanes, in_boxes, in_pieces, is_narrow, is_plain_average, lines_as_rows
 
 
 def spread_planes(task: Task, tuning: Tuning) -> Launch | None:
@@ -18,7 +19,8 @@ def spread_planes(task: Task, tuning: Tuning) -> Launch | None:
     if view.inner > 1 or not view.is_global:
         return None
     lanes = power_of_two_up_to(view.cells, task.vector(tuning))
-    return by_pieces(spread.spread_planes, task, view, tuning, (view.cells,), lanes=lanes)
+    grid, piece = in_pieces(view, tuning, (view.cells,))
+    return make_launch(spread.spread_planes, task, Pieces(**common(task, view, tuning, grid), piece=piece, lanes=lanes))
 
 
 def gather_planes(task: Task, tuning: Tuning) -> Launch | None:
@@ -33,7 +35,7 @@ def is_long_or_sparse(task: Task, tuning: Tuning) -> bool:
 
 
 def gather_rows(task: Task, tuning: Tuning) -> Launch | None:
-    view = with_height(task.problem)
+    view = lines_as_rows(task.problem)
     width = view.axes[-1]
     if view.inner > 1 or width.dilation > 1 or width.size < 2 * width.step:
         return None
@@ -43,17 +45,23 @@ def gather_rows(task: Task, tuning: Tuning) -> Launch | None:
         return None
     strides = width.size // width.step
     lanes, extents = power_of_two_up_to(strides, task.vector(tuning)), (*view.input_shape[1:-2], strides)
-    remainder = width.pad_lo % width.step
-    return by_boxes(gather.gather_rows, task, view, tuning, extents, lanes, fixed_axes=1, pad_remainder=remainder)
+    grid, band, piece = in_boxes(view, tuning, extents, lanes)
+    shared = common(task, view, tuning, grid, fixed_axes=1)
+    settings = gather.StrideBoxes(
+        **shared, band=band, piece=piece, lanes=lanes, pad_remainder=width.pad_lo % width.step
+    )
+    return make_launch(gather.gather_rows, task, settings)
 
 
 def spread_rows(task: Task, tuning: Tuning) -> Launch | None:
-    view = with_height(task.problem)
+    view = lines_as_rows(task.problem)
     if view.inner > 1 or any(axis.dilation > 1 for axis in view.axes):
         return None
     lanes, extents = task.vector(tuning), view.input_shape[1:-1]
     scratch_bytes = (tuning.unit_bytes // view.itemsize + 2 * lanes) * ITEMSIZE[task.working]
-    return by_boxes(spread.spread_rows, task, view, tuning, extents, lanes, scratch_bytes=scratch_bytes)
+    grid, band, piece = in_boxes(view, tuning, extents, lanes)
+    settings = Boxes(**common(task, view, tuning, grid), band=band, piece=piece, lanes=lanes)
+    return make_launch(spread.spread_rows, task, settings, scratch_bytes)
 
 
 def scatter_taps(task: Task, tuning: Tuning) -> Launch | None:
@@ -69,25 +77,26 @@ def scatter_taps(task: Task, tuning: Tuning) -> Launch | None:
         max(tuning.scatter_bytes // slice_bytes, tuning.scatter_rims * (first.span - first.step) // first.den, 1),
     )
     grid, lanes = (view.outer, ceil_div(first.size, band)), task.vector(tuning) * tuning.block_vectors
-    return make_launch(
-        scatter.scatter_taps, task, view, tuning, grid, band * slice_bytes, band=RunTime(band), lanes=lanes
-    )
+    settings = scatter.Bands(**common(task, view, tuning, grid), band=RunTime(band), lanes=lanes)
+    return make_launch(scatter.scatter_taps, task, settings, band * slice_bytes)
 
 
 def gather_channels(task: Task, tuning: Tuning) -> Launch:
     view = task.problem.flattened()
     width, lanes = view.axes[-1], channel_lanes(task, tuning)
     repeats = is_plain_average(view) and width.dilation == 1 and width.step > tuning.small_stride * width.den
-    return by_pieces(gather.gather_channels, task, view, tuning, view.input_shape[1:-1], lanes=lanes, repeats=repeats)
+    grid, piece = in_pieces(view, tuning, view.input_shape[1:-1])
+    settings = gather.CellPieces(**common(task, view, tuning, grid), piece=piece, lanes=lanes, repeats=repeats)
+    return make_launch(gather.gather_channels, task, settings)
 
 
 def taps_to_indices(task: Task, tuning: Tuning, whole: bool) -> Launch:
-    view = task.problem
-    return by_pieces(
-        scatter.taps_to_indices, task, view, tuning, view.output_shape[1:-1], tap_bytes=view.tap_bytes, whole=whole
-    )
+    grid, piece = in_pieces(task.problem, tuning, task.problem.output_shape[1:-1])
+    shared = common(task, task.problem, tuning, grid)
+    shared["tap_bytes"] = task.problem.tap_bytes
+    return make_launch(scatter.taps_to_indices, task, scatter.Locating(**shared, piece=piece, lanes=1, whole=whole))
 
 
 def by_index(write: Callable[..., None], task: Task, tuning: Tuning, accumulate: bool) -> Launch:
-    view = task.problem
-    return make_launch(write, task, view, tuning, (view.outer,), lanes=task.vector(tuning), accumulate=accumulate)
+    shared = common(task, task.problem, tuning, (task.problem.outer,))
+    return make_launch(write, task, scatter.Following(**shared, lanes=task.vector(tuning), accumulate=accumulate))

@@ -5,15 +5,27 @@ from ndpool.model.geometry import UNIT, ceil_div, even_piece, round_up
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Extreme, Keeps
 
-from ..compiling import RunTime
 from ..kernels import channels as channel_kernels
+from ..kernels.common import Pieces
 from ..kernels.planes import planes as planes_kernel
+from ..kernels.rows import Strips
 from ..kernels.rows import rows as rows_kernel
 from ..kernels.runs import runs as runs_kernel
+from ..kernels.separable import Tiles
 from ..kernels.separable import separable as separable_kernel
-from ..task import Launch, Task, make_launch, power_of_two_up_to
+from ..settings import RunTime
+from ..task import Launch, Task, common, make_launch, power_of_two_up_to
 from ..tuning import Tuning
-from .common import by_boxes, by_groups, by_pieces, channel_lanes, fits_int32, is_narrow, is_plain_average, with_height
+from .common import (
+    by_groups,
+    channel_lanes,
+    fits_lanes,
+    in_boxes,
+    in_pieces,
+    is_narrow,
+    is_plain_average,
+    lines_as_rows,
+)
 
 STATE_BYTES = 24  # the most that a lane of any reducer's state takes
 
@@ -44,12 +56,12 @@ def fills_vectors(task: Task, tuning: Tuning) -> bool:
 
 def is_tall(task: Task, tuning: Tuning) -> bool:
     """Whether the windows are better reduced one axis at a time."""
-    is_high = with_height(task.problem).axes[-2].taps > tuning.small_extent
+    is_high = lines_as_rows(task.problem).axes[-2].taps > tuning.small_extent
     return bool(is_high and task.problem.reduction.keeps is not Keeps.INPUT and separable(task, tuning))
 
 
 def rows(task: Task, tuning: Tuning) -> Launch | None:
-    view, reduction = with_height(task.problem), task.problem.reduction
+    view, reduction = lines_as_rows(task.problem), task.problem.reduction
     *others, height, width = view.axes
     if view.inner > tuning.few_channels or width.count < 4:
         return None
@@ -67,23 +79,23 @@ def rows(task: Task, tuning: Tuning) -> Launch | None:
     elif height.taps <= tuning.small_extent and height.step <= tuning.small_stride:
         strip = tuning.strips[height.step > 1]
         strip = strip if height.count >= strip and reduction.keeps is not Keeps.INPUT else 1
-    return by_boxes(
-        rows_kernel,
-        task,
-        view,
-        tuning,
-        (*(axis.count for axis in others), ceil_div(height.count, strip), width.count),
-        lanes,
-        fixed_axes=1 + (strip > 1),
+    extents = *(axis.count for axis in others), ceil_div(height.count, strip), width.count
+    grid, band, piece = in_boxes(view, tuning, extents, lanes, strip)
+    settings = Strips(
+        **common(task, view, tuning, grid, fixed_axes=1 + (strip > 1)),
+        band=band,
+        piece=piece,
+        lanes=lanes,
         strip=strip,
         down_first=down_first,
         ahead=_rows_ahead(view, tuning, strip),
     )
+    return make_launch(rows_kernel, task, settings)
 
 
 def separable(task: Task, tuning: Tuning) -> Launch | None:
     view = task.problem
-    if len(view.axes) > 2 or view.taps < tuning.separable_taps or not fits_int32(view):
+    if len(view.axes) > 2 or view.taps < tuning.separable_taps or not fits_lanes(view):
         return None
     view = view._replace(axes=(UNIT, *view.axes)[-2:])
     height, width = view.axes
@@ -109,13 +121,9 @@ def separable(task: Task, tuning: Tuning) -> Launch | None:
     passes = next(n for n in range(1, 64) if not selects or tuning.separable_radix**n >= width.taps)
     radix = next(r for r in range(1, tuning.separable_radix + 1) if r**passes >= width.taps) if selects else width.taps
     van_herk = selects and height.taps >= tuning.van_herk_rows
-    return make_launch(
-        separable_kernel,
-        task,
-        view,
-        tuning,
-        (view.outer, ceil_div(height.count, band), ceil_div(width.count, piece), ceil_div(view.inner, slab)),
-        scratch_bytes=tile_elements * element_bytes * (1 + van_herk),
+    grid = view.outer, ceil_div(height.count, band), ceil_div(width.count, piece), ceil_div(view.inner, slab)
+    settings = Tiles(
+        **common(task, view, tuning, grid),
         lanes=lanes,
         wide=wide // 2 if task.keeps_taps else wide,
         slab=slab,
@@ -130,6 +138,7 @@ def separable(task: Task, tuning: Tuning) -> Launch | None:
         radix=RunTime(radix),
         ahead=_rows_ahead(view, tuning) if whole_pixels else slab,
     )
+    return make_launch(separable_kernel, task, settings, tile_elements * element_bytes * (1 + van_herk))
 
 
 def runs(task: Task, tuning: Tuning) -> Launch | None:
@@ -142,9 +151,9 @@ def runs(task: Task, tuning: Tuning) -> Launch | None:
         return None
     block = vector * tuning.block_vectors
     lanes = power_of_two_up_to(shortest, block if shortest >= 4 * block else vector, 64)
-    return by_pieces(
-        runs_kernel, task, view, tuning, view.output_shape[1:-1], lanes=lanes, ahead=_rows_ahead(view, tuning)
-    )
+    grid, piece = in_pieces(view, tuning, view.output_shape[1:-1])
+    settings = Pieces(**common(task, view, tuning, grid), piece=piece, lanes=lanes, ahead=_rows_ahead(view, tuning))
+    return make_launch(runs_kernel, task, settings)
 
 
 def channel_bursts(task: Task, tuning: Tuning) -> Launch | None:
@@ -153,20 +162,19 @@ def channel_bursts(task: Task, tuning: Tuning) -> Launch | None:
     if view.inner <= lanes or view.axes[-1].taps <= tuning.small_extent or view.taps * pixel_bytes <= tuning.unit_bytes:
         return None
     burst = max(4, tuning.burst_bytes // pixel_bytes)
-    return by_pieces(
-        channel_kernels.channel_bursts,
-        task,
-        view,
-        tuning,
-        view.output_shape[1:-1],
-        scratch_bytes=(view.inner + lanes) * STATE_BYTES,
+    grid, piece = in_pieces(view, tuning, view.output_shape[1:-1])
+    settings = channel_kernels.Bursts(
+        **common(task, view, tuning, grid),
+        piece=piece,
         lanes=lanes,
         burst=RunTime(burst),
         ahead=RunTime(burst * view.inner),
     )
+    return make_launch(channel_kernels.channel_bursts, task, settings, (view.inner + lanes) * STATE_BYTES)
 
 
 def channels(task: Task, tuning: Tuning) -> Launch:
-    view = task.problem.flattened()
-    lanes, ahead = channel_lanes(task, tuning), _windows_ahead(view, tuning)
-    return by_pieces(channel_kernels.channels, task, view, tuning, view.output_shape[1:-1], lanes=lanes, ahead=ahead)
+    view, lanes = task.problem.flattened(), channel_lanes(task, tuning)
+    grid, piece = in_pieces(view, tuning, view.output_shape[1:-1])
+    settings = Pieces(**common(task, view, tuning, grid), piece=piece, lanes=lanes, ahead=_windows_ahead(view, tuning))
+    return make_launch(channel_kernels.channels, task, settings)

@@ -1,0 +1,76 @@
+"""What a kernel is told. Each kernel adds its own fields to `Settings`, in a subclass beside it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, fields, is_dataclass, replace
+from typing import Any, TypedDict, TypeVar
+
+from ndpool.model.reductions import Reduction
+
+from .axes import AxisCode
+from .units import Worker
+from .vectors import Number
+
+S = TypeVar("S")
+
+
+@dataclass(frozen=True)
+class RunTime:
+    """A number that the kernel reads when it runs, as a Value. All other settings are compiled in.
+
+    Its value takes no part in comparisons, so settings are equal exactly where they share a compile.
+    """
+
+    value: int | float = field(compare=False, repr=False)
+    dtype: str = "int64"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    grid: tuple[Number, ...]  # the extents of the units of work
+    outer: Number
+    inner: Number
+    axes: tuple[AxisCode, ...]
+    dtype: str  # of the input
+    working: str  # the dtype to compute in
+    reduction: Reduction  # without what `axes` and `divisor` say already
+    divisor: Number | None  # of a mean, if all windows have the same
+    tap_bytes: int
+    keeps_taps: bool  # forward: store each winner's tap too
+    summarise: bool  # forward: store what the gradient needs to know of each window, in place of its value
+    worker: Worker = field(default=None, compare=False, repr=False)  # type: ignore[assignment]  # while it is written
+
+
+class Common(TypedDict):
+    """The fields of `Settings` that follow from a task."""
+
+    grid: tuple[Number, ...]
+    outer: Number
+    inner: Number
+    axes: tuple[AxisCode, ...]
+    dtype: str
+    working: str
+    reduction: Reduction
+    divisor: Number | None
+    tap_bytes: int
+    keeps_taps: bool
+    summarise: bool
+
+
+def run_times(value: Any) -> Iterator[RunTime]:
+    """In the order in which `filled` meets them."""
+    if isinstance(value, RunTime):
+        yield value
+    elif isinstance(value, tuple) or is_dataclass(value):
+        for part in value if isinstance(value, tuple) else vars(value).values():
+            yield from run_times(part)
+
+
+def filled(value: S, read: Callable[[RunTime], Number]) -> S:
+    """The same with read(number) in place of each run-time number."""
+    if isinstance(value, RunTime):
+        return read(value)
+    if isinstance(value, tuple):
+        return tuple(filled(part, read) for part in value)  # type: ignore[return-value]
+    if is_dataclass(value) and not isinstance(value, type):
+        return replace(value, **{own.name: filled(getattr(value, own.name), read) for own in fields(value)})
+    return value

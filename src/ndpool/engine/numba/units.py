@@ -1,0 +1,73 @@
+"""A thread's side of sharing out a kernel's work, as code in the kernel. threads.py has the caller's side."""
+
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from operator import mul
+
+from ndpool.model.dtypes import ITEMSIZE
+
+from .vectors import Number, Pointer, Value, Variable, divide_up, loop, section, select, smaller, when
+
+CLAIMS_PER_THREAD = 32
+SPINS = 2**15  # some tens of microseconds, after which the caller sleeps until its helpers finish
+SCRATCH_ALIGNMENT = 64
+
+# `progress` is made of cache lines: the number of threads, the units done, and each stretch's units claimed.
+LINE, THREADS, DONE, CLAIMED = 8, 0, 8, 16
+
+
+class Worker:
+    def __init__(self, grid: Sequence[Number], progress: Pointer, me: Value, scratch: Value) -> None:
+        self.grid, self.progress, self.me, self.scratch = grid, progress, me, scratch
+
+    def allocate(self, dtype: str, elements: Number) -> Pointer:
+        """Room of this thread's own."""
+        start = (self.scratch + (SCRATCH_ALIGNMENT - 1)) & -SCRATCH_ALIGNMENT
+        self.scratch = start + elements * ITEMSIZE[dtype]
+        return Pointer(start, dtype)
+
+    def units(self) -> Iterator[tuple[Value, ...]]:
+        """Loops over the coordinates in the grid that fall to this thread."""
+        progress, threads, units = self.progress, self.progress.load(THREADS), reduce(mul, self.grid)
+        stretch = divide_up(units, threads)
+        claim = divide_up(stretch, select(threads == 1, 1, CLAIMS_PER_THREAD))
+        for turn in loop(0, threads):
+            owner = (self.me + turn) % threads
+            stop = smaller((owner + 1) * stretch, units)
+            with section() as leave:
+                for _ in loop(0, CLAIMS_PER_THREAD):
+                    begin = owner * stretch + progress.fetch_add(CLAIMED + LINE * owner, claim)
+                    with when(begin >= stop):
+                        leave()
+                    end = smaller(begin + claim, stop)
+                    yield from _count(self.grid, begin, end)
+                    progress.fetch_add(DONE, end - begin)
+
+    def await_others(self) -> Value:
+        """Whether all units are done. The caller gives its helpers a moment."""
+        units = reduce(mul, self.grid)
+        with section() as leave:
+            for _ in loop(0, select(self.me == 0, SPINS, 0)):
+                with when(self.progress.fetch_add(DONE, 0) == units):
+                    leave()
+        return self.progress.fetch_add(DONE, 0) == units
+
+
+def _count(grid: Sequence[Number], begin: Value, end: Value) -> Iterator[tuple[Value, ...]]:
+    """Carries from one coordinate to the next, which is much cheaper than dividing for each unit."""
+    first: list[Number] = []
+    rest = begin
+    for extent in reversed(grid):
+        first.insert(0, rest % extent)
+        rest = rest // extent
+    counters = Variable(*first)
+    for _ in loop(begin, end):
+        coordinates = counters.values
+        yield coordinates
+        following: list[Number] = []
+        carry = 1
+        for coordinate, extent in zip(reversed(coordinates), reversed(grid), strict=True):
+            wraps = coordinate + carry == extent
+            following.insert(0, select(wraps, 0, coordinate + carry))
+            carry = select(wraps, 1, 0)
+        counters.set(*following)
