@@ -1,5 +1,6 @@
 // Max, min and average pooling of floats, for any windows. One thread owns one output element and reads its window.
 #include "direct/direct.cuh"
+#include "support/overflow.cuh"
 
 // Each row is summed apart, and each slice, which rounds less than one long sum would.
 template <int A>
@@ -20,7 +21,14 @@ extern "C" __global__ void direct_forward(const Value* __restrict__ x, Value* __
     if (output >= outputs) return;
     Window window(g, output);
     if (AVERAGE) {
-        y[output] = cast<Value>(g.scale(window.at).apply(sum_window<0>(x, window, window.outer)));
+        Accumulator sum = sum_window<0>(x, window, window.outer);
+        Value mean = cast<Value>(g.scale(window.at).apply(sum));
+        if (MAY_OVERFLOW && !is_finite(sum)) {
+            double shrunk = 0;
+            window.for_each_tap([&](Index input, Index) { shrunk += cast<double>(x[input]) * SHRINK; });
+            mean = unshrunk(shrunk, g.scale(window.at));
+        }
+        y[output] = mean;
     } else {
         Accumulator best = FLOORED ? cast<Accumulator>(lowest_finite()) : cast<Accumulator>(quiet_nan());
         Tap winner = NO_TAP;

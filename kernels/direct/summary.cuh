@@ -1,6 +1,7 @@
 // Reductions whose gradient depends on the values: Lp norms, and averages that omit NaN. All in float64.
 #pragma once
 #include "direct/direct.cuh"
+#include "support/overflow.cuh"
 
 // What the gradient needs to know of a window. A cell's share is `weight`, times for a norm
 // sign(x) * (|x| / largest) ** (p - 1).

@@ -8,15 +8,16 @@ struct Outcome {
 };
 
 DEVICE Outcome mean_without_nan(const Value* x, const Window& window) {
-    double sum = 0, nans = 0;
+    double sum = 0, shrunk = 0, nans = 0;
     bool any = false;
     window.for_each_tap([&](Index input, Index) {
         double value = cast<double>(x[input]);
-        if (value == value) sum += value, any = true;
+        if (value == value) sum += value, shrunk += value * SHRINK, any = true;
         else ++nans;
     });
     double divisor = window.g.scale(window.at).divisor - (OWN_DIVISOR ? nans : 0);
-    return {any ? sum / divisor : cast<double>(quiet_nan()), {0, 1 / divisor}};
+    double mean = MAY_OVERFLOW && !is_finite(sum) ? shrunk / divisor * UNSHRINK : sum / divisor;
+    return {any ? mean : cast<double>(quiet_nan()), {0, 1 / divisor}};
 }
 
 // Powers are taken of ratios to the largest magnitude, so that none overflows.
@@ -32,7 +33,7 @@ DEVICE Outcome norm(const Value* x, const Window& window, double p) {
 }
 
 extern "C" __global__ void summary_forward(const Value* __restrict__ x, Value* __restrict__ y,
-                                            double* __restrict__ summaries, Geometry g, Index outputs, double p) {
+                                           double* __restrict__ summaries, Geometry g, Index outputs, double p) {
     Index output = global_thread();
     if (output >= outputs) return;
     Window window(g, output);

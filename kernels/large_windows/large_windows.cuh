@@ -7,60 +7,117 @@ DEVICE Pack<Value, N> neutral() {
     return Pack<Value, N>::filled(AVERAGE ? Value{} : worst_value());
 }
 
-// One thread's part of one window. Parts interleave, so ties are settled by tap, not by merge order.
+// One thread's part of a maximum. Parts interleave, so ties are settled by tap, not by merge order.
 // That decides the sign of a zero too, so these kernels track taps even when they do not keep them.
-struct alignas(2 * sizeof(Accumulator)) Candidate {
+struct alignas(2 * sizeof(Accumulator)) Winner {
     Accumulator value;
     int tap;
 
-    DEVICE static Candidate none() { return {cast<Accumulator>(neutral<1>()[0]), 0}; }
+    DEVICE static Winner of(Value value, int tap) { return {cast<Accumulator>(value), tap}; }
 
-    DEVICE void absorb(Candidate other) {
-        if (AVERAGE) {
-            value = add(value, other.value);
-        } else {
-            bool later = other.tap > tap;
-            bool wins = beats(later ? other.value : value, later ? value : other.value) == later;
-            value = wins ? other.value : value;
-            tap = wins ? other.tap : tap;
-        }
+    DEVICE Winner shifted(int taps) const { return {value, tap + taps}; }
+
+    DEVICE void absorb(Winner other) {
+        bool later = other.tap > tap;
+        bool wins = beats(later ? other.value : value, later ? value : other.value) == later;
+        value = wins ? other.value : value;
+        tap = wins ? other.tap : tap;
     }
 
     // A window of -inf has no winner but its first real tap; padding was filled with -inf too.
     DEVICE void store_as(const Geometry& g, const int (&window)[RANK], Value* y, Tap* taps, int output) const {
-        y[output] = cast<Value>(AVERAGE ? g.scale(window).apply(value) : value);
+        y[output] = cast<Value>(value);
         int first = 0;
 #pragma unroll
         for (int a = 0; a < RANK; ++a) first = first * g.axis[a].taps + max(-g.axis[a].window(window[a]).begin, 0);
-        if (KEEP_TAPS) taps[output] = beats(value, none().value) ? tap : first;
+        if (KEEP_TAPS) taps[output] = beats(value, cast<Accumulator>(worst_value())) ? tap : first;
     }
 };
 
-// One lane of a Partial whose taps count a thread's visits: visit v was to tap first + v * step.
+// One thread's part of a mean. These windows are too large to read again, so a sum of shrunken terms is
+// kept in case the plain one overflows.
+struct alignas(2 * sizeof(Accumulator)) Total {
+    Accumulator plain, shrunk;
+
+    DEVICE static Total of(Value value, int) {
+        Total total = {};
+        total.take(value);
+        return total;
+    }
+
+    DEVICE Total shifted(int) const { return *this; }
+
+    DEVICE void take(Value value) {
+        plain = add(plain, cast<Accumulator>(value));
+        if (MAY_OVERFLOW) shrunk = multiply_add(cast<Accumulator>(value), Accumulator(SHRINK), shrunk);
+    }
+
+    DEVICE void absorb(Total other) {
+        plain = add(plain, other.plain);
+        if (MAY_OVERFLOW) shrunk = add(shrunk, other.shrunk);
+    }
+
+    DEVICE void store_as(const Geometry& g, const int (&window)[RANK], Value* y, Tap*, int output) const {
+        bool overflowed = MAY_OVERFLOW && !is_finite(plain);
+        Accumulator mean = g.scale(window).apply(overflowed ? shrunk : plain);
+        y[output] = cast<Value>(overflowed ? multiply(mean, Accumulator(UNSHRINK)) : mean);
+    }
+};
+
+using Candidate = Choice<AVERAGE, Total, Winner>;
+
+DEVICE Candidate no_candidate() { return Candidate::of(neutral<1>()[0], 0); }
+
+// What a thread has seen in N lanes. candidate(lane, first, step) is one of them, if visit v was to tap
+// first + v * step.
 template <int N>
-DEVICE Candidate candidate(const Sum<N>& sum, int lane, int, int) {
-    return {sum.total[lane], 0};
-}
+struct SeenTotals {
+    Total totals[N] = {};
+
+    DEVICE void take(Pack<Value, N> values, int) {
+#pragma unroll
+        for (int lane = 0; lane < N; ++lane) totals[lane].take(values[lane]);
+    }
+
+    DEVICE void merge(const SeenTotals& later, int) {
+#pragma unroll
+        for (int lane = 0; lane < N; ++lane) totals[lane].absorb(later.totals[lane]);
+    }
+
+    DEVICE Total candidate(int lane, int, int) const { return totals[lane]; }
+};
 
 template <int N>
-DEVICE Candidate candidate(const Best<N>& best, int lane, int first, int step) {
-    return {cast<Accumulator>(best.values()[lane]), first + int(best.part[best.TAP][lane]) * step};
-}
+struct SeenBest {
+    Best<N> best = Best<N>::of(neutral<N>());
+
+    DEVICE void take(Pack<Value, N> values, int visit) {
+        best.merge(Best<N>::of(values, true, Pack<LaneTap, N>::filled(visit)));
+    }
+
+    DEVICE void merge(const SeenBest& later, int visits_before) { best.merge(later.best.shifted(visits_before)); }
+
+    DEVICE Winner candidate(int lane, int first, int step) const {
+        return Winner::of(best.values()[lane], first + int(best.part[best.TAP][lane]) * step);
+    }
+};
+
+template <int N>
+using Seen = Choice<AVERAGE, SeenTotals<N>, SeenBest<N>>;
 
 // Reduces read(0) to read(visits - 1). Loads go out BATCH at a time before any is used, so
 // `read` is also asked past the end, and answers neutral() there.
 template <int N, class Read>
-DEVICE Partial<N> reduce_visits(int visits, Read read) {
-    Partial<N> partial = Partial<N>::of(neutral<N>());
+DEVICE Seen<N> reduce_visits(int visits, Read read) {
+    Seen<N> seen;
     for (int visit = 0; visit < visits; visit += BATCH) {
         Pack<Value, N> values[BATCH];
 #pragma unroll
         for (int b = 0; b < BATCH; ++b) values[b] = read(visit + b);
 #pragma unroll
-        for (int b = 0; b < BATCH; ++b)
-            partial.merge(Partial<N>::of(values[b], true, Pack<LaneTap, N>::filled(visit + b)));
+        for (int b = 0; b < BATCH; ++b) seen.take(values[b], visit + b);
     }
-    return partial;
+    return seen;
 }
 
 // Leaves a team's result with its member 0. Members are `spacing` threads apart and their number

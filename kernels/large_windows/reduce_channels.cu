@@ -23,7 +23,7 @@ extern "C" __global__ void reduce_channels(const Value* __restrict__ x, Value* _
     bool exists = outer < g.outer && channel < g.inner;
 
     int volume = g.axis[D].taps * g.axis[H].taps * g.axis[W].taps;
-    Partial<LANES> partial = reduce_visits<LANES>(exists ? grid.team.divide_up(volume) : 0, [&](int visit) {
+    Seen<LANES> seen = reduce_visits<LANES>(exists ? grid.team.divide_up(volume) : 0, [&](int visit) {
         int tap = member + visit * grid.team, at[RANK] = {};
 #pragma unroll
         for (int a = RANK - 1; a > FIRST_AXIS; --a) at[a] = whole[a].begin + g.axis[a].taps.peel(tap);
@@ -40,7 +40,7 @@ extern "C" __global__ void reduce_channels(const Value* __restrict__ x, Value* _
 
     Candidate mine[LANES];
 #pragma unroll
-    for (int lane = 0; lane < LANES; ++lane) mine[lane] = candidate(partial, lane, member, grid.team);
+    for (int lane = 0; lane < LANES; ++lane) mine[lane] = seen.candidate(lane, member, grid.team);
     reduce_team(mine, member, grid.team, grid.packs);
     if (!exists || member != 0) return;
 

@@ -26,10 +26,10 @@ extern "C" __global__ void reduce_columns(const Value* __restrict__ x, Value* __
         Range top = height.window(oh), lines = top.within(height.cells());
         auto w = [&](int lane) { return ALIGNED_ROWS ? pack * LANES + lane : pack + lane * tiling.packs; };
 
-        Partial<LANES> partial = Partial<LANES>::of(neutral<LANES>());
+        Seen<LANES> seen;
         for (int d = slices.begin; d < slices.end; ++d) {
             const Value* cells = x + ((outer * depth.size + d) * height.size + lines.begin) * width.size;
-            Partial<LANES> slice = reduce_visits<LANES>(lines.length(), [&](int visit) {
+            Seen<LANES> slice = reduce_visits<LANES>(lines.length(), [&](int visit) {
                 bool inside = visit < lines.length();
                 if (ALIGNED_ROWS) return inside ? load<LANES>(cells + w(0) + visit * width.size) : neutral<LANES>();
                 unsigned line = min(visit, lines.length() - 1) * width.size;
@@ -37,12 +37,12 @@ extern "C" __global__ void reduce_columns(const Value* __restrict__ x, Value* __
                     Pack<Value, LANES>::of([&](int lane) { return (cells + min(w(lane), width.size - 1))[line]; });
                 return choose(inside, values, neutral<LANES>());
             });
-            partial.merge(slice.shifted((d - front.begin) * height.taps + lines.begin - top.begin));
+            seen.merge(slice, (d - front.begin) * height.taps + lines.begin - top.begin);
         }
 #pragma unroll
         for (int lane = 0; lane < LANES; ++lane)
             if (ALIGNED_ROWS || w(lane) < width.size)
-                column(row * width.size + w(lane)) = candidate(partial, lane, 0, width.taps);
+                column(row * width.size + w(lane)) = seen.candidate(lane, 0, width.taps);
     }
     __syncthreads();
 
@@ -54,12 +54,10 @@ extern "C" __global__ void reduce_columns(const Value* __restrict__ x, Value* __
         window[D] = depth.count.peel(outer);
         Range whole = width.window(window[W]), cells = whole.within(width.cells());
 
-        Candidate result = Candidate::none();
+        Candidate result = no_candidate();
 #pragma unroll 4
-        for (int w = cells.begin; w < cells.end; ++w) {
-            Candidate part = column(row * width.size + w);
-            result.absorb({part.value, part.tap + w - whole.begin});
-        }
+        for (int w = cells.begin; w < cells.end; ++w)
+            result.absorb(column(row * width.size + w).shifted(w - whole.begin));
         result.store_as(g, window, y, taps, first_row * width.count + item);
     }
 }

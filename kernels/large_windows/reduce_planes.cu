@@ -18,4 +18,9 @@ extern "C" __global__ void reduce_planes(const Value* __restrict__ x, Value* __r
     for (int tap = 0; tap < size; ++tap)
         partial.merge(Partial<1>::of(load<1>(cells + tap), true, Pack<LaneTap, 1>::filled(tap)));
     Result<1>(partial, [&](int) { return g.fixed_scale; }).store_pack(y, taps, plane);
+    if (MAY_OVERFLOW && !is_finite(cast<Accumulator>(y[plane]))) {
+        double shrunk = 0;
+        mend_each(size, [&](int tap) { shrunk += cast<double>(cells[tap]) * SHRINK; });
+        y[plane] = unshrunk(shrunk, g.fixed_scale);
+    }
 }

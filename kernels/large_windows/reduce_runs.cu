@@ -10,7 +10,7 @@ extern "C" __global__ void reduce_runs(const Value* __restrict__ x, Value* __res
     int line = output, window[RANK] = {0, 0, axis.count.peel(line)};
     bool exists = line < g.outer;
 
-    Candidate mine[1] = {Candidate::none()};
+    Candidate mine[1] = {no_candidate()};
     if (exists) {
         Range whole = axis.window(window[W]), cells = whole.within(axis.cells());
         int origin = line * axis.size + whole.begin;
@@ -19,7 +19,7 @@ extern "C" __global__ void reduce_runs(const Value* __restrict__ x, Value* __res
         int first = (run.begin & -LANES) + member * LANES, step = team * LANES;
 
         int visits = team.divide_up(max(vectors_end - first + LANES - 1, 0) / LANES);
-        Partial<LANES> partial = reduce_visits<LANES>(visits, [&](int visit) {
+        Seen<LANES> seen = reduce_visits<LANES>(visits, [&](int visit) {
             int at = first + visit * step;
             Pack<Value, LANES> values = at < vectors_end ? load<LANES>(x + at) : neutral<LANES>();
             if (ALIGNED_RUNS) return values;
@@ -28,13 +28,13 @@ extern "C" __global__ void reduce_runs(const Value* __restrict__ x, Value* __res
                 [&](int lane) { return wanted >> lane & 1 ? values[lane] : neutral<1>()[0]; });
         });
 #pragma unroll
-        for (int lane = 0; lane < LANES; ++lane) mine[0].absorb(candidate(partial, lane, first + lane - origin, step));
+        for (int lane = 0; lane < LANES; ++lane) mine[0].absorb(seen.candidate(lane, first + lane - origin, step));
 
         // The array may end inside a vector.
         if (!ALIGNED_RUNS && member == 0)
 #pragma unroll 1
             for (int at = max(vectors_end, run.begin); at < run.end; ++at)
-                mine[0].absorb({cast<Accumulator>(x[at]), at - origin});
+                mine[0].absorb(Candidate::of(x[at], at - origin));
     }
     reduce_team(mine, member, team, 1);
     if (exists && member == 0) mine[0].store_as(g, window, y, taps, output);

@@ -45,9 +45,10 @@ struct Band {
 
 // Pools `band` in `groups` sets of planes of PACKS packs each. read(group, pack, h, w) gives input
 // lanes and write(group, pack, oh, ow, result) takes finished ones. A thread owns SEGMENT windows
-// of one row in the first pass, and STRIP outputs of one column in the second.
+// of one row in the first pass, and STRIP outputs of one column in the second. Returns whether its
+// results need mending.
 template <int PACKS, class Read, class Write>
-DEVICE void pool_separably(const Geometry& g, const SeparableTiling& tiling, Band band, int groups, Read read,
+DEVICE bool pool_separably(const Geometry& g, const SeparableTiling& tiling, Band band, int groups, Read read,
                            Write write) {
     const Axis &height = g.axis[H], &width = g.axis[W];
     auto line = [&](int group, int pack, int h, int ow) -> Partial<LANES>& {
@@ -74,6 +75,7 @@ DEVICE void pool_separably(const Geometry& g, const SeparableTiling& tiling, Ban
     }
     __syncthreads();
 
+    bool needs_mending = false;
     for (int item = threadIdx.x; item < groups * tiling.tile.strips * width.count * PACKS; item += blockDim.x) {
         int pack = unsigned(item) % PACKS, group = unsigned(item) / PACKS;
         int ow = width.count.peel(group), first = band.windows.begin + tiling.tile.strips.peel(group) * STRIP;
@@ -92,5 +94,7 @@ DEVICE void pool_separably(const Geometry& g, const SeparableTiling& tiling, Ban
                                  [&](int) { return small_window_scale(g, 0, oh, ow); });
             if (oh < band.windows.end) write(group, pack, oh, ow, result);
         }
+        needs_mending |= overflowed(windows);
     }
+    return needs_mending;
 }

@@ -9,7 +9,7 @@ extern "C" __global__ void separable_channels(const Value* __restrict__ x, Value
     int slab = tiling.slabs.peel(outer) * PACKS * LANES;
     Band band(height, tiling.tile, tiling.tile.bands.peel(outer));
 
-    pool_separably<PACKS>(
+    bool needs_mending = pool_separably<PACKS>(
         g, tiling, band, 1,
         [&](int, int pack, int h, int w) {
             return load<LANES>(x + (((outer * height.size + h) * width.size + w) * g.inner + slab + pack * LANES));
@@ -17,5 +17,12 @@ extern "C" __global__ void separable_channels(const Value* __restrict__ x, Value
         [&](int, int pack, int oh, int ow, const Result<LANES>& result) {
             result.store_pack(y, taps,
                               ((outer * height.count + oh) * width.count + ow) * g.inner + slab + pack * LANES);
+        });
+    constexpr int CHANNELS = PACKS * LANES;
+    if (MAY_OVERFLOW)
+        mend_together(needs_mending, band.windows.length() * width.count * CHANNELS, [&](int i) {
+            int pixel = (outer * height.count + band.windows.begin) * width.count + i / CHANNELS;
+            int output = pixel * g.inner + slab + i % CHANNELS;
+            mend<false>(x, g, output, y[output]);
         });
 }

@@ -15,12 +15,13 @@ extern "C" __global__ void separable_planes(const Value* __restrict__ x, Value* 
     finish_copies();
     __syncthreads();
 
-    pool_separably<1>(
+    bool needs_mending = pool_separably<1>(
         g, tiling, band, tile.plane_groups(),
         [&](int group, int, int h, int w) {
             return tile.read(input.data + (h - band.rows.begin) * width.size, height.size * width.size, group, w);
         },
         [&](int group, int, int oh, int ow, const Result<LANES>& result) { results.put(group, oh, ow, result); });
-    __syncthreads();
+    mend_together(needs_mending, results.values.run.length(),
+                  [&](int i) { mend<false>(x, g, results.values.run.begin + i, results.values.data[i]); });
     results.flush(y, taps);
 }

@@ -27,4 +27,8 @@ extern "C" __global__ void channels_forward(const Value* __restrict__ x, Value* 
         if (oh < g.axis[H].count)
             result.store_pack(y, taps, (output_row(g, me.outer, od, oh) + ow) * g.inner + me.channel);
     }
+    mend_each(overflowed(strip) ? min(STRIP, g.axis[H].count - first) * LANES : 0, [&](int i) {
+        int output = (output_row(g, me.outer, od, first + i / LANES) + ow) * g.inner + me.channel + i % LANES;
+        mend<false>(x, g, output, y[output]);
+    });
 }

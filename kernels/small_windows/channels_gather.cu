@@ -10,7 +10,7 @@ extern "C" __global__ void channels_gather(const Value* __restrict__ dy, const T
     int d = me.slice, first = me.strip * STRIP;
 
     Sum<LANES> patch[PATCH_ROWS][STRIDE_W] = {};
-    gather_patch<LANES, STRIDE_W, 0>(
+    bool needs_mending = gather_patch<LANES, STRIDE_W, 0>(
         g, d, first, me.column, g.axis[H].windows(),
         [&](int od, int oh, int ow, bool exists) {
             int output = (output_row(g, me.outer, od, oh) + ow) * g.inner + me.channel;
@@ -26,4 +26,10 @@ extern "C" __global__ void channels_gather(const Value* __restrict__ dy, const T
             if (g.axis[H].cells().holds(h) && g.axis[W].cells().holds(w))
                 store_gradient(dx + ((input_row(g, me.outer, d, h) + w) * g.inner + me.channel), patch[r][c]);
         }
+    mend_each(needs_mending ? PATCH_ROWS * LANES : 0, [&](int i) {
+        int h = first - g.axis[H].pad + i / LANES, w = me.column - g.axis[W].pad;
+        if (!g.axis[H].cells().holds(h) || !g.axis[W].cells().holds(w)) return;
+        int input = (input_row(g, me.outer, d, h) + w) * g.inner + me.channel + i % LANES;
+        mend<true>(dy, g, input, dx[input]);
+    });
 }

@@ -18,6 +18,7 @@ extern "C" __global__ void planes_forward(const Value* __restrict__ x, Value* __
     finish_copies();
     __syncthreads();
 
+    bool needs_mending = false;
     for (int item = threadIdx.x; item < tile.plane_groups() * tiling.strips * tiling.columns; item += blockDim.x) {
         int group = item;
         int ow = tiling.columns.peel(group), first = windows.begin + tiling.strips.peel(group) * STRIP;
@@ -31,6 +32,7 @@ extern "C" __global__ void planes_forward(const Value* __restrict__ x, Value* __
                 });
             },
             strip);
+        needs_mending |= overflowed(strip);
 
 #pragma unroll
         for (int s = 0; s < STRIP; ++s) {
@@ -39,6 +41,7 @@ extern "C" __global__ void planes_forward(const Value* __restrict__ x, Value* __
             if (oh < windows.end) results.put(group, oh, ow, result);
         }
     }
-    __syncthreads();
+    mend_together(needs_mending, results.values.run.length(),
+                  [&](int i) { mend<false>(x, g, results.values.run.begin + i, results.values.data[i]); });
     results.flush(y, taps);
 }

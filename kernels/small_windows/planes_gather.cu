@@ -23,13 +23,14 @@ extern "C" __global__ void planes_gather(const Value* __restrict__ dy, const Tap
     finish_copies();
     __syncthreads();
 
+    bool needs_mending = false;
     for (int item = threadIdx.x; item < tile.plane_groups() * tiling.strips * tiling.columns; item += blockDim.x) {
         int group = item;
         int column = tiling.columns.peel(group),
             first = (tile.band * tiling.strips + tiling.strips.peel(group)) * STRIP;
 
         Sum<LANES> patch[PATCH_ROWS][STRIDE_W] = {};
-        gather_patch<LANES, STRIDE_W, 0>(
+        needs_mending |= gather_patch<LANES, STRIDE_W, 0>(
             g, 0, first, column, windows,
             [&](int, int oh, int ow, bool exists) {
                 int plane_size = height.count * width.count, row = (oh - windows.begin) * width.count;
@@ -49,6 +50,7 @@ extern "C" __global__ void planes_gather(const Value* __restrict__ dy, const Tap
                     tile.write(result.data + w, height.size * width.size, group, (h - rows.begin) * width.size, values);
             }
     }
-    __syncthreads();
+    mend_together(needs_mending, result.run.length(),
+                  [&](int i) { mend<true>(dy, g, result.run.begin + i, result.data[i]); });
     result.flush(dx);
 }

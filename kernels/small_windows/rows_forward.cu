@@ -62,4 +62,10 @@ extern "C" __global__ void rows_forward(const Value* __restrict__ x, Value* __re
             }
         }
     }
+    mend_each(overflowed(strip) ? STRIP * LANES : 0, [&](int i) {
+        int oh = first + i / LANES, column = ow + i % LANES;
+        if (oh >= g.axis[H].count || column >= g.axis[W].count) return;
+        int output = output_row(g, me.outer, od, oh) + column;
+        mend<false>(x, g, output, y[output]);
+    });
 }

@@ -10,7 +10,7 @@ extern "C" __global__ void rows_gather(const Value* __restrict__ dy, const Tap* 
     int d = me.slice, first = me.strip * STRIP;
 
     Sum<1> patch[PATCH_ROWS][VECTOR] = {};
-    gather_patch<1, VECTOR, PAD_W>(
+    bool needs_mending = gather_patch<1, VECTOR, PAD_W>(
         g, d, first, me.column * (VECTOR / STRIDE_W), g.axis[H].windows(),
         [&](int od, int oh, int ow, bool exists) {
             int output = output_row(g, me.outer, od, oh) + ow;
@@ -26,4 +26,10 @@ extern "C" __global__ void rows_gather(const Value* __restrict__ dy, const Tap* 
         int h = first * STRIDE_H - g.axis[H].pad + r;
         if (g.axis[H].cells().holds(h)) store_gradient(dx + (input_row(g, me.outer, d, h) + me.column * VECTOR), row);
     }
+    mend_each(needs_mending ? PATCH_ROWS * VECTOR : 0, [&](int i) {
+        int h = first - g.axis[H].pad + i / VECTOR;
+        if (!g.axis[H].cells().holds(h)) return;
+        int input = input_row(g, me.outer, d, h) + me.column * VECTOR + i % VECTOR;
+        mend<true>(dy, g, input, dx[input]);
+    });
 }

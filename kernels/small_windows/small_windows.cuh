@@ -59,13 +59,14 @@ DEVICE void pool_strip(const Geometry& g, int od, int oh, Range rows, RowOf row_
 constexpr int PATCH_ROWS = STRIP * STRIDE_H;
 
 // At stride 1 a thread reads more windows than it owns cells, so it saves work by dividing last.
-constexpr bool DIVIDE_LAST = AVERAGE && FIXED_DIVISOR && STRIDE_H * STRIDE_W == 1;
+// Such sums may overflow, and cannot be mended once they have been added to dx.
+constexpr bool DIVIDE_LAST = AVERAGE && FIXED_DIVISOR && STRIDE_H * STRIDE_W == 1 && !(ACCUMULATE && MAY_OVERFLOW);
 
 // Sums the gradients of a patch of cells in slice d: PATCH_ROWS rows from the top of window oh,
 // and COLUMNS columns that start SKIP cells into window ow. read(od, oh, ow, exists) gives
-// a window's Share, and is asked only about `window_rows`.
+// a window's Share, and is asked only about `window_rows`. Returns whether the patch needs mending.
 template <int N, int COLUMNS, int SKIP, class Read>
-DEVICE void gather_patch(const Geometry& g, int d, int oh, int ow, Range window_rows, Read read,
+DEVICE bool gather_patch(const Geometry& g, int d, int oh, int ow, Range window_rows, Read read,
                          Sum<N> (&patch)[PATCH_ROWS][COLUMNS]) {
     constexpr int ABOVE = (WINDOW_H - 1) / STRIDE_H, BEFORE = (WINDOW_W - 1) / STRIDE_W;
     Range slices = WINDOW_D * STRIDE_D == 1 ? Range{d, d + 1} : g.axis[D].windows_over({d, d + 1});
@@ -101,9 +102,40 @@ DEVICE void gather_patch(const Geometry& g, int d, int oh, int ow, Range window_
                     if (AVERAGE) patch[r][c].merge(line[c]);
         }
     }
+    if (!DIVIDE_LAST) return false;
+    bool needs_mending = false;
 #pragma unroll
-    for (int r = 0; r < PATCH_ROWS; ++r)
+    for (int r = 0; r < PATCH_ROWS; ++r) {
+        needs_mending |= overflowed(patch[r]);
 #pragma unroll
-        for (int c = 0; c < COLUMNS; ++c)
-            if (DIVIDE_LAST) patch[r][c] = patch[r][c].divided(g.fixed_scale);
+        for (int c = 0; c < COLUMNS; ++c) patch[r][c] = patch[r][c].divided(g.fixed_scale);
+    }
+    return needs_mending;
+}
+
+// Works out an element again from shrunken terms, unless it is finite. It is a mean of x; or if GRADIENT, a
+// gradient that was divided last. It stops at a NaN, which keeps whole regions of them cheap.
+template <bool GRADIENT>
+DEVICE void mend(const Value* source, const Geometry& g, int element, Value& result) {
+    if (is_finite(cast<Accumulator>(result))) return;
+    int channel = g.inner.peel(element), at[RANK];
+#pragma unroll
+    for (int a = W; a >= D; --a) at[a] = (GRADIENT ? g.axis[a].size : g.axis[a].count).peel(element);
+    double sum = 0;
+#pragma unroll 1
+    for (int tap = 0; tap < WINDOW_D * WINDOW_H * WINDOW_W && sum == sum; ++tap) {
+        const int taps[RANK] = {tap / (WINDOW_H * WINDOW_W), tap / WINDOW_W % WINDOW_H, tap % WINDOW_W};
+        const int strides[RANK] = {STRIDE_D, STRIDE_H, STRIDE_W};
+        unsigned term = element;  // unsigned: it may wrap where it is not used
+        bool exists = true;
+#pragma unroll
+        for (int a = D; a <= W; ++a) {
+            int offset = taps[a] - g.axis[a].pad, extent = GRADIENT ? g.axis[a].count : g.axis[a].size;
+            int position = GRADIENT ? (at[a] - offset) / strides[a] : at[a] * strides[a] + offset;
+            exists &= Range{0, extent}.holds(position) && (!GRADIENT || (at[a] - offset) % strides[a] == 0);
+            term = term * extent + position;
+        }
+        if (exists) sum += cast<double>(source[term * g.inner + channel]) * SHRINK;
+    }
+    result = unshrunk(sum, GRADIENT ? g.fixed_scale : small_window_scale(g, at[D], at[H], at[W]));
 }

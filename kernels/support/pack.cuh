@@ -20,6 +20,13 @@ struct DependentOn {
 template <class T, int N>
 using Dependent = typename DependentOn<T, N>::Type;
 
+// clang-format off
+template <bool CONDITION, class Yes, class No> struct ChoiceOf { using Type = Yes; };
+template <class Yes, class No> struct ChoiceOf<false, Yes, No> { using Type = No; };
+// clang-format on
+template <bool CONDITION, class Yes, class No>
+using Choice = typename ChoiceOf<CONDITION, Yes, No>::Type;
+
 __device__ constexpr int smaller(int a, int b) { return a < b ? a : b; }
 __device__ constexpr int larger(int a, int b) { return a < b ? b : a; }
 

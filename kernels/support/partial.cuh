@@ -2,7 +2,7 @@
 // averages, a Best for maxima. The tuned kernels are written once, against what the two share.
 // They see every problem as three axes, depth, height and width, with 32-bit indices.
 #pragma once
-#include "support/geometry.cuh"
+#include "support/overflow.cuh"
 
 constexpr int D = 0, H = 1, W = 2;
 
@@ -118,16 +118,26 @@ struct Best {
     }
 };
 
-template <bool SUMS, int N>
-struct PartialOf {
-    using Type = Sum<N>;
-};
 template <int N>
-struct PartialOf<false, N> {
-    using Type = Best<N>;
-};
-template <int N>
-using Partial = typename PartialOf<AVERAGE, N>::Type;
+using Partial = Choice<AVERAGE, Sum<N>, Best<N>>;
+
+// Whether any of these sums is not finite, at one instruction each.
+template <int N, int COUNT>
+DEVICE bool overflowed(const Sum<N> (&sums)[COUNT]) {
+    if (!MAY_OVERFLOW) return false;
+    Accumulator zero_or_nan = 0;
+#pragma unroll
+    for (int i = 0; i < COUNT; ++i)
+#pragma unroll
+        for (int lane = 0; lane < N; ++lane)
+            zero_or_nan = multiply_add(sums[i].total[lane], Accumulator(0), zero_or_nan);
+    return zero_or_nan != zero_or_nan;
+}
+
+template <int N, int COUNT>
+DEVICE bool overflowed(const Best<N> (&)[COUNT]) {
+    return false;
+}
 
 // N finished outputs.
 template <int N>

@@ -24,6 +24,7 @@ extern "C" Builtins emulator_builtins;
 #define gridDim emulator_builtins.blocks
 
 extern "C" void __syncthreads();
+extern "C" int __syncthreads_or(int predicate);
 extern "C" void emulator_atomic(void* address, unsigned long size);
 
 inline int min(int a, int b) { return b < a ? b : a; }

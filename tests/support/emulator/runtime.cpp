@@ -38,6 +38,7 @@ void (*entry)(void**);
 void** arguments;
 std::vector<Region> regions;
 uint32_t interval, block_start;
+uint32_t voted[2];  // the last even and odd intervals that ended with a true predicate
 char error[200];
 
 void yield(void* barrier) {
@@ -112,7 +113,7 @@ const char* emulator_launch(void (*kernel)(void**), void** kernel_arguments, uns
     entry = kernel;
     arguments = kernel_arguments;
     emulator_builtins = {0, 0, block_threads, blocks};
-    interval = *error = 0;
+    interval = *error = voted[0] = voted[1] = 0;
 
     Array shared = {uint64_t(shared_memory), shared_bytes, true, true, 0};
     regions = {Region(&shared, true)};
@@ -131,6 +132,12 @@ const char* emulator_launch(void (*kernel)(void**), void** kernel_arguments, uns
 }
 
 void __syncthreads() { yield(__builtin_return_address(0)); }
+int __syncthreads_or(int predicate) {
+    uint32_t mine = interval;
+    if (predicate) voted[mine % 2] = mine;
+    yield(__builtin_return_address(0));
+    return voted[mine % 2] == mine;
+}
 void emulator_atomic(void* address, unsigned long size) { check(address, size, ATOMIC); }
 
 #define ACCESS_HOOKS(size)                                            \

@@ -1,6 +1,7 @@
 """Carries out plans. A subclass says how to allocate and launch: launch.py does so with CuPy."""
 
 from abc import abstractmethod
+from typing import Any
 
 import numpy as np
 
@@ -29,6 +30,10 @@ class CudaBackend(Backend):
     def run(self, launch: Launch, *arrays: Array | None) -> None:
         """Queues the kernel on the current stream."""
 
+    def converted(self, array: Array, dtype: Any) -> Array:
+        """CuPy's kernels take it that true is stored as 1."""
+        return super().converted(array.view(np.uint8) != 0 if array.dtype == bool else array, dtype)
+
     def _is_aligned(self, first: Array, second: Array) -> bool:
         return (self.address(first) | self.address(second)) % VECTOR_BYTES == 0
 
@@ -37,7 +42,7 @@ class CudaBackend(Backend):
 
     def forward(self, problem: Problem, x: Array, y: Array, taps: Array | None) -> None:
         if problem.dtype != problem.result_dtype:
-            problem, x = problem._replace(dtype=problem.result_dtype), x.astype(y.dtype)
+            problem, x = problem._replace(dtype=problem.result_dtype), self.converted(x, y.dtype)
         launch = self._plan(Task(problem, False, taps is not None, False, False, self._is_aligned(x, y))).launch
         self.run(launch, x, y, taps)
 

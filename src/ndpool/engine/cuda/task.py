@@ -13,6 +13,7 @@ from .source import Kernel
 VECTOR_BYTES = 16
 # Leaves room for the threads and strips that reach past the end of an array.
 INT32_LIMIT = 2**31 - 2**24
+SAME_RANGE = {("bfloat16", "float32"), ("float32", "float32"), ("float64", "float64")}  # of values and of their sums
 
 
 class Device(NamedTuple):
@@ -98,6 +99,7 @@ def make_launch(
         "MINIMUM": isinstance(reduction, Extreme) and reduction.minimum,
         "FLOORED": isinstance(reduction, Extreme) and reduction.floored,
         "FIXED_DIVISOR": not isinstance(reduction, Mean) or view.fixed_divisor is not None,
+        "MAY_OVERFLOW": isinstance(reduction, Mean) and (view.dtype, accumulator) in SAME_RANGE,
         "KEEP_TAPS": has_taps,
         "TRACK_TAPS": has_taps,
         "ACCUMULATE": task.accumulate,

@@ -29,7 +29,7 @@ def _per_element(name: str, task: Task, shape: tuple[int, ...], terms: int = 1, 
 def forward(task: Task, device: Device, tuning: Tuning) -> Launch:
     problem = task.problem
     if problem.dtype not in FLOATS:
-        return _per_element("integer_forward", task, problem.output_shape)
+        return _per_element("integer_forward", task, problem.output_shape, BOOL=problem.dtype == "bool")
     omit_nan = isinstance(problem.reduction, Extreme) and problem.reduction.omit_nan
     return _per_element("direct_forward", task, problem.output_shape, problem.taps, OMIT_NAN=omit_nan)
 
