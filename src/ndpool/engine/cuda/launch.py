@@ -21,9 +21,19 @@ def raw_kernel(kernel: Kernel) -> Any:
     return cupy.RawKernel(kernel.source(), kernel.name)
 
 
+def _too_old(device_id: int) -> str | None:
+    """Older GPUs have no float16 comparisons or no float64 atomicAdd."""
+    capability = cupy.cuda.Device(device_id).compute_capability
+    if int(capability) >= 60:
+        return None
+    return f"GPU {device_id} has compute capability {int(capability) / 10}, and 6.0 or later is needed"
+
+
 @cache
 def properties(device_id: int) -> Device:
     runtime = cupy.cuda.runtime
+    if reason := _too_old(device_id):
+        raise RuntimeError(reason)
     attributes = (
         runtime.cudaDevAttrMultiProcessorCount,
         runtime.cudaDevAttrMaxThreadsPerMultiProcessor,
@@ -37,9 +47,11 @@ class CupyBackend(CudaBackend):
         if int(cupy.__version__.split(".")[0]) < 14:
             raise RuntimeError(f"CuPy {cupy.__version__} packs kernel arguments differently; 14 or later is needed")
         try:
-            cupy.cuda.runtime.getDeviceCount()
+            reasons = [_too_old(device_id) for device_id in range(cupy.cuda.runtime.getDeviceCount())]
         except RuntimeError as error:
             raise RuntimeError(f"CuPy is installed but finds no GPU: {error}") from error
+        if all(reasons):
+            raise RuntimeError(reasons[0] if reasons else "CuPy is installed but finds no GPU")
 
     def devices(self) -> str:
         gpus = map(cupy.cuda.runtime.getDeviceProperties, range(cupy.cuda.runtime.getDeviceCount()))
