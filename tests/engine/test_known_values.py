@@ -131,3 +131,53 @@ def test_a_long_sum_over_depth_does_not_drift(target):
 def test_a_gradient_from_very_many_windows_does_not_drift(target):
     dy = target.put(np.full((1, 100_000), 0.1, np.float32))
     assert_identical(nd.adaptive_avg_pool_backward(dy, (1, 1), axes=1, deterministic=True), floats([[10_000]]))
+
+
+LOWEST = float(np.finfo(np.float32).min)
+
+
+@pytest.mark.parametrize(
+    ("value", "dtype"), [(LOWEST, np.float32), (9.97e36, np.float32), (1e308, np.float64), (3e38, ml_dtypes.bfloat16)]
+)
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: nd.avg_pool2d(x, 2),
+        lambda x: nd.avg_pool2d(x, 8),
+        lambda x: nd.avg_pool2d(x, 8, nan="omit"),
+        lambda x: nd.adaptive_avg_pool2d(x, 1),
+        lambda x: nd.avg_pool_backward(x, (130, 130), (3, 3), 1)[2:-2, 2:-2],
+    ],
+    ids=["2", "8", "omit", "global", "gradient"],
+)
+def test_the_mean_of_a_fill_value_is_that_value(target, call, value, dtype):
+    y = host(call(target.put(np.full((128, 128), value, dtype))))
+    # A float64 sum has no wider type to hide its roundings in, one for each term.
+    roundings = 128**2 if dtype == np.float64 and y.size == 1 else 2
+    rtol = roundings * float(np.finfo(np.result_type(dtype, np.float32)).eps)
+    np.testing.assert_allclose(y.astype(np.float64), float(dtype(value)), rtol)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("copies", [1, 2**17], ids=["short", "long"])
+def test_overflow_spoils_neither_tiny_means_nor_true_infinities(target, dtype, copies):
+    most, tiny = 2.0 ** (np.finfo(dtype).maxexp - 1), np.finfo(dtype).smallest_subnormal
+    rows = [[most, most, -most, -most], [tiny] * 4, [most, most, 1, -INF], [most, most, NAN, 1], [most] * 4]
+    y = nd.adaptive_avg_pool1d(target.put(np.tile(np.array(rows, dtype), copies)), 1)
+    assert_identical(y, np.array([[0], [tiny], [-INF], [NAN], [most]], dtype))
+
+
+@pytest.mark.parametrize("last", [False, True])
+def test_a_true_that_is_not_stored_as_one(target, last):
+    """As in Pillow's 1-bit images."""
+    stored = np.resize(np.array([255, 1, 2], np.uint8), (128, 128, 8 if last else 1))
+    x, axes = target.put(stored).view(bool), {"axes": (0, 1)}
+    assert (host(nd.avg_pool2d(x, 2, **axes)) == 1).all()
+    assert (host(nd.lp_pool(x, 2, 2, **axes)) == 2).all()
+    for function in (nd.max_pool2d, nd.min_pool2d):
+        y, indices = map(host, function(x, 3, 2, 1, return_indices=True, **axes))
+        corners = np.maximum(np.arange(-1, 127, 2), 0)
+        assert y.all()
+        assert (indices == (corners[:, None] * 128 + corners)[..., None]).all()
+    dx = nd.vjp(nd.avg_pool2d, x, 1, **axes)[1](x)
+    assert (host(dx) == 1).all()

@@ -24,7 +24,8 @@ def test_matches_pytorch_in_float64(seeds):
 
     for seed in seeds:
         case = torch_case(np.random.default_rng(seed))
-        ours, x = Mirrored(case, seed), torch.from_numpy(Mirrored(case, seed).x.copy()).requires_grad_()
+        ours = Mirrored(case, seed, huge=False)  # PyTorch's sums overflow
+        x = torch.from_numpy(ours.x.copy()).requires_grad_()
         function = getattr(torch.nn.functional, case.function.__name__)
         if case.average:
             y = function(x, *case.args, **case.kwargs)

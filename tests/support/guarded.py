@@ -32,10 +32,11 @@ def guarded_kernels():
     def run(launch, *arrays):
         for at_end in (False, True):
             copies = [beside_a_guard(array, at_end) for array in arrays]
-            real_run(launch, *copies)
+            overflowed = real_run(launch, *copies)
         for array, copy in zip(arrays, copies, strict=True):
             if array.tobytes() != copy.tobytes():
                 array[...] = copy
+        return overflowed
 
     def empty(shape, dtype):
         return (

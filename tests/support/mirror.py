@@ -91,15 +91,18 @@ def channels_last(array):
     return np.moveaxis(np.ascontiguousarray(np.moveaxis(array, 1, -1)), -1, 1)
 
 
-def awkward_values(rng, shape, dtype, average):
+def awkward_values(rng, shape, dtype, average, sums_overflow=False):
     """Many ties and both zeros; in some planes NaN, infinities and subnormals too. Integers reach both limits."""
-    if np.dtype(dtype).kind in "biu":
-        low, high = (0, 1) if np.dtype(dtype) == bool else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    if np.dtype(dtype) == bool:  # any byte but zero is true
+        return rng.choice(np.array([0, 0, 0, 1, 2, 128, 255], np.uint8), shape).view(bool)
+    if np.dtype(dtype).kind in "iu":
+        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
         return rng.choice(np.array([low, low, low, low + 1, 0, 1, high - 1, high, high], dtype), shape)
     values = rng.integers(-6, 2, shape) * rng.choice([1.0, 1.0, 1.0, -0.0], shape)
     if average:
         values += rng.normal(size=shape)
     tiny = float(ml_dtypes.finfo(dtype).smallest_subnormal)
+    huge = float(ml_dtypes.finfo(dtype).max) * 0.4
     planes = values.reshape(-1, *shape[2:] or shape[1:])
     for plane, kind in zip(planes, rng.integers(0, 8, len(planes)), strict=True):
         chance = rng.random(plane.shape)
@@ -111,6 +114,8 @@ def awkward_values(rng, shape, dtype, average):
             plane[chance < 0.02] = np.inf
         elif kind == 3 and not average:
             plane *= tiny
+        elif kind == 5 and sums_overflow:  # sums overflow, and means do not
+            plane[chance < 0.6] = rng.choice([-1, 1, 1], plane.shape)[chance < 0.6] * huge
         elif kind == 4:
             plane[chance < 0.7] = np.nan if rng.integers(2) else np.inf
     return values.astype(dtype)
@@ -157,6 +162,11 @@ class Case(NamedTuple):
         """Whether it adds values up, as norms do too."""
         return "avg" in self.function.__name__ or self.function is ndpool.lp_pool
 
+    @property
+    def sums_overflow(self):
+        """Whether no value is too large for it. Norms and sums of large values overflow rightly."""
+        return "avg" in self.function.__name__ and "divisor_override" not in self.kwargs
+
     def arrange(self, array):
         return channels_last(array) if self.last else array
 
@@ -167,9 +177,9 @@ class Case(NamedTuple):
 class Mirrored:
     """A case's data and the mirror's results, against which the active backend is checked."""
 
-    def __init__(self, case, seed=0):
+    def __init__(self, case, seed=0, huge=True):
         self.case, rng = case, np.random.default_rng(seed)
-        self.x = case.arrange(awkward_values(rng, case.shape, case.dtype, case.average))
+        self.x = case.arrange(awkward_values(rng, case.shape, case.dtype, case.average, huge and case.sums_overflow))
         with use_reference():
             self.y, self.pullback = case.vjp(self.x)
             self.y_magnitude = np.abs(case.vjp(np.abs(self.x.astype(np.float64)))[0])

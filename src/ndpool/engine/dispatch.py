@@ -2,7 +2,7 @@
 
 import importlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import cache
@@ -13,16 +13,17 @@ from ndpool.model.call import Call
 from . import reference
 from .arrays import Array, location, on_gpu
 from .backend import Backend
-from .extras import needing_extra
+from .extras import cuda_extras, needing_extra
+from .finishing import to_the_end
 from .jobs import Job, prepare
 from .numpy import BACKEND as NUMPY
 
-# name -> (module, attribute, the extras that install what it needs)
-BACKENDS = {
-    "numpy": (".numpy", "BACKEND", ()),
-    "numba": (".numba", "BACKEND", ("cpu",)),
-    "cuda": (".cuda.launch", "TUNED", ("cuda12", "cuda13")),
-    "cuda-direct": (".cuda.launch", "DIRECT", ("cuda12", "cuda13")),
+# name -> (module, attribute, what names the extras that install its packages)
+BACKENDS: dict[str, tuple[str, str, Callable[[], list[str]]]] = {
+    "numpy": (".numpy", "BACKEND", list),
+    "numba": (".numba", "BACKEND", lambda: ["cpu"]),
+    "cuda": (".cuda.launch", "TUNED", cuda_extras),
+    "cuda-direct": (".cuda.launch", "DIRECT", cuda_extras),
 }
 
 # Below this many input and output elements, NumPy finishes long before numba would have loaded.
@@ -35,13 +36,20 @@ _forced: ContextVar[str | None] = ContextVar("ndpool_backend", default=None)
 def load(name: str) -> Backend | str:
     """The backend, or the reason why it cannot be used."""
     module, attribute, extras = BACKENDS[name]
-    try:
-        with needing_extra(*extras):
+
+    def imported() -> Backend:
+        try:
             backend: Backend = getattr(importlib.import_module(module, __package__), attribute)
+        except ImportError:
+            with needing_extra(*extras()):
+                raise
         backend.check_usable()
+        return backend
+
+    try:
+        return to_the_end(imported)
     except (ImportError, RuntimeError) as error:
         return str(error)
-    return backend
 
 
 def backends() -> dict[str, str | None]:

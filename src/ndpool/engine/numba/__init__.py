@@ -9,6 +9,7 @@ from functools import lru_cache
 
 import numpy as np
 from numba import __version__ as numba_version
+from numba import config
 
 from ndpool.engine.arrays import Array, dtype_name
 from ndpool.engine.backend import Backend
@@ -39,19 +40,35 @@ class NumbaBackend(HostAllocator, Backend):
     def devices(self) -> str:
         return f"the CPU, with {threads.thread_count()} thread(s) and numba {numba_version}"
 
-    def _run(self, launch: Launch, *arrays: Array) -> None:
+    def check_usable(self) -> None:
+        if config.DISABLE_JIT:
+            raise RuntimeError("NUMBA_DISABLE_JIT is set")
+
+    def _run(self, launch: Launch, *arrays: Array) -> bool:
+        """Returns whether a sum may have overflowed."""
         addresses = (*map(self.address, arrays), *(0,) * (ARRAYS - len(arrays)))
         count = threads.threads_for(launch.units, launch.work)
-        threads.run(launch.kernel.compiled, count, addresses, launch.numbers, launch.scratch_bytes)
+        return threads.run(
+            launch.kernel.compiled, count, addresses, launch.numbers, launch.scratch_bytes, launch.is_long
+        )
 
     def _plan_and_run(self, problem: Problem, *arrays: Array, backward: bool = False, summarise: bool = False) -> None:
-        self._run(self.planner.plan(Task(problem, _dtypes(*arrays), backward, summarise)).launch, *arrays)
+        task = Task(problem, _dtypes(*arrays), backward, summarise)
+        if self._run(self.planner.plan(task).launch, *arrays):
+            self._mend(task, *arrays)
+
+    def _mend(self, task: Task, *arrays: Array) -> None:
+        """Replaces the results whose sums overflowed."""
+        result = arrays[0 if task.backward else 1]
+        again = self.empty(result.shape, result.dtype)
+        self._run(self.planner.plan(task._replace(shrinks=True)).launch, *(again if a is result else a for a in arrays))
+        np.copyto(result, again, where=~np.isfinite(result))
 
     def forward(self, problem: Problem, x: Array, y: Array, taps: Array | None) -> None:
-        if parts := rewrites.global_parts(problem, self.planner.tuning):
-            rewrites.pool_in_parts(self._plan_and_run, problem, parts, x, y, taps)
-        else:
+        if not (parts := rewrites.global_parts(problem, self.planner.tuning)):
             self._plan_and_run(problem, x, y, *(() if taps is None else (taps,)))
+        elif not rewrites.pool_in_parts(self._plan_and_run, problem, parts, x, y, taps):
+            self._mend(Task(problem, _dtypes(x, y)), x, y)
 
     def indices(self, problem: Problem, taps: Array, indices: Array, whole: bool) -> None:
         self._run(_indices_launch(Task(problem, _dtypes(indices, taps)), self.planner.tuning, whole), indices, taps)

@@ -1,24 +1,20 @@
-"""Has numba compile a kernel, with the loop that shares out its work, and keep it under a key that cannot go stale."""
+"""Has numba compile a kernel, with the loop that shares out its work."""
 
-import hashlib
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
-from pathlib import Path
+from functools import cache, partial
 from typing import Any
 
-import numba
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from ..finishing import to_the_end
+from . import caching
 from .settings import Settings, filled
 from .units import Worker
-from .vectors import Pointer, Value, writing_into
-
-# numba notices a change only in the file of the function that it caches.
-_SOURCES = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parents[2].rglob("*.py"))))
+from .vectors import Pointer, Value, section, writing_into
 
 ARRAYS = 5  # the most that a kernel takes
 _INTEGERS, _BYTES = types.int64[::1], types.uint8[::1]
@@ -33,9 +29,12 @@ class Kernel:
     dtypes: tuple[str, ...]
     settings: Settings
 
-    @cached_property
+    @property
     def compiled(self) -> Callable[..., bool]:
-        return _compile(self)
+        # Python 3.11's cached_property has one lock for all, which a fork could catch held.
+        if "_compiled" not in vars(self):
+            vars(self)["_compiled"] = to_the_end(partial(_compile, self))
+        return vars(self)["_compiled"]
 
 
 def _write(
@@ -43,8 +42,9 @@ def _write(
 ) -> Value:
     offsets = itertools.count()
     settings = filled(kernel.settings, lambda number: numbers.load(next(offsets)).bits_as(number.dtype))
-    worker = Worker(settings.grid, progress, me, scratch)
-    kernel.write(replace(settings, worker=worker), *map(Pointer, addresses, kernel.dtypes))
+    with section() as leave:
+        worker = Worker(settings.grid, progress, me, scratch, leave)
+        kernel.write(replace(settings, worker=worker), *map(Pointer, addresses, kernel.dtypes))
     return worker.await_others()
 
 
@@ -73,17 +73,11 @@ def _body(context: Any, key: Any, *arguments: Any) -> Any:
 
 @cache
 def _compile(kernel: Kernel) -> Callable[..., bool]:
-    digest = _SOURCES.copy()
-    digest.update(repr((kernel.write.__name__, kernel.dtypes, kernel.settings)).encode())
-    key = f"{kernel.write.__name__}_{digest.hexdigest()[:24]}"
+    key = f"{kernel.write.__name__}_{caching.key_for(repr((kernel.write.__name__, kernel.dtypes, kernel.settings)))}"
     _KERNELS[key] = kernel
 
     def run(addresses: Any, numbers: Any, scratch: Any, progress: Any, me: int) -> Any:
         return _body(key, addresses, numbers, scratch, progress, me)
 
     run.__qualname__ = key  # which names the cache file, and keeps the kernels' symbols apart
-    options = {"nogil": True, "no_cfunc_wrapper": True}
-    try:
-        return numba.njit(_SIGNATURE, cache=True, **options)(run)
-    except (RuntimeError, OSError):  # no folder can be written
-        return numba.njit(_SIGNATURE, **options)(run)
+    return caching.compiled(run, _SIGNATURE)

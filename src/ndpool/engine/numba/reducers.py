@@ -10,6 +10,7 @@ import numpy as np
 from ndpool.model import reductions
 from ndpool.model.dtypes import FLOATS, ITEMSIZE, LOWEST_FINITE
 
+from .overflow import quotient, shrunk
 from .settings import Settings
 from .vectors import Number, Pointer, Value, is_nan, larger, math, select, smaller, splat
 
@@ -69,8 +70,11 @@ class Reducer:
 
 
 class Mean(Reducer):
+    def lift(self, values: Value, tap: Number) -> State:
+        return (shrunk(self.k, values),)
+
     def finish(self, state: State, counted: Number) -> State:
-        return (state[0] / self.divisor(counted, state[0].lanes),)
+        return (quotient(self.k, state[0], self.divisor(counted, state[0].lanes)),)
 
 
 class MeanWithoutNan(Reducer):
@@ -83,13 +87,15 @@ class MeanWithoutNan(Reducer):
         for term in terms:
             values, one = self.cleaned(term), splat(1, self.dtype)
             nan, real = is_nan(values), select(term.inside, one, 0)
-            state = self.merge(state, (select(nan, 0, values), select(nan, one, 0), select(nan, 0, real)))
+            state = self.merge(
+                state, (select(nan, 0, shrunk(self.k, values)), select(nan, one, 0), select(nan, 0, real))
+            )
         return state
 
     def finish(self, state: State, counted: Number) -> State:
         total, nans, others = state
         divisor = self.divisor(counted, total.lanes) - (0 if cast(reductions.Mean, self.k.reduction).divisor else nans)
-        return (1 / divisor,) if self.k.summarise else (select(others > 0, total / divisor, np.nan),)
+        return (1 / divisor,) if self.k.summarise else (select(others > 0, quotient(self.k, total, divisor), np.nan),)
 
 
 def power(base: Value, exponent: Number) -> Value:
@@ -147,6 +153,8 @@ class Extreme(Reducer):
         self.tap_dtype = f"uint{8 * max(ITEMSIZE[self.dtype], k.tap_bytes)}"
         if rule.may_have_no_winner:
             self.neutral = LOWEST_FINITE[k.dtype] if rule.floored else np.nan
+        elif k.dtype == "bool":
+            self.neutral = int(rule.minimum)
         elif self.dtype in FLOATS:
             self.neutral = np.inf if rule.minimum else -np.inf
         else:

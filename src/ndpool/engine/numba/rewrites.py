@@ -40,20 +40,22 @@ def global_parts(problem: Problem, tuning: Tuning) -> Problem | None:
 
 def pool_in_parts(
     run: Callable[..., None], problem: Problem, parts: Problem, x: Array, y: Array, taps: Array | None
-) -> None:
-    """run(parts, x, *results) pools the parts, and NumPy combines them."""
+) -> bool:
+    """run(parts, x, *results) pools the parts, and NumPy combines them. Returns False if a sum may have overflowed."""
     if isinstance(problem.reduction, Mean):
         sums = np.empty(parts.output_shape, np.float64)
         run(parts, x, sums)
         y[...] = (sums.sum(axis=1) / problem.fixed_divisor).reshape(y.shape)
-        return
+        return problem.dtype != "float64" or bool((np.isfinite(y).ravel() | np.isnan(sums).any(axis=1).ravel()).all())
     bests = np.empty(parts.output_shape, y.dtype)
     whole = problem._replace(axes=(Axis(parts.windows, 1, parts.windows, parts.windows),))
     if taps is None:
         run(parts, x, bests)
-        return NUMPY.forward(whole, bests, y, None)
+        NUMPY.forward(whole, bests, y, None)
+        return True
     within, part = np.empty(bests.shape, f"u{parts.tap_bytes}"), np.empty(whole.output_shape, np.int64)
     run(parts, x, bests, within)
     NUMPY.forward(whole, bests, y, part)
     chosen = np.take_along_axis(within, part, 1).astype(np.int64)
     taps[...] = np.where(part < 0, -1, part * parts.taps + chosen).reshape(taps.shape)
+    return True

@@ -37,6 +37,7 @@ class Settings:
     tap_bytes: int
     keeps_taps: bool  # forward: store each winner's tap too
     summarise: bool  # forward: store what the gradient needs to know of each window, in place of its value
+    shrinks: bool  # whether a mean's terms are scaled down; see overflow.py
     worker: Worker = field(default=None, compare=False, repr=False)  # type: ignore[assignment]  # while it is written
 
 
@@ -54,6 +55,7 @@ class Common(TypedDict):
     tap_bytes: int
     keeps_taps: bool
     summarise: bool
+    shrinks: bool
 
 
 def run_times(value: Any) -> Iterator[RunTime]:

@@ -5,6 +5,7 @@ from typing import Any, assert_never
 
 from ndpool.model.reductions import Extreme, Keeps, Mean, Norm
 
+from .overflow import quotient, shrunk
 from .reducers import power, ratio
 from .settings import Settings
 from .vectors import Number, Pointer, Value, is_nan, math, select, splat
@@ -31,7 +32,11 @@ class Shares:
                 wide = f"uint{max(8 * k.tap_bytes, 32)}"
                 return select(read(self.kept[0]).to(wide) == splat(tap, wide), gradients, 0)
             case Mean(omit_nan=False):
-                return gradients / splat(counted, k.working, gradients.lanes) if k.divisor is None else gradients
+                return (
+                    gradients / splat(counted, k.working, gradients.lanes)
+                    if k.divisor is None
+                    else shrunk(k, gradients)
+                )
             case Mean():
                 return gradients * read(self.kept[1])
             case Norm(p):
@@ -45,7 +50,7 @@ class Shares:
             case Extreme():
                 return total
             case Mean(omit_nan=False):
-                return total if k.divisor is None else total / splat(k.divisor, k.working)
+                return total if k.divisor is None else quotient(k, total, splat(k.divisor, k.working))
             case Mean():
                 return select(is_nan(cells), 0, total)
             case Norm():

@@ -17,6 +17,7 @@ from .settings import Common, RunTime, Settings, run_times
 from .tuning import Tuning
 from .units import SCRATCH_ALIGNMENT
 
+LONG_STEPS, POWER_STEPS = 2**27, 16  # a step takes up to about two nanoseconds
 S = TypeVar("S", bound=Settings)
 
 SCRATCH_SLACK = 8192  # for alignment, the table of tap offsets, and a blank row of a few vectors
@@ -27,6 +28,7 @@ class Task(NamedTuple):
     dtypes: tuple[str, ...]  # of the kernel's arrays
     backward: bool = False
     summarise: bool = False  # forward: store what a gradient that keeps the input needs to know of each window
+    shrinks: bool = False  # see overflow.py
     sums: int = 1  # how many running sums share a window's terms
 
     @property
@@ -44,7 +46,11 @@ class Task(NamedTuple):
         needs_float64 = (
             isinstance(reduction, Norm) or terms > FLOAT32_TERMS or (reduction.keeps is Keeps.INPUT and self.backward)
         )
-        return "float64" if needs_float64 or self.summarise or problem.result_dtype == "float64" else "float32"
+        return (
+            "float64"
+            if needs_float64 or self.summarise or self.shrinks or problem.result_dtype == "float64"
+            else "float32"
+        )
 
     def vector(self, tuning: Tuning) -> int:
         """The lanes of one register."""
@@ -57,6 +63,7 @@ class Launch(NamedTuple):
     units: int
     scratch_bytes: int
     work: int  # about the bytes that it moves
+    is_long: bool  # whether it may take a good part of a second
 
 
 def power_of_two_up_to(*limits: int) -> int:
@@ -112,12 +119,23 @@ def common(task: Task, view: Problem, tuning: Tuning, grid: Sequence[int], fixed
         tap_bytes=view.tap_bytes if task.keeps_taps else 1,
         keeps_taps=task.keeps_taps,
         summarise=task.summarise,
+        shrinks=task.shrinks,
     )
 
 
-def make_launch(write: Callable[Concatenate[S, ...], None], task: Task, settings: S, scratch_bytes: int = 0) -> Launch:
-    problem, kernel = task.problem, Kernel(write, tuple("uint8" if d == "bool" else d for d in task.dtypes), settings)
+def make_launch(
+    write: Callable[Concatenate[S, ...], None],
+    task: Task,
+    settings: S,
+    scratch_bytes: int = 0,
+    visits: int | None = None,
+) -> Launch:
+    """`visits` is the terms that go into each element that it writes, if that is not all of them."""
+    problem, kernel = task.problem, Kernel(write, task.dtypes, settings)
     numbers = np.array([np.array(number.value, number.dtype).view(np.int64) for number in run_times(settings)])
     work = (prod(problem.input_shape) + prod(problem.output_shape) * min(problem.taps, 4)) * problem.itemsize
     units = prod(extent.value for extent in settings.grid)
-    return Launch(kernel, numbers, units, (scratch_bytes + SCRATCH_SLACK) & -SCRATCH_ALIGNMENT, work)
+    written, terms = (problem.cells, problem.windows_per_cell) if task.backward else (problem.windows, problem.taps)
+    steps = problem.outer * problem.inner * (written * (visits or terms) + problem.windows)
+    is_long = steps * (POWER_STEPS if isinstance(problem.reduction, Norm) else 1) > LONG_STEPS
+    return Launch(kernel, numbers, units, (scratch_bytes + SCRATCH_SLACK) & -SCRATCH_ALIGNMENT, work, is_long)

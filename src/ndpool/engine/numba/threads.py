@@ -6,15 +6,18 @@ children, and its workqueue layer aborts when two threads call at once.
 """
 
 import os
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
+from threading import Lock
 from typing import Any
 
 import numpy as np
 
-from .units import CLAIMED, LINE, THREADS
+from .. import float_mode
+from ..finishing import takes_interrupts, wait_interruptibly
+from .units import CLAIMED, LINE, OVERFLOWED, STOP, THREADS
 
 # Waking a thread costs about as much as moving this many bytes.
 BYTES_PER_THREAD = 2**19
@@ -47,22 +50,45 @@ def scratch_for(threads: int, size: int) -> Any:
     return np.empty((threads, size), np.uint8)
 
 
-def run(kernel: Callable[..., bool], threads: int, addresses: Any, numbers: Any, scratch_bytes: int) -> None:
-    """A helper that starts after this has returned finds no work left, and touches none of the addresses."""
+def run(
+    kernel: Callable[..., bool], threads: int, addresses: Any, numbers: Any, scratch_bytes: int, is_long: bool
+) -> bool:
+    """Returns whether a sum may have overflowed.
+
+    A helper that starts after this has returned finds no work left, and touches none of the addresses.
+    """
     progress, scratch = np.zeros(CLAIMED + LINE * threads, np.int64), scratch_for(threads, scratch_bytes)
     progress[THREADS] = threads
-    if threads == 1:
+    only_waits = is_long and takes_interrupts()  # a thread that is in a kernel is deaf to Ctrl-C
+    if threads == 1 and not only_waits:
         kernel(addresses, numbers, scratch[0], progress, 0)
-        return
-    helpers = []
+        return bool(progress[OVERFLOWED])
+    mode, busy, helpers = float_mode.current(), [Lock() for _ in range(threads)], []
+
+    def help_as(me: int) -> None:
+        with busy[me]:
+            float_mode.adopt(mode)
+            kernel(addresses, numbers, scratch[me], progress, me)
+
     try:
         with suppress(RuntimeError):  # pools close when the main thread ends, though other threads go on
-            for helper in range(1, threads):
-                helpers.append(_pool().submit(kernel, addresses, numbers, scratch[helper], progress, helper))
-    finally:
-        finished = kernel(addresses, numbers, scratch[0], progress, 0)
-        try:
-            wait([] if finished else [helper for helper in helpers if not helper.cancel()])
-        finally:  # even when interrupted, since helpers write to memory that the caller would free
-            while not finished:
-                finished = kernel(addresses, numbers, scratch[0], progress, 0)
+            for me in range(0 if only_waits else 1, threads):
+                helpers.append(_pool().submit(help_as, me))
+        if only_waits and helpers:
+            wait_interruptibly(helpers)
+        elif not kernel(addresses, numbers, scratch[0], progress, 0):
+            _pass_all(busy)
+    except BaseException:
+        progress[STOP] = 1
+        while True:  # helpers write to memory that the caller is about to free
+            with suppress(KeyboardInterrupt):
+                _pass_all(busy)
+                break
+        raise
+    return bool(progress[OVERFLOWED])
+
+
+def _pass_all(locks: Sequence[Lock]) -> None:
+    for lock in locks:
+        with lock:
+            pass

@@ -1,30 +1,41 @@
 """A thread's side of sharing out a kernel's work, as code in the kernel. threads.py has the caller's side."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from operator import mul
 
 from ndpool.model.dtypes import ITEMSIZE
 
-from .vectors import Number, Pointer, Value, Variable, divide_up, loop, section, select, smaller, when
+from .vectors import Number, Pointer, Value, Variable, divide_up, loop, section, select, smaller, splat, when
 
 CLAIMS_PER_THREAD = 32
 SPINS = 2**15  # some tens of microseconds, after which the caller sleeps until its helpers finish
 SCRATCH_ALIGNMENT = 64
 
-# `progress` is made of cache lines: the number of threads, the units done, and each stretch's units claimed.
-LINE, THREADS, DONE, CLAIMED = 8, 0, 8, 16
+# `progress` is made of cache lines: the number of threads with two flags, the units done, and each stretch's units
+# claimed.
+LINE, THREADS, STOP, OVERFLOWED, DONE, CLAIMED = 8, 0, 1, 2, 8, 16
 
 
 class Worker:
-    def __init__(self, grid: Sequence[Number], progress: Pointer, me: Value, scratch: Value) -> None:
-        self.grid, self.progress, self.me, self.scratch = grid, progress, me, scratch
+    def __init__(
+        self, grid: Sequence[Number], progress: Pointer, me: Value, scratch: Value, leave: Callable[[], None]
+    ) -> None:
+        self.grid, self.progress, self.me, self.scratch, self._leave = grid, progress, me, scratch, leave
 
     def allocate(self, dtype: str, elements: Number) -> Pointer:
         """Room of this thread's own."""
         start = (self.scratch + (SCRATCH_ALIGNMENT - 1)) & -SCRATCH_ALIGNMENT
         self.scratch = start + elements * ITEMSIZE[dtype]
         return Pointer(start, dtype)
+
+    def stop_if_asked(self) -> None:
+        """Done before each unit. A kernel whose units can be long does it within them too."""
+        with when(self.progress.peek(STOP) != 0, likely=False):
+            self._leave()
+
+    def report_overflow(self) -> None:
+        self.progress.store(OVERFLOWED, splat(1, "int64"))
 
     def units(self) -> Iterator[tuple[Value, ...]]:
         """Loops over the coordinates in the grid that fall to this thread."""
@@ -40,7 +51,9 @@ class Worker:
                     with when(begin >= stop):
                         leave()
                     end = smaller(begin + claim, stop)
-                    yield from _count(self.grid, begin, end)
+                    for unit in _count(self.grid, begin, end):
+                        self.stop_if_asked()
+                        yield unit
                     progress.fetch_add(DONE, end - begin)
 
     def await_others(self) -> Value:

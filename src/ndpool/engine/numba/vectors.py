@@ -113,6 +113,11 @@ class Value:
             return Value(_builder.extract_element(source, _type("int32")(lanes[0])), self.dtype)
         return Value(_builder.shuffle_vector(source, source, constant(lanes, "int32").llvm), self.dtype)
 
+    def any(self) -> "Value":
+        """Whether a mask has a lane set."""
+        bits = _builder.bitcast(self.llvm, ir.IntType(self.lanes))
+        return Value(_builder.icmp_unsigned("!=", bits, bits.type(0)), MASK)
+
     def first_true(self) -> "Value":
         """The number of the first lane of a mask that is set, or else the number of lanes."""
         bits = _builder.zext(_builder.bitcast(self.llvm, ir.IntType(self.lanes)), ir.IntType(128))
@@ -249,7 +254,13 @@ class Pointer:
         return Pointer(self.address + offset * ITEMSIZE[self.dtype], self.dtype)
 
     def load(self, offset: Number, lanes: int = 1) -> Value:
-        return Value(_builder.load(self._pointer(offset, lanes), align=1), self.dtype)
+        loaded = _builder.load(self._pointer(offset, lanes), align=1)
+        # Any byte but zero is true.
+        return smaller(Value(loaded, "uint8"), 1) if self.dtype == "bool" else Value(loaded, self.dtype)
+
+    def peek(self, offset: Number) -> Value:
+        """Of an element that another thread may change."""
+        return Value(_builder.load_atomic(self._pointer(offset), "monotonic", ITEMSIZE[self.dtype]), self.dtype)
 
     def store(self, offset: Number, value: Value) -> None:
         _builder.store(value.to(self.dtype).llvm, self._pointer(offset, value.lanes), align=1)
@@ -288,8 +299,8 @@ class Variable:
 
 
 @contextmanager
-def when(condition: Value | bool) -> Iterator[None]:
-    with _builder.if_then(splat(condition, MASK).llvm):
+def when(condition: Value | bool, likely: bool | None = None) -> Iterator[None]:
+    with _builder.if_then(splat(condition, MASK).llvm, likely):
         yield
 
 

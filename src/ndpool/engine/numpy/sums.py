@@ -1,5 +1,6 @@
 """Averages and their gradient."""
 
+from collections.abc import Callable
 from functools import reduce
 from typing import cast
 
@@ -41,9 +42,18 @@ def _divisors_without(problem: Problem, nans: Array) -> Array:
 
 def average(problem: Problem, x: Array) -> Array:
     if not cast(Mean, problem.reduction).omit_nan:
-        return window_sums(problem, x) / divisors(problem)
+        return without_overflow(lambda terms: window_sums(problem, terms), x, divisors(problem))
     nans = np.isnan(x)
-    return window_sums(problem, np.where(nans, x.dtype.type(0), x)) / _divisors_without(problem, nans)
+    numbers = np.where(nans, x.dtype.type(0), x)
+    return without_overflow(lambda terms: window_sums(problem, terms), numbers, _divisors_without(problem, nans))
+
+
+def without_overflow(add_up: Callable[[Array], Array], x: Array, counts: Array) -> Array:
+    """add_up(x) / counts, also where a float64 sum overflows. Shrinking every term would lose the tiny ones."""
+    means = add_up(x) / counts
+    if x.dtype != np.float64 or np.isfinite(means).all() or not (np.abs(x) > 1e280).any():
+        return means
+    return np.where(np.isfinite(means), means, np.ldexp(add_up(np.ldexp(x, -64)) / counts, 64))
 
 
 def gradient(problem: Problem, dy: Array, x: Array | None) -> Array:

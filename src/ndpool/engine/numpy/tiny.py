@@ -12,7 +12,7 @@ from ndpool.model.reductions import Mean
 
 from . import extremes
 from .folding import window_bounds
-from .sums import divisors
+from .sums import divisors, without_overflow
 
 MOST_CELLS, MOST_GATHERED = 2**13, 2**16
 
@@ -52,7 +52,10 @@ def _table(problem: Problem) -> tuple[Array, Any]:
 def _average(problem: Problem, x: Array, y: Array, taps: None) -> None:
     (offsets, counts), values = _table(problem), np.zeros(x.size + 1)  # padding reads the zero at the end
     values[:-1] = x.ravel()
-    y.ravel()[...] = np.add.reduce(values.take(offsets)) / counts
+    terms = values.take(offsets)
+    y.ravel()[...] = (
+        without_overflow(np.add.reduce, terms, counts) if x.itemsize == 8 else np.add.reduce(terms) / counts
+    )
 
 
 def _select(problem: Problem, x: Array, y: Array, taps: None) -> None:

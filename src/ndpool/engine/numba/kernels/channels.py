@@ -22,6 +22,7 @@ def each_output(k: Pieces) -> Iterator[Any]:
         spans = [axis.span(o) for axis, o in zip(leading, at, strict=True)]
         row = flat(outer, at, [axis.count for axis in leading])
         for o in loop(*piece(number, k.piece, width.count)):
+            k.worker.stop_if_asked()
             yield outer, [*spans, width.span(o)], row * width.count + o
 
 

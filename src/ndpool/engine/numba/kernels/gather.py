@@ -40,6 +40,7 @@ def gather_channels(k: CellPieces, dx: Pointer, *read: Pointer) -> None:
         first, stop = piece(number, k.piece, width.size)
         row, same_until = flat(outer, at, [axis.size for axis in leading]) * width.size, Variable(first)
         for cell in loop(first, stop):
+            k.worker.stop_if_asked()
             is_new: Any = cell >= same_until.value if k.repeats else True
             with when(is_new):
                 over = Over.of(width, cell)

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from ndpool.model.reductions import Extreme
+
 from ..axes import piece
 from ..reducers import State, Term, reducer_for
 from ..vectors import Number, Pointer, Variable, constant, divide_up, larger, loop, select, smaller, splat
@@ -81,6 +83,8 @@ class Tile:
             reach = covered.value
             terms = smaller(divide_up(taps, reach), k.radix)
             for at in loop(first * k.pitch, stop * k.pitch, k.wide):
+                if not isinstance(k.reduction, Extreme):  # a sum takes all its terms in one pass
+                    k.worker.stop_if_asked()
                 state = Variable(*self.lines.load(at, k.wide))
                 for term in loop(1, terms):
                     shift = smaller(term * reach, taps - reach)
@@ -144,6 +148,7 @@ def separable(k: Tiles, x: Pointer, *outputs: Pointer) -> None:
             tile.scan_blocks(lines)
 
         for o in loop(*rows):
+            k.worker.stop_if_asked()
             span = height.span(o)
             state_at = tile.reducing_height(span.cell - top, span.cell - top + span.length - 1)
             target = ((outer * height.count + o) * width.count + columns[0]) * k.inner + channel

@@ -78,7 +78,7 @@ def scatter_taps(task: Task, tuning: Tuning) -> Launch | None:
     )
     grid, lanes = (view.outer, ceil_div(first.size, band)), task.vector(tuning) * tuning.block_vectors
     settings = scatter.Bands(**common(task, view, tuning, grid), band=RunTime(band), lanes=lanes)
-    return make_launch(scatter.scatter_taps, task, settings, band * slice_bytes)
+    return make_launch(scatter.scatter_taps, task, settings, band * slice_bytes, visits=1)
 
 
 def gather_channels(task: Task, tuning: Tuning) -> Launch:

@@ -71,6 +71,7 @@ def rows(task: Task, tuning: Tuning) -> Launch | None:
         any_order = is_plain_average(view) or (
             isinstance(reduction, Extreme) and view.dtype not in FLOATS and not task.keeps_taps
         )
+        any_order &= not task.shrinks  # which would shrink the columns' sums a second time
         if not (any_order and width.taps <= width.step and is_narrow(view, tuning.block_extent, tuning.block_extent)):
             return None
         lanes = power_of_two_up_to(
@@ -121,6 +122,7 @@ def separable(task: Task, tuning: Tuning) -> Launch | None:
     passes = next(n for n in range(1, 64) if not selects or tuning.separable_radix**n >= width.taps)
     radix = next(r for r in range(1, tuning.separable_radix + 1) if r**passes >= width.taps) if selects else width.taps
     van_herk = selects and height.taps >= tuning.van_herk_rows
+    visits = passes * radix * height.step + (3 if van_herk else height.taps)
     grid = view.outer, ceil_div(height.count, band), ceil_div(width.count, piece), ceil_div(view.inner, slab)
     settings = Tiles(
         **common(task, view, tuning, grid),
@@ -138,7 +140,7 @@ def separable(task: Task, tuning: Tuning) -> Launch | None:
         radix=RunTime(radix),
         ahead=_rows_ahead(view, tuning) if whole_pixels else slab,
     )
-    return make_launch(separable_kernel, task, settings, tile_elements * element_bytes * (1 + van_herk))
+    return make_launch(separable_kernel, task, settings, tile_elements * element_bytes * (1 + van_herk), visits)
 
 
 def runs(task: Task, tuning: Tuning) -> Launch | None:

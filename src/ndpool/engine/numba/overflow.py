@@ -1,0 +1,37 @@
+"""A sum of finite values can overflow although their mean cannot, as with the usual fill values of rasters.
+
+Kernels only report that it may have happened. The call is then run again with `shrinks` set, which is of no use
+for tiny terms, and so supplies only the results that were not finite.
+"""
+
+import numpy as np
+
+from ndpool.model.dtypes import ITEMSIZE
+
+from .settings import Settings
+from .vectors import Value, is_nan, math, when
+
+SHRINK = 2.0**-64
+
+
+def shrunk(k: Settings, term: Value) -> Value:
+    return term * SHRINK if k.shrinks else term
+
+
+def quotient(k: Settings, total: Value, divisor: Value) -> Value:
+    """Of a sum of terms that went through `shrunk`."""
+    if k.shrinks:
+        return total / divisor * (1 / SHRINK)
+    if k.dtype == k.working or (k.dtype, k.working) == ("bfloat16", "float32"):
+        _watch(k, total)
+    return total / divisor
+
+
+def _watch(k: Settings, total: Value) -> None:
+    with when(is_nan(total - total).any(), likely=False):
+        size, bits = math("fabs", total), f"uint{8 * ITEMSIZE[k.working]}"
+        # Opposite infinities give a NaN with this CPU's own bits. Any other NaN was in the data.
+        with np.errstate(invalid="ignore"):
+            own_nan = np.add(np.inf, -np.inf, dtype=k.working).view(bits)
+        with when(((size == np.inf) | (total.bits_as(bits) == own_nan)).any()):
+            k.worker.report_overflow()
