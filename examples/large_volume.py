@@ -53,8 +53,7 @@ def main():
 
         print("pooling it")
         start = time.perf_counter()
-        # Windows reach into the next chunk, so the result's chunks are evened out for Zarr.
-        pooled = ndpool.max_pool3d(da.from_zarr(source), **WINDOW).rechunk([n // 2 for n in CHUNK])
+        pooled = ndpool.max_pool3d(da.from_zarr(source), **WINDOW)
         save(client, pooled, result)
         print(f"{shape} -> {pooled.shape} in {time.perf_counter() - start:.0f} s")
 

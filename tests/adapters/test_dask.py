@@ -97,6 +97,26 @@ def test_nothing_is_read_until_asked_for_and_then_only_what_is_needed():
     assert sorted(read) == [(1, 3), (2, 3)]
 
 
+@pytest.mark.parametrize(
+    ("call", "chunks"),
+    [
+        (lambda x: nd.max_pool1d(x, 3, 1, 1), (256, 256, 256, 256)),
+        (lambda x: nd.avg_pool1d(x, 7, 2, 3), (128, 128, 128, 128)),
+        (lambda x: nd.avg_pool1d(x, 5, 3), (86, 86, 86, 82)),
+        (lambda x: nd.max_pool1d(x, 9, 1, 8), (256, 256, 256, 256, 8)),
+        (lambda x: nd.adaptive_max_pool1d(x, 250), (63, 63, 63, 61)),
+        (lambda x: nd.adaptive_avg_pool1d(x, 1100), (256, 256, 256, 256, 76)),
+    ],
+)
+@pytest.mark.filterwarnings("error")
+def test_even_chunks_stay_even_so_that_zarr_stores_them(call, chunks, tmp_path):
+    x = np.random.default_rng(0).integers(99, size=1024).astype(float)
+    lazy = call(da.from_array(x, 256))
+    assert lazy.chunks == (chunks,)
+    lazy.to_zarr(tmp_path / "pooled")
+    assert_identical(da.from_zarr(tmp_path / "pooled").compute(), call(x))
+
+
 def test_unpool():
     x = np.random.default_rng(0).normal(size=(3, 12, 14))
     y, indices = nd.max_pool2d(da.from_array(x, (2, 5, 3)), 3, 2, return_indices=True)

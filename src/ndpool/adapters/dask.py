@@ -15,7 +15,7 @@ from dask.array.utils import meta_from_array
 from ndpool.engine import dispatch
 from ndpool.engine.arrays import Array, as_array, dtype_name
 from ndpool.model.call import Call, Move, check_sizes, result_spec
-from ndpool.model.geometry import Axis
+from ndpool.model.geometry import Axis, ceil_div
 from ndpool.model.windows import Explicit, Shape
 
 from . import dlpack
@@ -59,13 +59,15 @@ def _view_chunk(chunk: Any) -> Array:
 
 
 def _parts(axis: Axis, chunks: Sequence[int]) -> list[Part]:
-    """Windows go with the chunk in which they start. An axis that grows is cut further, to chunks no longer."""
-    cuts = {0, axis.count}
-    for edge in accumulate(chunks[:-1]):
-        following = axis.windows_over(range(edge)).stop
-        if 0 < following < axis.count and axis.window(following).start < axis.size:
-            cuts.add(following)
-    longest = max(chunks) if axis.den > 1 else axis.count
+    """Even chunks give even ones, which Zarr needs. Otherwise windows go with the chunk in which they start.
+
+    An axis that grows is cut further, to chunks no longer than it had.
+    """
+    cuts, longest = {0, axis.count}, max(chunks) if axis.den > axis.step else axis.count
+    if len(chunks) > 1 and len(set(chunks[:-1])) == 1 and chunks[-1] <= chunks[0]:
+        longest = min(longest, ceil_div(chunks[0] * axis.den, axis.step))
+    else:
+        cuts.update(min(ceil_div(edge * axis.den, axis.step), axis.count) for edge in accumulate(chunks[:-1]))
     runs = (range(start, stop) for start, stop in pairwise(sorted(cuts)))
     return [axis.part(run[at : at + longest]) for run in runs for at in range(0, len(run), longest)]
 
