@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 
@@ -7,12 +8,14 @@ from tests.support.mirror import BACKENDS, TARGETS
 # Tests run side by side, and PyTorch's threads would spin against each other.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
+PLATFORM = sys.platform
+
 
 def pytest_addoption(parser):
     parser.addoption(
         "--no-skips",
         action="store_true",
-        help="a test that skips fails, unless it needs a missing GPU and -m did not ask for it",
+        help="a test that skips fails, unless it needs Linux, or a missing GPU that -m did not ask for",
     )
     parser.addoption(
         "--exact-allocations", action="store_true", help="no CuPy memory pool, so that a sanitizer sees array bounds"
@@ -26,10 +29,21 @@ def pytest_configure(config):
         cupy.cuda.set_allocator(None)
 
 
+def _needs_linux(item):
+    """The emulator and the guard pages are written for Linux, and macOS has no CuPy."""
+    return PLATFORM != "linux" and any(item.get_closest_marker(name) for name in ("emulated", "nvrtc", "linux"))
+
+
+def pytest_runtest_setup(item):
+    if _needs_linux(item):
+        pytest.skip("needs Linux")
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
-    excused = item.get_closest_marker("gpu") and item.config.getoption("markexpr") != "gpu"
+    lacks_gpu = item.get_closest_marker("gpu") and item.config.getoption("markexpr") != "gpu"
+    excused = lacks_gpu or _needs_linux(item) or hasattr(report, "wasxfail")
     if report.skipped and item.config.getoption("--no-skips") and not excused:
         report.outcome, report.longrepr = "failed", f"skipped under --no-skips: {report.longrepr[-1]}"
     return report
