@@ -8,6 +8,7 @@ from numpy.lib.stride_tricks import as_strided
 
 import ndpool as nd
 from ndpool import darknet
+from ndpool.model.geometry import Axis
 from tests.support.mirror import channels_last
 
 SHAPE = (1, 2, 6, 6)
@@ -124,3 +125,80 @@ def test_an_equal_value_that_was_accepted_excuses_nothing(good, bad):
     nd.max_pool2d(X, good)
     with raises(TypeError, f"kernel_size={bad}"):
         nd.max_pool2d(X, bad)
+
+
+def holding_itself():
+    endless = []
+    endless += [endless, endless]
+    return endless
+
+
+ABSURD = {
+    "long-range": range(10**10),
+    "endless-range": range(10**30),
+    "huge-integer": 10**5000,
+    "long-list": [0] * 10**6,
+    "long-text": "x" * 10**6,
+    "holding-itself": holding_itself(),
+    "large-array": np.zeros((1000, 1000)),
+}
+TAKERS = {
+    **{
+        name: lambda value, name=name: nd.max_pool(X, **{"kernel_size": (2, 2), name: value})
+        for name in ("kernel_size", "stride", "dilation", "ceil_mode", "return_indices", "axes", "nan", "out")
+    },
+    "padding": lambda value: nd.max_pool2d(X, 2, padding=value),
+    "pad-pair": lambda value: nd.max_pool2d(X, 2, padding=[value, 0]),
+    "output_size": lambda value: nd.adaptive_avg_pool(X, value),
+    "unpooled": lambda value: nd.max_unpool2d(DY, INDICES, 2, output_size=value),
+    "indices": lambda value: nd.max_unpool2d(DY, value, 2),
+    "norm_type": lambda value: nd.lp_pool(X, value, (2, 2)),
+    "input": lambda value: nd.max_pool3d(value, 2),
+    "input_shape": lambda value: nd.avg_pool_backward(DY, value, (2, 2)),
+    "function": lambda value: nd.vjp(value, X),
+    "backend": lambda value: nd.use_backend(value).__enter__(),
+    "rule": lambda value: darknet.maxpool_forward(X, 2, 2, rule=value),
+    "regular_pool": lambda value: nd.convert.regular_pool(value, 2),
+    "ops": lambda value: nd.convert.Limits(value),
+    "limits-padding": lambda value: nd.convert.Limits(padding=value),
+}
+
+
+@pytest.mark.parametrize("value", ABSURD)
+@pytest.mark.parametrize("taker", TAKERS)
+def test_absurd_values_get_a_short_message(taker, value):
+    with pytest.raises((TypeError, ValueError)) as caught:
+        TAKERS[taker](ABSURD[value])
+    assert len(str(caught.value)) < 400
+
+
+def test_a_dilation_beyond_the_axis_is_checked_without_a_walk_over_its_windows(monkeypatch):
+    seen, cells = [], Axis.cells
+    monkeypatch.setattr(Axis, "cells", lambda *arguments: seen.append(1) or cells(*arguments))
+    x = np.arange(10**6).astype("u1")
+    np.testing.assert_array_equal(nd.max_pool1d(x, 3, 1, x.size + 1, x.size + 1), x)
+    assert len(seen) < 100
+
+
+def masked_arrays():
+    import pint
+    from astropy.utils.masked import Masked
+
+    masked = np.ma.masked_array(X, X > 0)
+    return {"astropy": Masked(X, X > 0), "pint": pint.UnitRegistry().Quantity(masked, "m")}
+
+
+@pytest.mark.parametrize("library", ["astropy", "pint"])
+def test_no_mask_is_ignored(library):
+    masked = masked_arrays()[library]
+    for call in (
+        lambda: nd.avg_pool2d(masked, 2),
+        lambda: nd.avg_pool2d([masked[0]], 2),
+        lambda: nd.vjp(nd.avg_pool2d, masked, 2),
+        lambda: nd.vjp(nd.avg_pool2d, X, 1)[1](masked),
+        lambda: nd.avg_pool_backward(masked, SHAPE, (1, 1)),
+    ):
+        with raises(TypeError, "masked array"):
+            call()
+    with raises(TypeError, "out must be"):
+        nd.avg_pool2d(X.copy(), 1, out=masked)

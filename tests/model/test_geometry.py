@@ -69,3 +69,9 @@ def test_division_by_multiplying():
         last = (2**31 - 1) // divisor * divisor
         for n in (0, divisor - 1, divisor, last - 1, last, 2**31 - 1):
             assert ((n * multiplier >> 32) + n) % 2**32 >> shift == n // divisor
+
+
+def test_taps_that_straddle_the_input():
+    for size, stride, dilation, low in product((1, 2, 5, 6), range(1, 16), (7, 8, 12), range(0, 40)):
+        axis = sliding_axis(size, 7, stride, (low, 45), dilation, False)
+        assert axis.has_empty_window() == any(not axis.cells(o) for o in range(axis.count))

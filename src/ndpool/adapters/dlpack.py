@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ndpool.engine.arrays import Array, on_gpu
+from ndpool.engine.arrays import Array, on_gpu, refuse_masks
 from ndpool.engine.dispatch import require, sharing
 
 from .base import HERE, Adapter, Home
@@ -48,6 +48,7 @@ class Library(Home):
 
 class DlpackAdapter(Adapter):
     def view(self, name: str, array: Any) -> Array:
+        refuse_masks(name, array)
         try:
             if not hasattr(array, "__dlpack_device__"):
                 raise BufferError("it has no memory of its own, as when it is being traced")

@@ -1,7 +1,6 @@
 """Turns arguments as people write them into pooled axes, or says what is wrong with them."""
 
 import operator
-import reprlib
 import sys
 from collections.abc import Sequence
 from numbers import Real
@@ -9,8 +8,9 @@ from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
 
+from ndpool.model.messages import brief
 from ndpool.model.reductions import Extreme, Mean, Norm, Reduction
-from ndpool.model.windows import LARGEST_PRODUCT, Adaptive, Pads, Shape, Sliding, resized
+from ndpool.model.windows import LARGEST_PRODUCT, MOST_DIMENSIONS, Adaptive, Pads, Shape, Sliding, resized
 
 MAX_RANK = 6
 LARGEST_ARGUMENT = 2**31 - 1
@@ -26,6 +26,11 @@ def is_sequence(value: Any) -> bool:
     return isinstance(value, (tuple, list, range)) or (isinstance(value, np.ndarray) and value.ndim > 0)
 
 
+def length(sequence: Any) -> int:
+    """As far as it can matter. That of a range may be beyond len()."""
+    return len(sequence[: MOST_DIMENSIONS + 1])
+
+
 class Arguments(NamedTuple):
     """Reads the arguments of a call on an input of this shape. Every error names the shape."""
 
@@ -33,7 +38,7 @@ class Arguments(NamedTuple):
     rank: int | None = None  # the number of pooled axes, where the function's name fixes it
 
     def complaint(self, name: str, value: Any, reason: str) -> str:
-        return f"{name}={value!r} {reason} (input shape {self.shape})"
+        return f"{name}={brief(value)} {reason} (input shape {brief(self.shape)})"
 
     def integer(self, name: str, value: Any, item: Any, least: int, most: int = LARGEST_ARGUMENT) -> int:
         """`item` is `value` or a part of it."""
@@ -56,9 +61,9 @@ class Arguments(NamedTuple):
     def spread(self, name: str, value: Any, rank: int) -> Sequence[Any]:
         """One item per pooled axis; a single one stands for all."""
         items = value if is_sequence(value) else (value,)
-        if len(items) == 1:
+        if length(items) == 1:
             return (items[0],) * rank
-        if len(items) != rank:
+        if length(items) != rank:
             raise ValueError(self.complaint(name, value, f"needs one entry for each of the {rank} pooled axes"))
         return items
 
@@ -72,7 +77,7 @@ class Arguments(NamedTuple):
             raise ValueError(self.complaint(name, sizes, "has no axis to pool"))
         if axes is not None:
             items = axes if is_sequence(axes) else (axes,)
-            dims = tuple([self.integer("axes", axes, item, -ndim, ndim - 1) % ndim for item in items])
+            dims = tuple([self.integer("axes", axes, item, -ndim, ndim - 1) % ndim for item in items[: MAX_RANK + 1]])
             if not 1 <= len(dims) <= MAX_RANK or rank not in (None, len(dims)):
                 raise ValueError(self.complaint("axes", axes, f"must name {rank or f'1 to {MAX_RANK}'} axes"))
             if list(dims) != sorted(set(dims)):
@@ -82,9 +87,9 @@ class Arguments(NamedTuple):
                 size = self.integer(name, sizes, sizes, 0)
                 fix = f"write {name}=({size}, {size}) for the last two, or pass axes="
                 raise ValueError(self.complaint(name, sizes, f"does not say how many axes to pool: {fix}"))
-            rank = len(sizes) if rank is None else rank
+            rank = length(sizes) if rank is None else rank
             if not 1 <= rank <= min(ndim, MAX_RANK):
-                reason = f"would pool {rank} axes; the input has {ndim}, and 1 to {MAX_RANK} can be pooled"
+                reason = f"would pool {rank if rank <= MOST_DIMENSIONS else 'too many'} axes; the input has {ndim}, and 1 to {MAX_RANK} can be pooled"
                 raise ValueError(self.complaint(name, sizes, reason))
             dims = tuple(range(ndim - rank, ndim))
         if 0 in self.shape and any(self.shape[dim] == 0 for dim in dims):
@@ -99,7 +104,7 @@ class Arguments(NamedTuple):
         pads = []
         for item in self.spread("padding", padding, rank):
             pair = item if is_sequence(item) else (item, item)
-            if len(pair) != 2:
+            if length(pair) != 2:
                 raise ValueError(self.complaint("padding", padding, "must nest (low, high) pairs"))
             pads.append((self.integer("padding", padding, pair[0], 0), self.integer("padding", padding, pair[1], 0)))
         return tuple(pads)
@@ -108,7 +113,7 @@ class Arguments(NamedTuple):
         dims = self.dims(axes, "kernel_size", kernel_size)
         rank = len(dims)
         kernel = self.per_axis("kernel_size", kernel_size, rank)
-        default_stride = stride is None or (is_sequence(stride) and len(stride) == 0)
+        default_stride = stride is None or (is_sequence(stride) and length(stride) == 0)
         return Sliding(
             dims,
             kernel,
@@ -134,7 +139,7 @@ class Arguments(NamedTuple):
         """The shape to unpool to, and the dimensions that change."""
         windows = self.sliding(axes, kernel_size, stride, padding, 1, False)
         dims, kernel, step, pads = windows.dims, windows.kernel, windows.stride, windows.padding
-        if is_sequence(output_size) and len(output_size) == len(self.shape):
+        if is_sequence(output_size) and length(output_size) == len(self.shape):
             shape = tuple([self.integer("output_size", output_size, n, 0, LARGEST_PRODUCT) for n in output_size])
             if shape != resized(self.shape, dims, [shape[dim] for dim in dims]):
                 raise ValueError(self.complaint("output_size", output_size, "changes an axis that is not pooled"))
@@ -182,5 +187,7 @@ def shape_argument(input_shape: Any) -> Arguments:
     """For gradients, which are told the input's shape in place of the input."""
     reader = Arguments(input_shape)
     if not is_sequence(input_shape) or getattr(input_shape, "ndim", 1) != 1:
-        raise TypeError(f"input_shape={reprlib.repr(input_shape)} must be a sequence of integers")
+        raise TypeError(f"input_shape={brief(input_shape)} must be a sequence of integers")
+    if length(input_shape) > MOST_DIMENSIONS:
+        raise ValueError(f"input_shape={brief(input_shape)} has more than {MOST_DIMENSIONS} axes")
     return Arguments(tuple(reader.integer("input_shape", input_shape, n, 0, LARGEST_PRODUCT) for n in input_shape))

@@ -11,6 +11,7 @@ from ndpool.adapters.base import NATIVE
 from ndpool.adapters.visit import exported, viewing
 from ndpool.engine import dispatch
 from ndpool.model.call import Call
+from ndpool.model.messages import brief
 from ndpool.model.windows import Shape
 
 from .arguments import Arguments
@@ -108,5 +109,7 @@ def builder_of(function: Any, kwargs: dict[str, Any]) -> tuple[Builder, dict[str
     if isinstance(function, partial) and not function.args:
         function, kwargs = function.func, function.keywords | kwargs
     if not inspect.isfunction(function) or function not in _BUILDERS:
-        raise TypeError(f"function={function!r} must be one of ndpool's pooling functions, not a wrapper or a chain")
+        raise TypeError(
+            f"function={brief(function)} must be one of ndpool's pooling functions, not a wrapper or a chain"
+        )
     return _BUILDERS[function], kwargs

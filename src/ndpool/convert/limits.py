@@ -2,12 +2,16 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import islice
 from numbers import Integral
 
 import numpy as np
 
+from ndpool.model.messages import brief
+
 from .steps import Step, operators
 
+MOST_OPS = 10_000
 DEFAULT_OPS = frozenset({"AveragePool", "MaxPool", "Slice", "Concat", "Reshape"})
 
 
@@ -27,20 +31,23 @@ class Limits:
 
     def __post_init__(self) -> None:
         if self.ops is not None:
-            names = list(self.ops) if isinstance(self.ops, Iterable) and not isinstance(self.ops, str) else [None]
-            if not all(isinstance(name, str) for name in names):
-                raise TypeError(f"ops={self.ops!r} must be a collection of ONNX operator names, such as {{'Slice'}}")
+            is_collection = isinstance(self.ops, Iterable) and not isinstance(self.ops, str)
+            names = list(islice(self.ops, MOST_OPS + 1)) if is_collection else [None]
+            if len(names) > MOST_OPS or not all(isinstance(name, str) for name in names):
+                raise TypeError(
+                    f"ops={brief(self.ops)} must be a collection of ONNX operator names, such as {{'Slice'}}"
+                )
             object.__setattr__(self, "ops", frozenset(names))
         for name in ("max_kernel", "max_stride"):
             if (value := getattr(self, name)) is not None:
                 if isinstance(value, bool) or not isinstance(value, Integral):
-                    raise TypeError(f"{name}={value!r} must be an integer or None")
+                    raise TypeError(f"{name}={brief(value)} must be an integer or None")
                 if value < 1:
-                    raise ValueError(f"{name}={value!r} must be at least 1")
+                    raise ValueError(f"{name}={brief(value)} must be at least 1")
                 object.__setattr__(self, name, int(value))
         for name, value in (("padding", self.padding), ("count_include_pad", self.count_include_pad or False)):
             if not isinstance(value, (Integral, np.bool_)) or value not in (0, 1):
-                raise TypeError(f"{name}={value!r} must be True or False")
+                raise TypeError(f"{name}={brief(value)} must be True or False")
 
 
 def allows(limits: Limits, average: bool, *steps: Step) -> bool:
@@ -50,5 +57,5 @@ def allows(limits: Limits, average: bool, *steps: Step) -> bool:
 
 def read_limits(limits: Limits | None) -> Limits:
     if limits is not None and not isinstance(limits, Limits):
-        raise TypeError(f"limits={limits!r} must be an ndpool.convert.Limits or None")
+        raise TypeError(f"limits={brief(limits)} must be an ndpool.convert.Limits or None")
     return limits or Limits()

@@ -6,7 +6,8 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from ndpool.api.arguments import Arguments, is_sequence
+from ndpool.api.arguments import Arguments, is_sequence, length
+from ndpool.model.messages import brief
 from ndpool.version import __version__
 
 from . import steps
@@ -25,8 +26,8 @@ OLDEST_OPSET, BFLOAT16_OPSET, AXES_AS_INPUT_OPSET = 11, 22, 18
 
 def build_model(op: Any, input_shape: Any, output_size: Any, dtype: Any, opset: Any, limits: Any) -> onnx.ModelProto:
     average, limits, arguments = is_average(op), read_limits(limits), Arguments(input_shape)
-    if not is_sequence(input_shape) or not 3 <= len(input_shape) <= 5:
-        raise ValueError(f"input_shape={input_shape!r} must be (N, C, *sizes), with one to three sizes")
+    if not is_sequence(input_shape) or not 3 <= length(input_shape) <= 5:
+        raise ValueError(f"input_shape={brief(input_shape)} must be (N, C, *sizes), with one to three sizes")
     shape = tuple(None if n is None else arguments.integer("input_shape", input_shape, n, 1) for n in input_shape)
     counts = read_counts(arguments, output_size, len(shape) - 2)
     name = np.dtype(dtype).name if isinstance(dtype, type) else str(dtype).removeprefix("torch.")

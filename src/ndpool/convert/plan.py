@@ -7,6 +7,7 @@ from math import prod
 from typing import Any, cast
 
 from ndpool.api.arguments import LARGEST_ARGUMENT
+from ndpool.model.messages import brief
 
 from .constructions import AxisPlanner, Chain, Construction, cost
 from .limits import DEFAULT_OPS, Limits, allows
@@ -20,7 +21,7 @@ OPTIONAL_OPS = ("Gather", "Mul", "MatMul")
 
 def is_average(op: Any) -> bool:
     if not isinstance(op, str) or op not in ("avg", "max"):
-        raise ValueError(f"op={op!r} must be 'avg' or 'max'")
+        raise ValueError(f"op={brief(op)} must be 'avg' or 'max'")
     return op == "avg"
 
 

@@ -2,8 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from ndpool.api.arguments import Arguments, is_sequence
+from ndpool.api.arguments import Arguments, is_sequence, length
 from ndpool.api.signatures import Ints, OutputSize
+from ndpool.model.windows import MOST_DIMENSIONS
 
 
 class RegularPool(NamedTuple):
@@ -31,9 +32,11 @@ def regular_pool(input_size: Ints, output_size: OutputSize) -> RegularPool | Non
     {'kernel_size': (32, 3), 'stride': (32, 2), 'padding': (0, 0)}
     """
     arguments = Arguments(input_size)  # type: ignore[arg-type]
-    ranks = [len(value) for value in (input_size, output_size) if is_sequence(value)]  # type: ignore[arg-type]
+    ranks = [length(value) for value in (input_size, output_size) if is_sequence(value)]
     if 0 in ranks:
         raise ValueError(arguments.complaint("output_size", output_size, "and input_size need at least one axis"))
+    if max(ranks, default=1) > MOST_DIMENSIONS:
+        raise ValueError(arguments.complaint("output_size", output_size, "or input_size has too many axes"))
     sizes = arguments.per_axis("input_size", input_size, max(ranks, default=1))
     counts = read_counts(arguments, output_size, len(sizes))
     pools = [_on_one_axis(size, count or size) for size, count in zip(sizes, counts, strict=True)]

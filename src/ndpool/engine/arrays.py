@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from ndpool.model.call import check_dtype
+from ndpool.model.messages import brief
+from ndpool.model.windows import MOST_DIMENSIONS
 
 Array = Any  # numpy.ndarray or cupy.ndarray
 
@@ -21,12 +23,10 @@ def as_array(name: str, value: Any) -> Array:
     if type(value) is not np.ndarray:
         if on_gpu(value):
             return value
+        refuse_masks(name, value)
         if not isinstance(value, (np.ndarray, list, tuple)):
-            kind = f"{type(value).__module__}.{type(value).__qualname__}"
+            kind = brief(f"{type(value).__module__}.{type(value).__qualname__}")[1:-1]
             raise TypeError(f"{name} must be a NumPy array, a CuPy array, a DLPack array or a nested list, not {kind}")
-        if _holds_mask(value):
-            shape = np.shape(value)
-            raise TypeError(f"{name} of shape {shape} is or holds a masked array: call its filled() method first")
         try:
             value = np.asarray(value)
         except ValueError as error:
@@ -34,11 +34,23 @@ def as_array(name: str, value: Any) -> Array:
     return value if value.dtype.isnative else value.astype(value.dtype.newbyteorder("="))
 
 
-def _holds_mask(value: Any) -> bool:
-    """NumPy drops the masks of arrays inside a list."""
+def has_mask(value: Any) -> bool:
+    """As NumPy's masked arrays do, and astropy's, and wrappers such as pint's. Every conversion would drop it."""
+    return isinstance(getattr(value, "mask", None), (np.ndarray, np.bool_, np.void))
+
+
+def refuse_masks(name: str, value: Any, outer: tuple[int, ...] = ()) -> None:
+    """`outer` is the lengths of the lists that hold `value`."""
     if isinstance(value, (list, tuple)):
-        return not {int, float}.issuperset(map(type, value)) and any(map(_holds_mask, value))
-    return isinstance(value, np.ma.MaskedArray)
+        if len(outer) >= MOST_DIMENSIONS:
+            raise ValueError(f"{name} is a list that holds itself, or is nested more than {MOST_DIMENSIONS} deep")
+        for item in () if {int, float}.issuperset(map(type, value)) else value:
+            refuse_masks(name, item, (*outer, len(value)))
+    elif has_mask(value):
+        shape = (*outer, *getattr(value, "shape", ()))
+        raise TypeError(
+            f"{name} of shape {shape} is or holds a masked array: fill it with NaN, as floats, and pass nan='omit'"
+        )
 
 
 @cache
@@ -74,7 +86,7 @@ def check_out(
 ) -> None:
     """`out` must be on the device of the first source, and apart from all of them."""
     context = f"(input shape {input_shape})"
-    if not (on_gpu(out) or isinstance(out, np.ndarray)) or isinstance(out, np.ma.MaskedArray):
+    if not (on_gpu(out) or isinstance(out, np.ndarray)) or has_mask(out):
         raise TypeError(f"{name} must be a NumPy or CuPy array, not {type(out).__name__} {context}")
     check_matches(name, out, shape, location(sources[0]), input_shape)
     if dtype_name(out.dtype) != dtype_name(dtype):

@@ -9,6 +9,7 @@ from functools import cache
 from typing import Any
 
 from ndpool.model.call import Call
+from ndpool.model.messages import brief
 
 from . import reference
 from .arrays import Array, location, on_gpu
@@ -81,7 +82,9 @@ def _forcing(name: str) -> Iterator[None]:
 
 def require(name: str) -> Backend:
     if not isinstance(name, str) or name not in BACKENDS:
-        raise ValueError(f"backend {name!r}, from use_backend or NDPOOL_BACKEND, is not one of {', '.join(BACKENDS)}")
+        raise ValueError(
+            f"backend {brief(name)}, from use_backend or NDPOOL_BACKEND, is not one of {', '.join(BACKENDS)}"
+        )
     backend = load(name)
     if isinstance(backend, str):
         raise RuntimeError(f"the {name} backend is not usable: {backend}")

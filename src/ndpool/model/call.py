@@ -68,7 +68,7 @@ def result_spec(call: Call, shape: Shape, dtype: str) -> tuple[Spec, ...]:
 def check_dtype(name: str, shape: Shape, dtype: str, floats_only: bool = False) -> None:
     if dtype not in (FLOATS if floats_only else ITEMSIZE):
         accepted = f"one of {', '.join(FLOATS)}{'' if floats_only else ', an integer type or bool'}"
-        raise TypeError(f"{name} of shape {shape} has dtype {dtype}; convert it to {accepted}")
+        raise TypeError(f"{name} of shape {shape} has dtype {dtype[:40]}; convert it to {accepted}")
 
 
 def check_sizes(call: Call, shape: Shape, dtype: str) -> None:

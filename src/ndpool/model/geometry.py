@@ -17,6 +17,17 @@ def even_piece(total: int, most: int) -> int:
     return ceil_div(total, ceil_div(total, most))
 
 
+def _floor_sum(count: int, step: int, divisor: int, offset: int) -> int:
+    """sum((i * step + offset) // divisor for i in range(count)), in as few steps as Euclid's algorithm."""
+    total = 0
+    while count:
+        total += step // divisor * count * (count - 1) // 2 + offset // divisor * count
+        step, offset = step % divisor, offset % divisor
+        # Counts the same lattice points by rows in place of columns.
+        (count, offset), step, divisor = divmod(step * count + offset, divisor), divisor, step
+    return total
+
+
 class Axis(NamedTuple):
     """One pooled axis: `count` windows over `size` cells.
 
@@ -81,11 +92,13 @@ class Axis(NamedTuple):
         return range(start, stop), axis._replace(phase=(windows[0] * self.step + self.phase) % self.den)
 
     def has_empty_window(self) -> bool:
-        suspects = [0, self.count - 1] if self.count else []
-        if self.dilation > self.size:
-            # Taps can straddle the input. At most `size` offsets miss that fate, and then they repeat.
-            suspects += range(min(self.count, self.size + 1))
-        return any(not self.cells(o) for o in suspects)
+        if not (self.count and self.cells(0) and self.cells(self.count - 1)):
+            return self.count > 0
+        if self.dilation <= self.size:
+            return False
+        # Taps can straddle the input. They do where a window's start, modulo the dilation, is at least the size.
+        starts = self.count, self.step, self.dilation
+        return _floor_sum(*starts, self.dilation - self.size - self.pad_lo) > _floor_sum(*starts, -self.pad_lo)
 
 
 UNIT = Axis(1, 1)  # an axis of one cell, which pooling leaves alone

@@ -10,6 +10,7 @@ Shape = tuple[int, ...]
 Pads = str | tuple[tuple[int, int], ...]
 
 LARGEST_PRODUCT = 2**62
+MOST_DIMENSIONS = 64  # NumPy's
 
 
 @dataclass(frozen=True)

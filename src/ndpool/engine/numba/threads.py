@@ -15,6 +15,8 @@ from typing import Any
 
 import numpy as np
 
+from ndpool.model.messages import brief
+
 from .. import float_mode
 from ..finishing import takes_interrupts, wait_interruptibly
 from .units import CLAIMED, LINE, OVERFLOWED, STOP, THREADS
@@ -26,8 +28,8 @@ BYTES_PER_THREAD = 2**19
 def thread_count() -> int:
     """NDPOOL_NUM_THREADS, or else the number of CPUs that this process may use."""
     if setting := os.environ.get("NDPOOL_NUM_THREADS"):
-        if not setting.isdecimal() or int(setting) < 1:
-            raise ValueError(f"NDPOOL_NUM_THREADS={setting!r} must be a positive integer")
+        if not setting.isdecimal() or len(setting) > 9 or int(setting) < 1:
+            raise ValueError(f"NDPOOL_NUM_THREADS={brief(setting)} must be a positive integer")
         return int(setting)
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
