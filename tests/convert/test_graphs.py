@@ -105,6 +105,7 @@ def random_sizes(rng):
     return sizes, tuple(None if rng.random() < 0.1 else int(rng.integers(1, 14)) for _ in sizes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("op", OPS)
 def test_every_small_axis_is_exact(op):
     """Pooling the identity matrix shows each window and its weights."""
@@ -139,8 +140,36 @@ def test_node_counts(op):
 
     assert [nodes(223, 7), nodes(13, 6), nodes(224, 7), nodes(7, 7), nodes(64, 6)] == [1, 1, 1, 1, 5]
     assert len(operators(to_onnx(op, (1, 3, 64, 48), 6))) == 3
-    # Axes never cost more together than apart.
-    assert max(len(plan(op == "avg", (n,), (m,), Limits())) for n in range(1, 300) for m in range(1, 8)) <= 16
+    for n, m in product(range(1, 300), range(1, 8)):
+        assert len(plan(op == "avg", (n,), (m,), Limits())) <= 2 * m + 1
+
+
+@pytest.mark.parametrize(
+    ("sizes", "counts"),
+    [
+        ((2048, 2048), 1),
+        ((2048, 2048), 2),
+        ((2047, 2039), 3),
+        ((2**22,), 1),
+        ((1_000_003,), 1),
+        ((1_000_003,), 3),
+        ((161,) * 3, 1),
+    ],
+)
+@pytest.mark.parametrize("free", [False, True])
+def test_long_sums_do_not_drift(sizes, counts, free):
+    if free and len(sizes) == 1:
+        sizes = (4096,)  # a free axis cannot be split
+    x = np.full((1, 1, *sizes), 0.1, np.float32)
+    run = in_onnxruntime(to_onnx("avg", (1, 1, *(None if free else n for n in sizes)), counts))
+    np.testing.assert_allclose(run(x), 0.1, rtol=1e-4)
+    x = sample(x.shape) + np.linspace(0, 1, sizes[-1], dtype=np.float32)
+    np.testing.assert_allclose(run(x), nd.adaptive_avg_pool(x, (counts,) * len(sizes)), rtol=1e-4)
+
+
+def test_the_command_still_names_the_one_pool_of_a_long_sum(capsys):
+    assert main(["convert", "224x224", "1"]) == 0
+    assert "PyTorch: torch.nn.AvgPool2d(kernel_size=224" in capsys.readouterr().out
 
 
 def random_limits(rng):

@@ -180,6 +180,7 @@ def test_export_at_a_fixed_size(dynamo):
     assert_exported(export(lower_torch(model, (x,)), x, dynamo), model, x)
 
 
+@pytest.mark.slow
 @EXPORTERS
 @pytest.mark.parametrize(
     ("model", "n", "limits", "nodes"),
@@ -201,6 +202,7 @@ def test_exported_graphs_hold_only_what_was_planned(model, n, limits, nodes, dyn
     assert_exported(exported, model, x)
 
 
+@pytest.mark.slow
 @EXPORTERS
 @pytest.mark.parametrize(
     "model",
@@ -218,6 +220,7 @@ def test_export_with_free_sizes(model, dynamo):
         assert_exported(exported, model, torch.randn(2, 3, *size))
 
 
+@pytest.mark.slow
 @EXPORTERS
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
 def test_a_segmentation_model(dynamo):
@@ -228,6 +231,68 @@ def test_a_segmentation_model(dynamo):
     config = UperNetConfig(backbone_config=backbone, hidden_size=8, use_auxiliary_head=False, initializer_range=0.2)
     network, x = UperNetForSemanticSegmentation(config).eval(), torch.randn(1, 3, 512, 512)
     lowered = lower_torch(network, (x,))
-    assert {counts for _, _, counts in lowered.forward.args[0].graphs} == {(1, 1), (2, 2), (3, 3), (6, 6)}
+    assert {counts for _, _, counts in lowered.forward.args[0].graphs} == {(2, 2), (3, 3), (6, 6)}
     logits = torch.from_numpy(in_onnxruntime(export(lowered, x, dynamo))(x.numpy()))
     torch.testing.assert_close(logits, network(x).logits)
+
+
+@EXPORTERS
+@pytest.mark.parametrize(
+    "model", [nn.AdaptiveAvgPool2d(1), nn.AdaptiveMaxPool2d(1), nn.AdaptiveAvgPool2d((None, 1))], ids=str
+)
+def test_a_pool_to_one_stays_global(model, dynamo):
+    x, larger = torch.ones(1, 1, 7, 7), torch.arange(81.0).reshape(1, 1, 9, 9)
+    lowered = lower_torch(model.eval(), (x,))
+    torch.testing.assert_close(lowered(larger), model(larger))
+    assert_exported(export(lowered, x, dynamo, free=True), model, larger)
+
+
+@EXPORTERS
+@pytest.mark.parametrize("size", [(9, 9), (8, 6), (6, 9)])
+def test_a_fixed_graph_that_is_exported_with_free_sizes_fails_on_others(size, dynamo):
+    model, x = nn.Sequential(nn.Conv2d(1, 2, 1), nn.AdaptiveAvgPool2d(2)).eval(), torch.randn(1, 1, 6, 8)
+    with pytest.raises(Exception, match=r"Expand|Reshape|invalid dimensions|Failed to export"):
+        exported = export(lower_torch(model, (x,)), x, dynamo, free=True)
+        assert_exported(exported, model, x)
+        in_onnxruntime(exported)(torch.randn(1, 1, *size).numpy())
+
+
+@EXPORTERS
+@pytest.mark.parametrize(
+    ("model", "shape", "dynamic"),
+    [
+        (nn.AdaptiveAvgPool2d(1), (2048, 2048), False),
+        (nn.AdaptiveAvgPool2d(1), (2048, 2048), True),
+        (nn.AdaptiveAvgPool2d(2), (2048, 2048), False),
+        (nn.AdaptiveAvgPool1d(1), (1_000_003,), False),
+    ],
+)
+def test_exported_long_sums_do_not_drift(model, shape, dynamic, dynamo):
+    x = torch.full((1, 1, *shape), 0.1)
+    exported = export(lower_torch(model.eval(), (x,), dynamic=dynamic), x, dynamo, free=dynamic)
+    assert abs(in_onnxruntime(exported)(x.numpy()) / 0.1 - 1).max() < 1e-4
+
+
+@EXPORTERS
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: F.avg_pool2d(x, x.shape[2:]),
+        lambda x: F.max_pool2d(x, kernel_size=x.size()[2:]),
+        lambda x: F.avg_pool2d(x, (x.size(2), 2), stride=(1, 3)),
+        lambda x: F.max_pool1d(x.flatten(2), x.shape[2] * x.shape[3]),
+        lambda x: F.avg_pool2d(x, (6, 8)),
+    ],
+    ids=["avg", "max", "one-axis", "flattened", "a-constant"],
+)
+def test_a_kernel_that_is_the_inputs_free_size(function, dynamo):
+    model, x = nn.Sequential(Calls(function)).eval(), torch.randn(2, 3, 6, 8)
+    exported = export(lower_torch(model, (x,), dynamic=True), x, dynamo, free=True)
+    for size in [(6, 8), (9, 11), (13, 20)]:
+        assert_exported(exported, model, torch.randn(2, 3, *size))
+
+
+def test_lowering_a_cpu_model_leaves_the_gpus_alone(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "get_rng_state", lambda *_: pytest.fail("it initialised CUDA"))
+    assert lower_torch(nn.AdaptiveAvgPool2d(2), (torch.ones(1, 1, 5, 5),))(torch.ones(1, 1, 5, 5)).all()

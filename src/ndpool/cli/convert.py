@@ -55,7 +55,7 @@ def run(options: Namespace) -> int:
         "windows": [[(w.start, w.stop) for w in map(axis.window, range(axis.count))] for axis in axes],
         "regular_pool": one_pool and one_pool._asdict(),
         "nodes": [{"op": operators(step, average)[0], "inputs": inputs, **asdict(step)} for step, inputs in graph],
-        "pytorch": _pytorch_line(graph, average, limits),
+        "pytorch": _pytorch_line(plan(average, sizes, counts, limits, splits_sums=False), average, limits),
     }
     print(json.dumps(report) if options.json else _as_text(report))
     return 0

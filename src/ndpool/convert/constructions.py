@@ -2,12 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import cycle, islice
-from math import gcd
+from math import gcd, isqrt
 from typing import NamedTuple
 
-from ndpool.model.geometry import adaptive_axis
+from ndpool.model.geometry import adaptive_axis, ceil_div
 
 from .limits import Limits, allows
 from .steps import Concat, Gather, MatMul, Mul, Pool, Reduce, Slice, Step
@@ -16,6 +16,8 @@ Chain = tuple[Step, ...]
 
 # A matrix product does this many times the arithmetic of a pool in about the same time.
 MATMUL_SPEEDUP = 32
+# Engines add a window up in one float32, which drifts by about 4e-5 over this many terms.
+MOST_TERMS = 4096
 
 
 class Construction(NamedTuple):
@@ -51,9 +53,11 @@ class AxisPlanner:
     axis: int
     rank: int
     limits: Limits
+    shortens: bool = False  # whether `limits` stand for MOST_TERMS, in place of the engine's
 
     def allows(self, *steps: Step) -> bool:
-        return allows(self.limits, self.average, *steps)
+        may_weigh = self.shortens and self.limits.ops is None
+        return allows(self.limits, self.average, *(step for step in steps if not (may_weigh and isinstance(step, Mul))))
 
     def constructions(self, size: int, count: int) -> Iterator[Construction]:
         """All that the limits permit, the ones that move least data first."""
@@ -68,6 +72,15 @@ class AxisPlanner:
                     yield found._replace(fold=fold)
         if self.average and self.allows(product := MatMul(self.axis, size, count)):
             yield Construction(((product,),))
+
+    def short_sums(self, size: int, count: int) -> list[Construction]:
+        """Where a mean has more than MOST_TERMS terms, the constructions that split it, if the limits permit any."""
+        axis = adaptive_axis(size, count)
+        if not self.average or min(axis.taps, self.limits.max_kernel or axis.taps) <= MOST_TERMS:
+            return []
+        planner = replace(self, limits=replace(self.limits, max_kernel=MOST_TERMS), shortens=True)
+        found = planner.in_runs([axis.window(o) for o in range(count)])
+        return [found] if found and (len(found.pieces) == 1 or self.allows(Concat(self.axis))) else []
 
     def in_runs(self, windows: list[range]) -> Construction | None:
         """Cuts the windows into runs that are each a regular pool of a slice, as cheaply as possible."""
@@ -108,7 +121,23 @@ class AxisPlanner:
                         yield count, self._slice(start, stop, size) + pool
             elif pad == 0 and (pools := self.split(kernel, stride, count)) is not None:
                 yield count, self._slice(start, last.stop, size) + pools
-        yield 1, (*self._slice(start, start + length, size), Reduce((self.axis,)))
+        whole = self._in_blocks(length) if self.shortens else (Reduce((self.axis,)),)
+        if whole:
+            yield 1, self._slice(start, start + length, size) + whole
+
+    def _in_blocks(self, length: int) -> Chain:
+        """The mean of any length, even a prime, as a weighted mean of blocks. Padding shortens the outer two."""
+        block = isqrt(length - 1) + 1
+        count = ceil_div(length, block)
+        pad = ceil_div(count * block - length, 2)
+        if not self._fits(block, block, pad):
+            return ()
+        sizes = (min((b + 1) * block - pad, length) - max(b * block - pad, 0) for b in range(count))
+        return (
+            self._pool(block, block, pad),
+            Mul(self.axis, tuple(n * count / length for n in sizes)),
+            self._pool(count, 1),
+        )
 
     def evened_out(self, windows: list[range]) -> Construction | None:
         """Lays the windows end to end, repeating cells until all have one length, and pools those."""

@@ -1,5 +1,6 @@
 """Puts the axes' constructions together, and picks the smallest graph."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import lru_cache, reduce
 from itertools import product, zip_longest
@@ -9,7 +10,7 @@ from typing import Any, cast
 from ndpool.api.arguments import LARGEST_ARGUMENT
 from ndpool.model.messages import brief
 
-from .constructions import AxisPlanner, Chain, Construction, cost
+from .constructions import MOST_TERMS, AxisPlanner, Chain, Construction, cost
 from .limits import DEFAULT_OPS, Limits, allows
 from .steps import Concat, FreeWindows, MatMul, Node, Pool, Reduce, Reshape, Slice, Step, operators
 
@@ -26,9 +27,9 @@ def is_average(op: Any) -> bool:
 
 
 @lru_cache(maxsize=256)
-def plan(average: bool, sizes: Sizes, counts: Sizes, limits: Limits) -> Graph:
+def plan(average: bool, sizes: Sizes, counts: Sizes, limits: Limits, splits_sums: bool = True) -> Graph:
     """A size of None is free, and a count of None keeps its axis."""
-    graph = _smallest(average, sizes, counts, limits)
+    graph = _smallest(average, sizes, counts, limits, splits_sums and average)
     if graph is None:
         kind = "avg" if average else "max"
         raise ValueError(
@@ -37,14 +38,15 @@ def plan(average: bool, sizes: Sizes, counts: Sizes, limits: Limits) -> Graph:
     return graph
 
 
-def _smallest(average: bool, sizes: Sizes, counts: Sizes, limits: Limits) -> Graph | None:
+def _smallest(average: bool, sizes: Sizes, counts: Sizes, limits: Limits, splits_sums: bool = False) -> Graph | None:
     rank = len(sizes)
     # Maxima go last axis first, which sends the gradient of a tie where adaptive pooling does.
     order = range(rank) if average else range(rank)[::-1]
     free = [(axis, count) for axis in order if sizes[axis] is None and (count := counts[axis])]
     opening: Chain = tuple(FreeWindows(axis, count) for axis, count in free)
     if free and all(count == 1 for _, count in free):
-        opening = (Reduce(tuple(sorted(axis for axis, _ in free))),)
+        axes = tuple(sorted(axis for axis, _ in free))
+        opening = tuple(Reduce((axis,)) for axis in reversed(axes)) if splits_sums else (Reduce(axes),)
     fixed = {axis: (size, counts[axis] or size) for axis in order if (size := sizes[axis])}
     known = [size or count or 0 for size, count in zip(sizes, counts, strict=True)]
 
@@ -52,7 +54,7 @@ def _smallest(average: bool, sizes: Sizes, counts: Sizes, limits: Limits) -> Gra
     identity = next((step for step in no_ops if allows(limits, average, step)), no_ops[0])
 
     def build(chosen: tuple[Construction, ...]) -> Graph:
-        builder = _Builder(list(known))
+        builder = _Builder(list(known), splits_sums)
         builder.value = builder.run(opening)
         builder.pool(dict(zip(fixed, chosen, strict=True)), {axis: count for axis, (_, count) in fixed.items()})
         return tuple(builder.nodes) or (Node(identity, (0,)),)
@@ -63,7 +65,11 @@ def _smallest(average: bool, sizes: Sizes, counts: Sizes, limits: Limits) -> Gra
             return False
         return limits.ops is None or allows(limits, average, *steps)
 
-    choices = product(*(AxisPlanner(average, axis, rank, limits).constructions(*fixed[axis]) for axis in fixed))
+    def options(axis: int) -> Iterable[Construction]:
+        planner = AxisPlanner(average, axis, rank, limits)
+        return (splits_sums and planner.short_sums(*fixed[axis])) or planner.constructions(*fixed[axis])
+
+    choices = product(*map(options, fixed))
     graphs = filter(is_usable, map(build, choices))
     return min(graphs, key=lambda graph: sum(cost(node.step) for node in graph), default=None)
 
@@ -84,10 +90,18 @@ def _why(average: bool, sizes: Sizes, counts: Sizes, limits: Limits) -> str:
     return f"{text}; adding {', or '.join(cures)} to the ops {','.join(sorted(ops))} would give one" if cures else text
 
 
+def _axis_by_axis(step: Step) -> Chain:
+    if not isinstance(step, Pool) or prod(step.kernel) <= MOST_TERMS:
+        return (step,)
+    windows = enumerate(zip(step.kernel, step.stride, step.padding, strict=True))
+    return tuple(Pool.along(axis, len(step.kernel), *window) for axis, window in windows if window != (1, 1, 0))
+
+
 class _Builder:
     """Appends nodes, except those that it has already, and reshapes only when a step needs another shape."""
 
-    def __init__(self, sizes: list[int]) -> None:
+    def __init__(self, sizes: list[int], splits_sums: bool) -> None:
+        self.splits_sums = splits_sums
         self.nodes: dict[Node, int] = {}
         self.value = 0
         self.sizes = sizes
@@ -97,6 +111,8 @@ class _Builder:
         return self.nodes.setdefault(Node(step, inputs), len(self.nodes) + 1)
 
     def run(self, chain: Chain) -> int:
+        if self.splits_sums:
+            chain = tuple(part for step in chain for part in _axis_by_axis(step))
         return reduce(lambda value, step: self.add(step, value), chain, self.value)
 
     def view(self, channel_factor: int, sizes: list[int]) -> None:

@@ -52,12 +52,34 @@ def _like(x: Tensor, constant: Any) -> Tensor:
     return torch.tensor(constant.tolist(), dtype=x.dtype, device=x.device)
 
 
-def reduce_axes(x: Tensor, dims: list[int], average: bool) -> Tensor:
-    if average:
+def reduce_axes(x: Tensor, dims: list[int], average: bool, at_once: bool = True) -> Tensor:
+    if average and (at_once or len(dims) == 1):
         return x.mean(dims, keepdim=True)
+    dtype, x = x.dtype, x.float() if average and x.element_size() == 2 else x  # to round only once
     for dim in reversed(dims):
-        x = x.max(dim, keepdim=True).values  # amax would share the gradient among ties
-    return x
+        # amax would share the gradient among ties.
+        x = x.mean(dim, keepdim=True) if average else x.max(dim, keepdim=True).values
+    return x if x.dtype == dtype else x.to(dtype)
+
+
+class FixedSizes(torch.autograd.Function):
+    """The TorchScript exporter lets a size be declared free after it was used as a constant.
+
+    This then adds nodes that fail on any other size, where the pools would give wrong numbers.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, sizes: tuple[int, ...]) -> Tensor:
+        return x.view_as(x)
+
+    @staticmethod
+    def symbolic(g: Any, x: Any, sizes: tuple[int, ...]) -> Any:
+        known = x.type().varyingSizes() or [None] * (2 + len(sizes))
+        if None not in known[2:]:
+            return x
+        # Expand fails on other sizes, but for a 1, and Reshape on another number of cells. Its zeros copy a size.
+        x = g.op("Expand", x, g.op("Constant", value_t=torch.tensor([1, 1, *sizes])))
+        return g.op("Reshape", x, g.op("Constant", value_t=torch.tensor([0, 0, *sizes])))
 
 
 def free_windows(x: Tensor, dim: int, count: Any, average: bool) -> Tensor:

@@ -1,34 +1,31 @@
 """Copies a PyTorch model, and sends the copy's adaptive pooling to planned graphs."""
 
 import copy
-import re
 import warnings
 from collections.abc import Callable
 from functools import partial, update_wrapper
+from math import prod
 from types import FunctionType
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
-from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ndpool.torch.modules import Pool
 
-from .limits import Limits, read_limits
+from .constructions import MOST_TERMS
+from .limits import Limits, allows, read_limits
 from .plan import Graph, plan
-from .torch_graph import free_windows, reduce_axes, run_graph
+from .steps import Reduce
+from .torch_calls import ADAPTIVE, NO_INDICES, Interceptor
+from .torch_graph import FixedSizes, free_windows, reduce_axes, run_graph
 
-# Functions go by name, since torch, torch.nn.functional and torch.ops.aten each have their own.
-ADAPTIVE = re.compile(r"_?adaptive_(avg|max)_pool([123])d(_with_indices|\.default)?")
-VALUES_ONLY = (functional.adaptive_max_pool1d, functional.adaptive_max_pool2d, functional.adaptive_max_pool3d)
 MODULES = {
     getattr(nn, f"Adaptive{kind}Pool{rank}d"): (kind == "Avg", rank) for kind in ("Avg", "Max") for rank in (1, 2, 3)
 }
-EXACT_SCALES = 1024  # a multiple of one over this scales a size with integers alone
-NO_INDICES = "adaptive max pooling that returns indices, as with return_indices=True, cannot be lowered"
+MOST_REDUCED = 8 * MOST_TERMS  # engines keep several sums in a ReduceMean
 
 
 def lower(model: Any, example_inputs: Any, dynamic: Any, limits: Any) -> nn.Module:
@@ -39,7 +36,9 @@ def lower(model: Any, example_inputs: Any, dynamic: Any, limits: Any) -> nn.Modu
     lowering = Lowering(bool(dynamic), read_limits(limits))
     # A rehearsal on copies, since running a model can change its buffers, its inputs and the random state.
     understudy = _lowered_copy(model, lowering, lambda name: True)
-    with torch.no_grad(), torch.random.fork_rng(), _Leftovers() as leftovers:
+    tensors = [*model.parameters(), *model.buffers(), *tree_leaves(tuple(example_inputs))]
+    gpus = {tensor.get_device() for tensor in tensors if isinstance(tensor, Tensor) and tensor.is_cuda}
+    with torch.no_grad(), torch.random.fork_rng(sorted(gpus)), _Leftovers() as leftovers:
         understudy(*tree_map_only(Tensor, lambda tensor: tensor.detach().clone(), tuple(example_inputs)))
     if leftovers.found:
         raise ValueError(
@@ -94,6 +93,8 @@ class _Leftovers(TorchDispatchMode):
 class Lowering:
     """The graphs of one model."""
 
+    reduces_at_once = True  # whether global means are short enough for one sum over all their axes
+
     def __init__(self, dynamic: bool, limits: Limits) -> None:
         self.dynamic, self.limits, self.rehearsing = dynamic, limits, True
         self.graphs: dict[tuple[bool, tuple[int, ...], tuple[int, ...]], Graph] = {}
@@ -115,6 +116,8 @@ class Lowering:
             return pool(average, input, counts)
 
     def _pool_fixed(self, average: bool, x: Tensor, wanted: list[Any]) -> Tensor:
+        if pooled := self._stays_global(average, x, wanted):
+            return reduce_axes(x, pooled, average, at_once=self.reduces_at_once)
         channels, *sizes = map(int, x.shape[1:])
         counts = [size if count is None else int(count) for size, count in zip(sizes, wanted, strict=True)]
         key = average, tuple(sizes), tuple(counts)
@@ -126,17 +129,38 @@ class Lowering:
                 f"this model was lowered to pool {known}, not {key[1]} to {key[2]}: "
                 "lower it again with this input, or with dynamic=True"
             )
+        may_check = self.limits.ops is None or {"Expand", "Reshape"}.issubset(self.limits.ops)
+        if may_check and torch.jit.is_tracing() and torch.onnx.is_in_onnx_export():
+            x = FixedSizes.apply(x, key[1])
         return run_graph(self.graphs[key], x, average, channels, self.limits)
+
+    def _stays_global(self, average: bool, x: Tensor, counts: list[Any]) -> list[int]:
+        """The dimensions of a pool to 1, which needs no size. Empty for any other, or if it must be planned."""
+        pooled, limits = _pooled_to_one(counts), self.limits
+        if limits.max_kernel or not (limits.ops is None or allows(limits, average, Reduce(()))):
+            return []
+        if self.rehearsing and average and pooled:
+            self.reduces_at_once &= prod(x.shape[dim] for dim in pooled) <= MOST_REDUCED
+            if max(x.shape[dim] for dim in pooled) > MOST_REDUCED:
+                return []  # so that it is planned, and split
+        # Sizes are not read unless they must be, since torch.export would then fix them.
+        planned = [sizes for is_mean, sizes, ends in self.graphs if is_mean and average and max(sizes) > MOST_REDUCED]
+        return [] if planned and tuple(map(int, x.shape[2:])) in planned else pooled
 
     def _pool_free(self, average: bool, x: Tensor, counts: list[Any]) -> Tensor:
         if self.rehearsing:
             plan(average, (None,) * len(counts), tuple(c and int(c) for c in counts), self.limits)  # checks the limits
         pooled = [(dim, count) for dim, count in enumerate(counts, 2) if count is not None]
-        if pooled and all(type(count) is int and count == 1 for _, count in pooled):
-            return reduce_axes(x, [dim for dim, _ in pooled], average)
+        if dims := _pooled_to_one(counts):
+            return reduce_axes(x, dims, average, at_once=False)
         for dim, count in pooled if average else reversed(pooled):
             x = free_windows(x, dim, count, average)
         return x if pooled else x.clone()
+
+
+def _pooled_to_one(counts: list[Any]) -> list[int]:
+    pooled = {dim: count for dim, count in enumerate(counts, 2) if count is not None}
+    return list(pooled) if all(type(count) is int and count == 1 for count in pooled.values()) else []
 
 
 class LoweredPool(nn.Module):
@@ -152,50 +176,3 @@ class LoweredPool(nn.Module):
 
     def extra_repr(self) -> str:
         return f"{'avg' if self.average else 'max'}, output_size={self.output_size}"
-
-
-class Interceptor(TorchFunctionMode):
-    """Catches functional calls as they happen, so that the model need not be traceable."""
-
-    def __init__(self, lowering: Lowering, name: str) -> None:
-        super().__init__()
-        self.lowering, self.name = lowering, name
-
-    def _pool(self, *arguments: Any) -> Tensor:
-        if self.lowering.rehearsing:
-            self.lowering.callers.add(self.name)
-        return self.lowering.pool(*arguments)
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if func is functional.interpolate:
-            given = dict(zip(("input", "size", "scale_factor", "mode"), args, strict=False)) | kwargs
-            if given.get("mode") == "area":  # adaptive averaging by another name
-                x, size = given["input"], given.get("size")
-                size = _scaled_sizes(x, given["scale_factor"], self.lowering.dynamic) if size is None else size
-                return self._pool(True, x.dim() - 2, x, size)
-        match = ADAPTIVE.fullmatch(getattr(func, "__name__", ""))
-        if not match:
-            return func(*args, **kwargs)
-        given = dict(zip(("input", "output_size"), args, strict=False)) | kwargs
-        if match[1] == "max" and func not in VALUES_ONLY:
-            raise ValueError(NO_INDICES)
-        return self._pool(match[1] == "avg", int(match[2]), given["input"], given["output_size"])
-
-
-def _scaled_sizes(x: Tensor, scale_factor: Any, dynamic: bool) -> list[Any]:
-    """floor(size * scale) as float64 gives it. Exporters would compute a product with a free size in float32."""
-
-    def scaled(size: Any, scale: float) -> Any:
-        if isinstance(size, Tensor):
-            return (size.double().reshape(1) * torch.tensor([scale], dtype=torch.float64)).long()[0]
-        if not (dynamic and torch.compiler.is_exporting()):
-            return int(size * scale)
-        if scale * EXACT_SCALES != int(scale * EXACT_SCALES):
-            raise ValueError(
-                f"interpolate's scale_factor={scale} cannot be exported exactly for a free size: pass size="
-            )
-        return size * int(scale * EXACT_SCALES) // EXACT_SCALES
-
-    scales = scale_factor if isinstance(scale_factor, (tuple, list)) else [scale_factor] * (x.dim() - 2)
-    return [scaled(size, scale) for size, scale in zip(x.shape[2:], scales, strict=True)]
