@@ -89,7 +89,8 @@ class Arguments(NamedTuple):
                 raise ValueError(self.complaint(name, sizes, f"does not say how many axes to pool: {fix}"))
             rank = length(sizes) if rank is None else rank
             if not 1 <= rank <= min(ndim, MAX_RANK):
-                reason = f"would pool {rank if rank <= MOST_DIMENSIONS else 'too many'} axes; the input has {ndim}, and 1 to {MAX_RANK} can be pooled"
+                count = rank if rank <= MOST_DIMENSIONS else "too many"
+                reason = f"would pool {count} axes; the input has {ndim}, and 1 to {MAX_RANK} can be pooled"
                 raise ValueError(self.complaint(name, sizes, reason))
             dims = tuple(range(ndim - rank, ndim))
         if 0 in self.shape and any(self.shape[dim] == 0 for dim in dims):

@@ -8,7 +8,7 @@ import numpy as np
 from ndpool.model.dtypes import FLOATS
 from ndpool.model.geometry import ceil_div
 from ndpool.model.problem import Problem
-from ndpool.model.reductions import Extreme, Mean, Norm
+from ndpool.model.reductions import Extreme, Keeps, Mean, Norm
 
 from ..task import Device, Launch, Task, fits_int32, make_launch
 from ..tuning import Tuning
@@ -44,11 +44,13 @@ def gather(task: Task, device: Device, tuning: Tuning) -> Launch:
     return _per_element("direct_gather", task, task.problem.input_shape, terms=task.problem.windows_per_cell)
 
 
-def summary(task: Task, device: Device, tuning: Tuning) -> Launch:
-    return summary_forward(task.problem, summarise=False)
+def summary(task: Task, device: Device, tuning: Tuning) -> Launch | None:
+    return summary_forward(task.problem, summarise=False) if task.problem.reduction.keeps is Keeps.INPUT else None
 
 
-def summary_gather(task: Task, device: Device, tuning: Tuning) -> Launch:
+def summary_gather(task: Task, device: Device, tuning: Tuning) -> Launch | None:
+    if task.problem.reduction.keeps is not Keeps.INPUT:
+        return None
     return _with_norm(task.problem, _per_element("summary_gather", task, task.problem.input_shape))
 
 
