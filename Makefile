@@ -1,5 +1,7 @@
 # Each target installs what it needs, in an environment under .venvs.
 PYTHON ?= python3
+# Packages are installed uncompiled, and the tests start many interpreters.
+unexport PYTHONDONTWRITEBYTECODE
 PYTEST := -m pytest -q -n auto --dist worksteal --no-skips
 
 # CuPy for CUDA 12 runs on later drivers too.
@@ -9,13 +11,16 @@ extras-cuda12 := cuda12,test-cuda12
 extras-lint := lint
 extras-wheel := cpu,cuda12,dask,onnx
 
-.PHONY: demo test test-cuda12 lint bench wheel-check resolve-check
+.PHONY: demo test test-slow test-cuda12 lint bench wheel-check resolve-check
 
 demo: .venvs/demo/installed
 	.venvs/demo/bin/python examples/demo.py $(if $(IMAGE),"$(IMAGE)")
 
 test: .venvs/test/installed
-	.venvs/test/bin/python $(PYTEST)
+	.venvs/test/bin/python $(PYTEST) -m "not slow"
+
+test-slow: .venvs/test/installed
+	.venvs/test/bin/python $(PYTEST) -m slow
 
 test-cuda12: .venvs/cuda12/installed
 	.venvs/cuda12/bin/python $(PYTEST) tests/engine/cuda/test_nvrtc.py tests/engine/cuda/test_mocked_driver.py tests/adapters/test_torch.py

@@ -61,6 +61,7 @@ def test_chunks_smaller_than_a_window(case):
     check(case, (*(1,) * (len(case.shape) - 2), 2, 4), np.random.default_rng(0))
 
 
+@pytest.mark.slow
 def test_on_a_cluster():
     from distributed import Client, LocalCluster
 

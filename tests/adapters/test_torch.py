@@ -54,7 +54,7 @@ CALLS = {
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_values_indices_gradients_and_strides_are_pytorchs(device, seed):
+def test_values_indices_and_gradients_are_pytorchs_in_the_inputs_memory_order(device, seed):
     case = torch_case(np.random.default_rng(seed))
     x = torch.from_numpy(case.arrange(np.random.default_rng(seed).normal(size=case.shape))).requires_grad_()
     kwargs = case.kwargs | ({} if case.average else {"return_indices": True})
@@ -64,6 +64,9 @@ def test_values_indices_gradients_and_strides_are_pytorchs(device, seed):
         y = result if case.average else result[0]
         results.append((result, torch.autograd.grad(y.sin().sum(), x)))
     torch.testing.assert_close(*results, check_device=False)
+    y, (dx,) = results[0][0] if case.average else results[0][0][0], results[0][1]
+    is_last = case.last and any(size > 1 for size in case.shape[2:])
+    assert all((tensor.movedim(1, -1) if is_last else tensor).is_contiguous() for tensor in (y, dx))
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
@@ -154,6 +157,7 @@ def test_export_keeps_computed_sizes_free():
     torch.testing.assert_close(exported.module()(x), Unpools()(x))
 
 
+@pytest.mark.slow
 def test_inductor_as_the_first_use_of_a_tensor():
     code = """
         import ndpool, torch, warnings
@@ -226,6 +230,21 @@ def test_replace_pools(device):
     assert y.dtype == torch.bfloat16
     torch.testing.assert_close(y.float(), original(x), atol=0.03, rtol=0)
     assert torch.autograd.grad(y.sum(), x)[0].dtype == torch.float32
+
+
+@pytest.mark.linux
+def test_cpu_tensors_ask_nothing_of_cuda_and_stay_resizable(monkeypatch):
+    """In a worker that was forked after CUDA started, is_pinned raises."""
+    monkeypatch.setattr(torch.Tensor, "is_pinned", lambda *_: pytest.fail("it asked CUDA"))
+
+    def pooled(batch):
+        y, pullback = nd.vjp(nd.max_pool2d, batch[0], 2)
+        return nd.avg_pool2d(pullback(y), 2), batch[0].untyped_storage().resizable()
+
+    loader = torch.utils.data.DataLoader(
+        [torch.ones(4, 4)], collate_fn=pooled, num_workers=1, multiprocessing_context="fork"
+    )
+    assert [(y.tolist(), resizable) for y, resizable in loader] == [([[0.25] * 2] * 2, True)]
 
 
 def test_backward_functions_take_tensors_inside_a_hand_written_layer():

@@ -11,6 +11,7 @@ import ndpool as nd
 from tests.support.mirror import host
 
 onnx = pytest.importorskip("onnx")
+pytestmark = pytest.mark.slow
 
 MODULES = ("maxpool", "averagepool", "lppool", "globalaveragepool", "globalmaxpool", "maxunpool")
 PADDINGS = {b"SAME_UPPER": "same", b"SAME_LOWER": "same_lower", b"VALID": "valid"}

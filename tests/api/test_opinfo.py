@@ -11,10 +11,11 @@ import ndpool as nd
 from tests.support.mirror import assert_close, assert_identical
 
 pytest.importorskip("expecttest")
+pytestmark = pytest.mark.slow
 
 KINDS = ("max_pool", "avg_pool", "adaptive_max_pool", "adaptive_avg_pool", "max_unpool")
 NAMES = [f"{kind}{rank}d" for kind, rank in product(KINDS, (1, 2, 3))]
-EMULATED_SAMPLES = 3  # each may cost several compiles
+EMULATED_SAMPLES = 8  # each may cost several compiles
 
 
 @cache
@@ -83,5 +84,5 @@ def test_error_inputs(target, name):
         if is_accepted_here(name, sample) or (sample.kwargs.get("dilation"), sample.kwargs.get("padding")) == (2, 3):
             getattr(nd, name)(*arguments, **sample.kwargs)
         else:
-            with pytest.raises((ValueError, TypeError)):
+            with pytest.raises((ValueError, TypeError), match=r"input shape \(|of shape \("):  # so the message is ours
                 getattr(nd, name)(*arguments, **sample.kwargs)

@@ -28,7 +28,7 @@ def test_info_says_what_to_install():
     assert f"numpy {np.__version__}" in printed
     assert "with 3 thread(s)" in printed
     assert "cuda: not usable" in printed
-    assert "pip install '.[cuda12]'" in printed
+    assert "pip install '.[cuda1" in printed
 
 
 def test_check_passes_and_then_notices_one_wrong_element(capsys, monkeypatch):
@@ -46,6 +46,7 @@ def test_check_passes_and_then_notices_one_wrong_element(capsys, monkeypatch):
     assert "numba: DIFFERS from the mirror in\n  min_pool2d(float16" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 @pytest.mark.emulated
 def test_the_cuda_kernels_pass_the_check():
     with emulated_cuda(), mock.patch.object(check, "import_module", lambda name: np):

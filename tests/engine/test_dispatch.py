@@ -1,11 +1,15 @@
 """Which backend runs, and what importing costs."""
 
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from importlib import metadata
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import ndpool as nd
+from ndpool.engine import dispatch
 from tests.support.emulator import emulated_cuda
 from tests.support.processes import script
 
@@ -36,6 +40,25 @@ def test_works_with_numpy_alone():
     assert printed.startswith("1.0 {'numpy': None")
     assert "install ndpool's cpu extra" in printed
     assert "install ndpool's cuda12 or cuda13 extra" in printed
+
+
+@pytest.mark.parametrize(
+    ("version", "requirement", "extra"),
+    [
+        ("2.13.0", "cuda-toolkit[cudart,nvtx]==13.0.3; platform_system == 'Linux'", "cuda13 extra"),
+        ("2.8.0", "nvidia-cuda-nvrtc-cu12==12.8.93", "cuda12 extra"),
+        ("2.9.0+cu130", "sympy", "cuda13 extra"),
+        ("2.13.0+cpu", "sympy", "cuda12 or cuda13 extra"),
+    ],
+)
+def test_the_hint_names_the_extra_that_fits_pytorch(version, requirement, extra, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ndpool.engine.cuda.launch", None)
+    monkeypatch.delitem(sys.modules, "torch", raising=False)
+    monkeypatch.setattr(metadata, "version", lambda name: version)
+    monkeypatch.setattr(metadata, "requires", lambda name: [requirement])
+    assert f"install ndpool's {extra}" in dispatch.load.__wrapped__("cuda")
+    monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(version=SimpleNamespace(cuda="13.0")))
+    assert "pip install '.[cuda13]'" in dispatch.load.__wrapped__("cuda")
 
 
 @pytest.mark.nvrtc

@@ -18,6 +18,7 @@ def shrunk(layer):
     return Case(function, (1, 8, *sizes), tuple(arguments), {}, np.float32, layer.channels_last)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", [shrunk(layer) for layer in layers("cpu", ["float32"])], ids=str)
 def test_layers_of_real_networks(backend, case):
     Mirrored(case).check_all(backend)

@@ -25,6 +25,7 @@ class QuickCpu(Cpu):
         return 1000.0
 
 
+@pytest.mark.slow
 def test_a_run_checks_every_peer_and_writes_the_record(tmp_path):
     chosen = layers("cpu", ["float32"], ["tiny-yolo", "resnet-head", "inception"], batch=1)
     assert run.run(QuickCpu, chosen, tmp_path, "abc") == 0
@@ -50,6 +51,7 @@ class WrongCpu(QuickCpu):
         return result + 1
 
 
+@pytest.mark.slow
 def test_a_wrong_result_is_not_timed(tmp_path, capsys):
     assert run.run(WrongCpu, layers("cpu", ["float32"], ["resnet-head"], batch=1), tmp_path, "") == 4
     assert "differs from the numpy backend" in capsys.readouterr().err
@@ -77,6 +79,7 @@ def test_a_failing_part_of_the_gpu_report_does_not_stop_the_others(tmp_path):
     assert gpu_report.report(parts[2:], tmp_path)
 
 
+@pytest.mark.slow
 def test_the_gpu_report_fits_in_eight_minutes_and_fails_without_a_gpu(tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     tests, benchmark, *_ = parts = gpu_report.parts(tmp_path, [])

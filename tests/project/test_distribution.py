@@ -54,12 +54,14 @@ def test_types_follow_the_array(tmp_path):
     assert "Success" in python("-m", "mypy", *options, tmp_path / "program.py", MYPYPATH=ROOT / "src")
 
 
+@pytest.mark.slow
 def test_a_pretrained_network_with_its_pools_replaced():
     printed = python(ROOT / "examples/resnet.py")
     assert "logits agree" in printed
     assert "gradients agree" in printed
 
 
+@pytest.mark.slow
 def test_a_volume_larger_than_the_workers_memory(tmp_path):
     printed = python(ROOT / "examples/large_volume.py", "--folder", tmp_path, "--times", 1.2)
     assert "agrees with pooling in memory" in printed

@@ -60,7 +60,7 @@ def test_there_is_no_cycle():
 
 def test_the_model_imports_no_array_library():
     used = {name.split(".")[0] for module in FILES if module.startswith("ndpool.model") for name in imports(module)}
-    assert used <= {"collections", "dataclasses", "enum", "math", "ndpool", "typing"}
+    assert used <= {"collections", "dataclasses", "enum", "math", "ndpool", "reprlib", "typing"}
 
 
 @pytest.mark.parametrize("package", [module for module, path in FILES.items() if path.name == "__init__.py"])

@@ -1,4 +1,4 @@
-"""Real CuPy on a pretend CUDA driver whose launches go to the emulator. Run by test_mocked_driver.py.
+"""Real CuPy on a pretend CUDA driver whose launches go to the emulator. It runs the tests that it is given.
 
 CuPy's Cython modules call each other through tables of function pointers, and those can be
 repointed before `import cupy`. That is a private interface, so this needs its own process.
@@ -9,13 +9,10 @@ import ctypes
 import os
 import sys
 import traceback
-from collections import Counter
-from types import SimpleNamespace
 
 import numpy as np
+import pytest
 from cupy_backends.cuda.api import driver, runtime
-
-import ndpool as nd
 
 from .emulator.backend import allocate, host_kernel
 
@@ -35,6 +32,8 @@ ATTRIBUTES = {
     runtime.cudaDevAttrMaxSharedMemoryPerBlock: 48 * 1024,
 }
 STREAM = 0x5EED
+ONLY_NOTED = ["free", "freeHost", "_ensure_context", "eventRecord", "eventDestroy"]
+ONLY_NOTED += ["streamWaitEvent", "streamSynchronize", "deviceSynchronize"]
 
 
 def abort():
@@ -48,7 +47,18 @@ class Driver:
         self.memory, self.callbacks, self.functions = [], [], [None]
         self.sources = {}  # of the kernel that ndpool last asked for under each name
         self.work = []  # (kernel name or "memset", device, stream)
-        self.calls = Counter()
+        self.calls = []  # (name, device) of every call to the driver
+        self.borrowed = {}  # the sizes of other libraries' memory, by address
+
+    def forget(self):
+        for record in (self.work, self.calls, self.borrowed):
+            record.clear()
+
+    def places(self):
+        return {(device, stream) for _, device, stream in self.work}
+
+    def only(self, *names):
+        return [call for call in self.calls if call[0] in names]
 
     def install(self):
         for module, replacements in {
@@ -67,10 +77,7 @@ class Driver:
                 "streamCreateWithPriority": lambda *_: STREAM,
                 "eventCreateWithFlags": lambda *_: 1,
                 **dict.fromkeys(["pointerGetMemoryType", "streamIsCapturing", "eventQuery"], lambda *_: 0),
-                **dict.fromkeys(
-                    ["free", "freeHost", "_ensure_context", "streamSynchronize", "eventRecord", "eventDestroy"],
-                    lambda *_: None,
-                ),
+                **dict.fromkeys(ONLY_NOTED, lambda *_: None),
             },
             driver: {
                 "moduleLoadData": lambda *_: 1,
@@ -84,7 +91,7 @@ class Driver:
 
     def repoint(self, module, name, replacement):
         def counted(*arguments):
-            self.calls[name] += 1
+            self.calls.append((name, self.device))
             try:
                 return replacement(*arguments)
             except Exception:  # ctypes would swallow it
@@ -94,7 +101,10 @@ class Driver:
         ctypes.pythonapi.PyCapsule_GetName.restype = ctypes.c_char_p
         result, parameters = ctypes.pythonapi.PyCapsule_GetName(capsule).decode().rstrip(")").split("(")
         names = [result, *(part for part in parameters.split(",") if part != "void")]
-        types = [C_TYPES[name.removesuffix("__pyx_skip_dispatch").strip()] for name in names]
+        types = [
+            ctypes.c_void_p if "struct" in name else C_TYPES[name.removesuffix("__pyx_skip_dispatch").strip()]
+            for name in names
+        ]
         self.callbacks.append(ctypes.PYFUNCTYPE(*types)(counted))
         ctypes.pythonapi.PyCapsule_SetPointer(capsule, self.callbacks[-1])
         if hasattr(module, name):
@@ -120,71 +130,41 @@ class Driver:
         source, name = self.functions[function]
         self.work.append((name, self.device, stream))
         arrays = [(block.ctypes.data, block.nbytes, True, False) for block in self.memory]
+        arrays += [(address, size, True, False) for address, size in reversed(self.borrowed.items())]
         host_kernel(source, name).launch_packed(blocks, threads, parameters, shared_bytes, arrays)
+
+
+class Plugin:
+    def __init__(self, driver):
+        self.driver = driver
+
+    @pytest.fixture
+    def mock(self):
+        self.driver.forget()
+        return self.driver
 
 
 def main():
     mock = Driver()
     mock.install()
-    import cupy
-
-    from ndpool.engine.cuda import launch
-
-    from .mirror import Case, Mirrored, Target, assert_close, assert_identical
+    from ndpool.engine.cuda import launch, sharing
 
     def raw_kernel(kernel, real=launch.raw_kernel):
         mock.sources[kernel.name] = kernel.source()
         return real(kernel)
 
-    launch.raw_kernel = raw_kernel
-    assert nd.backends()["cuda"] is None
+    def pointer_to(address, size, owner, device_id, real=sharing.pointer_to):
+        mock.borrowed[address] = max(size, mock.borrowed.get(address, 0))
+        return real(address, size, owner, device_id)
 
-    for backend, dtype, last in [
-        ("cuda", np.float32, True),
-        ("cuda", np.float16, False),
-        ("cuda-direct", np.float16, False),
-    ]:
-        with Target(backend, real_gpu=True).active() as gpu:
-            for function in (nd.max_pool2d, nd.avg_pool2d):
-                Mirrored(Case(function, (2, 4, 9, 8), (3, 2, 1), dtype=dtype, last=last)).check_all(gpu)
-
-    # Work goes to the array's device and to that device's current stream, and nothing waits for it.
-    expected = Mirrored(Case(nd.max_pool2d, (2, 3, 8, 8), (2,)))
-    with cupy.cuda.Device(1):
-        x, dy = cupy.asarray(expected.x), cupy.asarray(expected.dy)
-        out = cupy.empty_like(x)
-        stream = cupy.cuda.Stream().use()
-    mock.work.clear()
-    mock.calls.clear()
-    y, indices = nd.max_pool2d(x, 2, return_indices=True)
-    nd.max_pool_backward(dy, indices, x.shape, axes=(2, 3), out=out)
-    assert [name for name, *_ in mock.work] == ["rows_forward", "taps_to_indices", "memset", "index_scatter"]
-    assert {tuple(where) for _, *where in mock.work} == {(1, stream.ptr)}
-    assert not {"streamSynchronize", "memcpy", "memcpyAsync"} & set(mock.calls)
-    assert (y.device.id, mock.device) == (1, 0)
-    assert_identical(y, expected.y)
-    assert_close(out, expected.pullback(expected.dy), 0)
-    assert "rows_forward.cu" in nd.explain(nd.max_pool2d, x, 2)
-
-    # As PyTorch's guest: on its stream, and with its memory for whatever is allocated on the way.
-    host_stream, owners = SimpleNamespace(__cuda_stream__=lambda: (0, 0xABC)), []
-
-    def allocate_for_guest(size):
-        owners.append(mock.malloc(size))
-        return owners[-1], owners
-
-    mock.work.clear()
-    with launch.as_guest(1, host_stream, allocate_for_guest):
-        dx = nd.vjp(nd.max_pool2d, x, 2)[1](dy)
-    assert {tuple(where) for _, *where in mock.work} == {(1, 0xABC)}
-    assert (len(owners), owners[-1], mock.device) == (3, dx.data.ptr, 0)
-    print("passed", flush=True)
+    launch.raw_kernel, sharing.pointer_to = raw_kernel, pointer_to
+    return pytest.main(["-q", "-p", "no:cacheprovider", *sys.argv[1:]], [Plugin(mock)])
 
 
 if __name__ == "__main__":
     try:
-        main()
+        status = main()
     except BaseException:
         abort()
     sys.stdout.flush()
-    os._exit(0)  # CuPy's destructors would call the pretend driver after Python has taken it apart
+    os._exit(status)  # CuPy's destructors would call the pretend driver after Python has taken it apart

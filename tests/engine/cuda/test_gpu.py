@@ -5,6 +5,7 @@ import pytest
 
 import ndpool as nd
 from tests.support.mirror import Case, Mirrored, Target, assert_close, assert_identical
+from tests.support.processes import script
 
 pytestmark = pytest.mark.gpu
 
@@ -92,3 +93,77 @@ def test_data_never_moves_between_host_and_gpu(cupy):
         nd.vjp(nd.max_pool1d, x, 2)[1](np.ones((2, 2), np.float32))
     with pytest.raises(ValueError, match="out overlaps"):
         nd.max_pool1d(x, 2, out=x[:, :2])
+
+
+def test_a_forked_loader_pools_cpu_tensors_after_the_parent_has_used_cuda(gpu):
+    code = """
+        import ndpool, torch
+        torch.ones(1, device="cuda")
+        pooled = lambda batch: ndpool.avg_pool2d(batch[0], 2)
+        loader = torch.utils.data.DataLoader(
+            [torch.ones(4, 4)] * 2, collate_fn=pooled, num_workers=1, multiprocessing_context="fork"
+        )
+        print([float(y.sum()) for y in loader])
+    """
+    assert script(code) == "[4.0, 4.0]\n"
+
+
+def test_jax_arrays_are_not_reused_under_a_kernel(gpu):
+    code = """
+        import jax, jax.numpy as jnp, ndpool
+        assert jax.default_backend() == "gpu"
+        for device in jax.devices()[:2]:
+            x = jax.device_put(jnp.ones((64, 512, 512)), device)
+            for step in range(20):
+                y = ndpool.avg_pool2d(x * step, 31, 1)
+                total, y, _ = y.min() + y.max(), None, x * -1
+                ndpool.avg_pool2d(x * -1, 31, 1)
+                assert float(total) == 2 * step
+        print("passed")
+    """
+    assert script(code, XLA_PYTHON_CLIENT_PREALLOCATE="false") == "passed\n"
+
+
+def test_a_foreign_result_on_the_last_gpu_is_ready_on_its_consumers_stream(cupy):
+    class Foreign:
+        device = None
+
+        def __init__(self, array):
+            self.array, self.__dlpack__, self.__dlpack_device__ = array, array.__dlpack__, array.__dlpack_device__
+
+        def __array_namespace__(self):
+            return self
+
+        def from_dlpack(self, array, device):
+            array.__dlpack__(stream=consumer.ptr)
+            with last, consumer:
+                return array.min()
+
+    with cupy.cuda.Device(cupy.cuda.runtime.getDeviceCount() - 1) as last:
+        x, consumer = cupy.full((64, 512, 512), 3, np.float32), cupy.cuda.Stream(non_blocking=True)
+    least = nd.avg_pool2d(Foreign(x), 31, 1)
+    consumer.synchronize()
+    assert float(least) == 3
+
+
+def test_vjp_and_the_backward_functions_are_captured_in_pytorchs_graph(cupy):
+    """Capture fails on any launch in another stream, and on any allocation outside PyTorch's pool."""
+    import torch
+
+    def step():
+        (y, indices), pullback = nd.vjp(nd.max_pool2d, x, 2, return_indices=True)
+        return (
+            pullback(y),
+            nd.max_pool_backward(y, indices, x.shape, axes=(2, 3)),
+            nd.avg_pool_backward(y, x.shape, (2, 2)),
+        )
+
+    x, graph = torch.zeros(4, 8, 32, 32, device="cuda"), torch.cuda.CUDAGraph()
+    with cupy.cuda.Stream() as chosen:
+        step()
+        assert cupy.cuda.get_current_stream() == chosen
+    with torch.cuda.graph(graph):
+        captured = step()
+    x.normal_()
+    graph.replay()
+    torch.testing.assert_close(captured, step())

@@ -60,6 +60,7 @@ def test_every_constant_is_explained():
 
 
 # Each side of every test of the architecture in scalars.cuh. test_no_value_is_flushed_to_zero adds float32 on sm_90.
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dtype", "arch"),
     [("float16", 75), ("bfloat16", 75), ("bfloat16", 80), ("bfloat16", 90), ("float32", 120), ("float64", 80)],
@@ -72,6 +73,15 @@ def test_compiles_without_a_warning(dtype, arch):
         assert set(re.findall(r"warning (\S+)", compiled.log)) <= {"#177-D:", "#128-D:"}, kernel
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["float16", "float64"])
+def test_compiles_for_the_oldest_gpu_that_this_cuda_knows(dtype):
+    from cupy.cuda import nvrtc
+
+    for kernel in one_of_each(dtype):
+        assert compile_kernel(kernel, max(60, min(nvrtc.getSupportedArchs()))).code.startswith(b"\x7fELF")
+
+
 def test_no_value_is_flushed_to_zero():
     """CuPy forces flush-to-zero. What is left with it here: tests for NaN, and arithmetic on divisors."""
     for kernel in one_of_each("float32"):
@@ -81,6 +91,7 @@ def test_no_value_is_flushed_to_zero():
         assert flushing <= {"setp.nan.ftz.f32", "setp.num.ftz.f32", "rcp.rn.ftz.f32", "neg.ftz.f32"}, kernel
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layer", LAYERS, ids=str)
 def test_benchmark_layers_use_vectors_and_no_local_memory(layer):
     for step, task in layer.cuda_tasks.items():

@@ -13,6 +13,7 @@ from ndpool.engine.cuda import plan
 from ndpool.engine.cuda.task import Task
 from ndpool.engine.cuda.tuning import Tuning
 from tests.support.emulator.backend import TINY_DEVICE
+from tests.support.forcing import forced
 from tests.support.mirror import TUNED_CUDA, Case, Mirrored
 
 # Tiles this small put band and box boundaries inside test-sized planes.
@@ -46,7 +47,7 @@ POOLS = [
     (nd.min_pool2d, (5, 1, 2), {}, PLANES[3:6], (F16,)),
     (nd.darknet.maxpool_forward, (3, 2), {"rule": "total"}, PLANES, (F32,)),
     (nd.darknet.maxpool_forward, (5, 1), {"rule": "total"}, PLANES[2:5], (F16,)),
-    (nd.avg_pool2d, (3, 1, 1), {}, PLANES, (F16,)),
+    (nd.avg_pool2d, (3, 1, 1), {}, PLANES, (F16, F32)),
     (nd.avg_pool2d, (3, 2, 1), {"count_include_pad": False, "ceil_mode": True}, PLANES, (F32,)),
     (nd.avg_pool2d, (2, 3), {"divisor_override": -3}, PLANES, (F64,)),
     (nd.avg_pool2d, ((5, 7), 1, (2, 3)), {"count_include_pad": False}, PLANES, (BF16,)),
@@ -95,8 +96,24 @@ def accepted(case):
             yield strategy, tuning, check
 
 
+# Between them these reach every strategy. The others are slow tests.
+QUICK = {
+    "max_pool2d(3,2,1)-float16",
+    "min_pool2d(5,1,2)-float16",
+    "avg_pool2d(3,1,1)-float32",
+    "lp_pool(3,(2,3),1)-float16",
+    "adaptive_max_pool2d(1,)-float16",
+    "adaptive_avg_pool2d((6,3),)-float32",
+}
+
+
+def group(pool, dtype, layout):
+    name = f"{pool[0].__name__}{pool[1]}-{np.dtype(dtype)}".replace(" ", "")
+    return pytest.param(pool, dtype, layout, id=f"{name}-{layout}", marks=() if name in QUICK else pytest.mark.slow)
+
+
 GROUPS = [
-    pytest.param(pool, dtype, layout, id=f"{pool[0].__name__}{pool[1]}-{np.dtype(dtype)}-{layout}".replace(" ", ""))
+    group(pool, dtype, layout)
     for pool in POOLS
     for dtype in pool[-1]
     for layout in BATCHES
@@ -110,7 +127,7 @@ def test_every_strategy_matches_the_mirror(cuda, pool, dtype, layout):
     for seed, case in enumerate(cases(pool, dtype, layout)):
         mirrored = Mirrored(case, seed)
         for strategy, tuning, (check, options) in accepted(case):
-            with cuda.active(plan.Planner((strategy._replace(defers=None), *plan.DIRECT), tuning)):
+            with forced(cuda, plan.Planner, strategy, plan.DIRECT, tuning):
                 try:
                     getattr(mirrored, check)(cuda, **dict(options))
                 except Exception as error:
@@ -118,12 +135,14 @@ def test_every_strategy_matches_the_mirror(cuda, pool, dtype, layout):
                     raise
 
 
-def test_the_16_bit_cases_alone_reach_every_strategy():
+@pytest.mark.parametrize(
+    "is_chosen", [lambda group: "float16" in group.id, lambda group: not group.marks], ids=["16-bit", "quick"]
+)
+def test_some_cases_alone_reach_every_strategy(is_chosen):
     uses = Counter(
         strategy.name
-        for group in GROUPS
-        if "float16" in group.id
+        for group in filter(is_chosen, GROUPS)
         for case in cases(*group.values)
         for strategy, *_ in accepted(case)
     )
-    assert {strategy.name: min(uses[strategy.name], 20) for strategy in plan.REGISTRY} == dict.fromkeys(uses, 20)
+    assert [strategy.name for strategy in plan.REGISTRY if uses[strategy.name] < 5] == []

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from itertools import product
+from unittest import mock
 
 import ml_dtypes
 import numpy as np
@@ -9,9 +10,10 @@ import pytest
 
 import ndpool as nd
 from benchmarks.workloads import job_of
-from ndpool.engine.numba import plan
+from ndpool.engine.numba import plan, rewrites
 from ndpool.engine.numba.task import Task
 from ndpool.engine.numba.tuning import Tuning
+from tests.support.forcing import forced
 from tests.support.guarded import guarded_kernels
 from tests.support.mirror import Case, Mirrored, Target
 
@@ -51,6 +53,7 @@ POOLS = [
     (nd.darknet.maxpool_forward, (5, 1), {"rule": "total"}, PLANES[3:], F32),
     (nd.darknet.maxpool_forward, (2, 2, 5), {}, PLANES[3:], F16),
     (nd.avg_pool2d, (3, 1, 1), {}, PLANES, F16),
+    (nd.avg_pool2d, (3, 1, 1), {}, PLANES[2:], F64),
     (nd.avg_pool2d, (3, 2, 1), {"count_include_pad": False, "ceil_mode": True}, PLANES, F32),
     (nd.avg_pool2d, (2, 3), {"divisor_override": -3}, PLANES[3:], F64),
     (nd.avg_pool2d, ((5, 7), 1, (2, 3)), {"count_include_pad": False}, PLANES, F32),
@@ -85,17 +88,39 @@ def accepted(case):
             yield strategy, tuning
 
 
+# Between them these reach every strategy. The others are slow tests.
+QUICK = {
+    "max_pool2d(3,2,1)-float32",
+    "max_pool2d(5,1,2)-float16",
+    "adaptive_avg_pool2d(1,)-float32",
+    "adaptive_max_pool2d((3,5),)-float16",
+}
+
+
+def group(pool, layout):
+    name = f"{pool[0].__name__}{pool[1]}-{np.dtype(pool[-1])}".replace(" ", "")
+    return pytest.param(pool, layout, id=f"{name}-{layout}", marks=() if name in QUICK else pytest.mark.slow)
+
+
 GROUPS = [
-    pytest.param(pool, layout, id=f"{pool[0].__name__}{pool[1]}-{np.dtype(pool[-1])}-{layout}".replace(" ", ""))
+    group(pool, layout)
     for pool, layout in product(POOLS, BATCHES)
     if layout == "first" or pool[0] is not nd.darknet.maxpool_forward
 ]
 
 
+def without_rewrites():
+    return mock.patch.multiple(rewrites, transposed=lambda *_: None, global_parts=lambda *_: None)
+
+
 def check_strategies(case, seed):
     mirrored = Mirrored(case, seed)
+    problem = job_of(case.function, mirrored.x, case.args, case.kwargs).problem
+    if rewrites.transposed(problem) or rewrites.global_parts(problem, CRAMPED):
+        with NUMBA.active(plan.Planner(tuning=CRAMPED)), guarded_kernels():
+            mirrored.check_all(NUMBA)
     for strategy, tuning in accepted(case):
-        with NUMBA.active(plan.Planner((strategy._replace(defers=None), *GENERAL), tuning)), guarded_kernels():
+        with forced(NUMBA, plan.Planner, strategy, GENERAL, tuning), guarded_kernels(), without_rewrites():
             try:
                 if strategy.backward:
                     mirrored.check_gradient(NUMBA)
@@ -107,12 +132,19 @@ def check_strategies(case, seed):
                 raise
 
 
+@pytest.mark.linux
 @pytest.mark.parametrize(("pool", "layout"), GROUPS)
 def test_every_strategy_matches_the_mirror(pool, layout):
     for seed, case in enumerate(cases(pool, layout)):
         check_strategies(case, seed)
 
 
-def test_the_cases_reach_every_strategy():
-    uses = Counter(strategy for group in GROUPS for case in cases(*group.values) for strategy, _ in accepted(case))
-    assert all(uses[strategy] >= 10 for strategy in plan.REGISTRY)
+def test_the_quick_cases_reach_every_strategy():
+    uses = Counter(
+        strategy
+        for group in GROUPS
+        if not group.marks
+        for case in cases(*group.values)
+        for strategy, _ in accepted(case)
+    )
+    assert all(uses[strategy] >= 4 for strategy in plan.REGISTRY)

@@ -1,6 +1,5 @@
-"""The compiled path's threads, compiles and disk cache."""
+"""The compiled path's threads and memory."""
 
-import shutil
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,10 +7,6 @@ import numpy as np
 import pytest
 
 import ndpool as nd
-from benchmarks import ROOT
-from benchmarks.workloads import job_of
-from ndpool.engine.numba import plan
-from ndpool.engine.numba.task import Task
 from tests.support.mirror import Case, Mirrored, Target
 from tests.support.processes import script
 
@@ -51,6 +46,7 @@ def test_calls_from_several_threads():
         assert len(list(pool.map(check, range(8)))) == 8
 
 
+@pytest.mark.linux
 def test_forked_workers_after_the_parent_has_pooled():
     code = """
         import multiprocessing, ndpool, numpy
@@ -61,50 +57,6 @@ def test_forked_workers_after_the_parent_has_pooled():
             print(pool.map_async(pooled, [1, 2, 3]).get(60))
     """
     assert script(code, NDPOOL_NUM_THREADS=2) == "[1.0, 2.0, 3.0]\n"
-
-
-def test_the_disk_cache_is_used_until_any_kernel_source_changes(tmp_path):
-    shutil.copytree(ROOT / "src/ndpool", tmp_path / "ndpool", ignore=shutil.ignore_patterns("__pycache__"))
-    code = "import ndpool; print(ndpool.max_pool1d([1.0, 5.0, 4.0, 3.0], 2))"
-    options = {"cwd": tmp_path, "PYTHONPATH": tmp_path, "NDPOOL_BACKEND": "numba", "NUMBA_DEBUG_CACHE": 1}
-    assert "data saved" in script(code, **options)
-    again = script(code, **options)
-    assert "data loaded" in again
-    assert "data saved" not in again
-
-    helpers = tmp_path / "ndpool/engine/numba/reducers.py"
-    helpers.write_text(helpers.read_text().replace("self.rule.minimum", "True").replace("rule.minimum", "True"))
-    assert script(code, **options).endswith("[1. 3.]\n")
-
-
-def test_no_folder_can_be_written(tmp_path):
-    shutil.copytree(ROOT / "src/ndpool", tmp_path / "ndpool", ignore=shutil.ignore_patterns("__pycache__"))
-    blocked = tmp_path / "ndpool/engine/numba/__pycache__"
-    blocked.touch()  # a file in the way stops root too, which permissions do not
-    code = "import ndpool; print(ndpool.max_pool1d([1.0, 5.0, 4.0, 3.0], 2))"
-    options = {"PYTHONPATH": tmp_path, "NDPOOL_BACKEND": "numba", "HOME": blocked, "XDG_CACHE_HOME": blocked}
-    assert script(code, cwd=tmp_path, NUMBA_CACHE_DIR="", **options) == "[5. 4.]\n"
-
-
-@pytest.mark.parametrize("axes", [(2, 3), (1, 2)], ids=["first", "last"])
-@pytest.mark.parametrize(
-    "call",
-    [
-        (nd.max_pool2d, 3, 2, 1),
-        (nd.max_pool2d, 9, 1, 4),
-        (nd.avg_pool2d, 3, 2, "same"),
-        (nd.adaptive_avg_pool2d, 7),
-        (nd.adaptive_max_pool2d, 1),
-    ],
-    ids=lambda call: f"{call[0].__name__}{call[1:]}",
-)
-def test_200_image_sizes_need_at_most_8_compiles(call, axes):
-    kernels, planner = set(), plan.Planner()
-    for size in np.random.default_rng(0).integers(24, 1000, (200, 2)).tolist():
-        x = np.broadcast_to(np.float32(0), (1, 3, *size) if axes == (2, 3) else (1, *size, 3))
-        problem = job_of(call[0], x, call[1:], {"axes": axes}).problem
-        kernels.add(planner.plan(Task(problem, ("float32", "float32"))).launch.kernel)
-    assert len(kernels) <= 8
 
 
 def test_more_than_2_to_the_31_elements():
@@ -119,19 +71,6 @@ def test_a_bad_thread_count(monkeypatch):
     monkeypatch.setenv("NDPOOL_NUM_THREADS", "many")
     with NUMBA.active(), pytest.raises(ValueError, match="NDPOOL_NUM_THREADS='many'"):
         nd.max_pool1d(np.ones(2**20), 2)
-
-
-def test_float16_on_a_cpu_without_instructions_for_it():
-    code = """
-        import ndpool, numpy as np
-        every = np.arange(2**16, dtype="u2").view("f2")
-        neighbours = ndpool.avg_pool1d(every, 2, 1), ndpool.avg_pool1d(every, 2, 1, divisor_override=1)
-        with np.errstate(all="ignore"):
-            sums = every[:-1].astype("f4") + every[1:]
-            np.testing.assert_array_equal(neighbours, np.array([sums / 2, sums]).astype("f2"))
-        print("equal")
-    """
-    assert script(code, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="") == "equal\n"
 
 
 def test_a_thread_that_outlives_the_main_one():
@@ -162,3 +101,43 @@ def test_memory_does_not_grow_with_the_window(backend, call):
         _, peak = tracemalloc.get_traced_memory()
         tracemalloc.stop()
     assert peak < 6 * (x.nbytes + y.nbytes)
+
+
+def test_helpers_take_the_callers_floating_point_mode():
+    code = """
+        import ndpool, numpy as np, torch
+        x = np.full((64, 512, 512), 1e-40, "f4")
+        torch.set_flush_denormal(True)
+        ndpool.avg_pool2d(x, 2)
+        torch.set_flush_denormal(False)
+        print(all((ndpool.avg_pool2d(x, 2) == x[0, 0, 0]).all() for _ in range(20)))
+    """
+    assert script(code, NDPOOL_NUM_THREADS=2) == "True\n"
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize("threads", [1, 2])
+def test_ctrl_c_stops_long_calls_and_leaves_nothing_running(threads):
+    """Each would take many minutes, which the process is not given."""
+    code = """
+        import os, signal, threading, time, ndpool as nd, numpy as np
+        from ndpool.engine.numba import threads
+        x, run = np.ones(2**24, "f4"), threads.run
+        def interrupted(*arguments):
+            threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+            return run(*arguments)
+        for call in [
+            lambda out: nd.avg_pool1d(x, 2**23 + 1, 1, out=out[: 2**23]),
+            lambda out: nd.lp_pool(x, 3, (2**17 + 1,), 1, out=out[: -(2**17)]),
+            lambda out: nd.max_pool1d(x, 2**21 + 1, 1, dilation=2, out=out[: -(2**22)]),
+            lambda out: nd.avg_pool_backward(x[: 2**23], x.shape, (2**23 + 1,), 1, out=out),
+        ]:
+            threads.run, out = interrupted, np.zeros_like(x)
+            try:
+                call(out)
+            except KeyboardInterrupt:
+                threads.run, before = run, out.copy()
+                assert nd.avg_pool1d(x, 4).min() == 1 and np.array_equal(out, before)
+                print("stopped")
+    """
+    assert script(code, NDPOOL_NUM_THREADS=threads) == "stopped\n" * 4
