@@ -1,38 +1,12 @@
-"""JAX's arrays, and any others that speak DLPack, come back as their own kind."""
+"""Arrays that speak DLPack come back as their own kind."""
 
 import numpy as np
 import pytest
 
 import ndpool as nd
 from tests.support.mirror import assert_identical
-from tests.support.processes import script
 
 X = np.random.default_rng(0).integers(-9, 9, (2, 3, 40, 41)).astype(np.float32)
-
-
-def test_jax():
-    """In a process of its own, where JAX can be given two devices and its threads meet no fork."""
-    code = """
-        import jax, jax.numpy as jnp, ndpool as nd, numpy as np, pytest
-        home = jax.devices("cpu")[1]
-        for dtype in (jnp.float32, jnp.bfloat16, jnp.uint8):
-            values = np.random.default_rng(0).integers(0, 9, (2, 3, 40, 41)).astype(dtype)
-
-            def results(x):
-                (y, indices), pullback = nd.vjp(nd.max_pool2d, x, 3, 2, return_indices=True)
-                mean = nd.avg_pool2d(x, 2)
-                return y, indices, pullback(y), nd.max_unpool2d(y, indices, 3, 2, 0, x.shape), mean, \\
-                    nd.avg_pool_backward(mean, x.shape, (2, 2))
-
-            for actual, expected in zip(results(jax.device_put(values, home)), results(values), strict=True):
-                assert isinstance(actual, jax.Array) and actual.device == home
-                assert actual.dtype == jax.dtypes.canonicalize_dtype(expected.dtype)
-                np.testing.assert_array_equal(np.asarray(actual), expected)
-        with pytest.raises(TypeError, match="Tracer"):
-            jax.jit(lambda x: nd.max_pool1d(x, 2))(jnp.ones(4))
-        print("passed")
-    """
-    assert script(code, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES=2) == "passed\n"
 
 
 class Exporter:

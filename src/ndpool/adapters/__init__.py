@@ -14,7 +14,13 @@ from .base import NATIVE, Adapter
 
 
 def _torch() -> Adapter:
-    from .torch.adapter import ADAPTER
+    import ndpool.adapters.torch.adapter  # several times cheaper than a from-import
+
+    return ndpool.adapters.torch.adapter.ADAPTER
+
+
+def _jax() -> Adapter:
+    from .jax.adapter import ADAPTER
 
     return ADAPTER
 
@@ -25,7 +31,7 @@ def _dask() -> Adapter:
     return ADAPTER
 
 
-KINDS = (("torch", "Tensor", _torch), ("dask.array", "Array", _dask))
+KINDS = (("torch", "Tensor", _torch), ("jax", "Array", _jax), ("dask.array", "Array", _dask))
 
 
 def adapter_for(array: Any) -> Adapter:
