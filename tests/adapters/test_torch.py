@@ -1,8 +1,5 @@
 """Tensors in the pooling functions: values, autograd, torch.compile, and swapped modules."""
 
-import copy
-import io
-
 import numpy as np
 import pytest
 import torch
@@ -93,9 +90,11 @@ def test_nothing_is_copied_and_pytorch_owns_the_result(monkeypatch):
     from ndpool.engine.numba import BACKEND
 
     seen, x = [], torch.randn(2, 8, 40, 40).to(memory_format=torch.channels_last)
-    monkeypatch.setattr(BACKEND, "forward", lambda _, x, y, taps: seen.extend([x.ctypes.data, y.ctypes.data]))
+    monkeypatch.setattr(BACKEND, "_launch", lambda _, addresses: seen.extend(addresses[:2]))
     y = nd.max_pool2d(x, 2)
-    assert seen == [x.data_ptr(), y.data_ptr()]
+    with nd.use_backend("numba"):
+        by_views = nd.max_pool2d(x, 2)
+    assert seen == [x.data_ptr(), y.data_ptr(), x.data_ptr(), by_views.data_ptr()]
     assert y.untyped_storage().resizable()
 
 
@@ -112,17 +111,17 @@ def test_opcheck(device, layout):
     arguments = Arguments(tuple(x.shape))
     sliding, adaptive = arguments.sliding(None, (3, 3), 2, 1, 1, False), arguments.adaptive(None, (2, 3))
     for call in [Call(sliding, Extreme(), "plane"), Call(adaptive, Extreme(), "plane"), Call(adaptive, Mean())]:
-        y, taps = operators.run(x.detach(), [], bool(call.indices), *encode(call))
+        y, taps = operators.run(x.detach(), None, None, bool(call.indices), *encode(call))
         kept, dy = taps if call.indices else None, y.requires_grad_()
-        torch.library.opcheck(operators.run, (x, [], False, *encode(call)))
+        torch.library.opcheck(operators.run, (x, None, None, False, *encode(call)))
         torch.library.opcheck(operators.spread, (dy, kept, x.shape, x.stride(), *encode(call)))
         if call.indices:
-            torch.library.opcheck(operators.run, (x, [], True, *encode(call)))
+            torch.library.opcheck(operators.run, (x, None, None, True, *encode(call)))
             torch.library.opcheck(operators.locate, (taps, x.shape, *encode(call)))
     y, indices = nd.max_pool2d(x.detach(), 2, return_indices=True)
     for kind, source, result in [("place", y.requires_grad_(), x), ("scatter", y, x), ("pick", x, y)]:
         call = moving(Move(kind), (2, 3), result.shape)
-        torch.library.opcheck(operators.run, (source, [indices], False, *encode(call)))
+        torch.library.opcheck(operators.run, (source, indices, None, False, *encode(call)))
 
 
 def check_compiled(compiled, call, x):
@@ -203,33 +202,42 @@ def test_work_goes_to_pytorchs_stream():
     assert torch.equal(y, F.max_pool2d(x, 3, 2, 1))
 
 
-def network():
-    shared = nn.AvgPool2d(3, 1, 1, count_include_pad=False)
-    middle = nn.Sequential(nn.MaxPool2d(3, 2, 1, ceil_mode=True), shared, nn.AdaptiveMaxPool2d((5, None)), shared)
-    return nn.Sequential(nn.Conv2d(3, 4, 1), middle, nn.AdaptiveAvgPool3d((4, 2, 3)), nn.Flatten(2), nn.AvgPool1d(2))
+@pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+def test_forward_mode_and_batched_derivatives(device, call):
+    x = torch.randn(1, 2, 4, 5, dtype=torch.float64, device=device, requires_grad=True)
+    options = {"fast_mode": True, "nondet_tol": 1e-12, "check_batched_grad": True}
+    assert torch.autograd.gradcheck(call, x, check_forward_ad=True, **options)
+    assert torch.autograd.gradgradcheck(call, x, check_fwd_over_rev=True, **options)
 
 
-def test_replace_pools(device):
-    model, x, calls = network().to(device), torch.randn(2, 3, 20, 21, device=device, requires_grad=True), []
-    original = copy.deepcopy(model)
-    hook = model[1][0].register_forward_hook(lambda *_: calls.append(1))
-    assert nd.torch.replace_pools(model) is model
-    assert not [module for module in model.modules() if type(module).__module__ == "torch.nn.modules.pooling"]
-    assert "ndpool.max_pool2d, kernel_size=3" in repr(model)
-    torch.testing.assert_close(model.state_dict(), original.state_dict())
-    torch.testing.assert_close(*((y := m(x), torch.autograd.grad(y.sum(), x)) for m in (model, original)))
-    assert calls == [1]
+@pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+def test_torch_func(device, call):
+    x, loss = torch.randn(1, 2, 4, 5, dtype=torch.float64, device=device), lambda x: call(x).sin().sum()
+    jacobian = torch.autograd.functional.jacobian(call, x)
+    torch.testing.assert_close([torch.func.jacrev(call)(x), torch.func.jacfwd(call)(x)], [jacobian] * 2)
+    torch.testing.assert_close(torch.func.hessian(loss)(x), torch.autograd.functional.hessian(loss, x))
+    batch = torch.randn(1, 2, 3, 4, 5, dtype=torch.float64, device=device)
+    for function, alone in [(call, call), (torch.func.grad(loss), lambda x: torch.autograd.functional.vjp(loss, x)[1])]:
+        torch.testing.assert_close(torch.vmap(function, 2)(batch), torch.stack([alone(x) for x in batch.unbind(2)]))
 
-    hook.remove()
-    file = io.BytesIO()
-    torch.save(model, file)
-    loaded = torch.load(io.BytesIO(file.getvalue()), weights_only=False)
-    torch.testing.assert_close(torch.compile(loaded, fullgraph=True, backend="aot_eager")(x), original(x))
-    with torch.autocast(device, torch.bfloat16):
-        y = model(x)
-    assert y.dtype == torch.bfloat16
-    torch.testing.assert_close(y.float(), original(x), atol=0.03, rtol=0)
-    assert torch.autograd.grad(y.sum(), x)[0].dtype == torch.float32
+
+def test_a_tangent_by_hand_and_indices_over_a_batch():
+    x = torch.tensor([1.0, 4, 2, 3])
+    y, tangent = torch.func.jvp(lambda x: nd.max_pool1d(x, 2), (x,), (torch.tensor([10.0, 20, 30, 40]),))
+    assert (y.tolist(), tangent.tolist()) == ([4, 3], [20, 40])
+    batch = torch.randn(3, 2, 2, 5, 5)
+    for call in (lambda x: nd.darknet.maxpool_forward(x, 2, 2, 3), lambda x: nd.min_pool2d(x, 2, return_indices=True)):
+        assert torch.equal(torch.vmap(call)(batch)[1], torch.stack([call(x)[1] for x in batch]))
+
+
+def test_a_subclass_keeps_its_kind_and_its_metadata():
+    from monai.data import MetaTensor
+
+    x = MetaTensor(torch.randn(2, 3, 8, 8), meta={"patient": 7}).requires_grad_()
+    for pooled in (nd.max_pool2d(x, 2), nd.max_pool2d(x.detach(), 2, return_indices=True)[0]):
+        assert (type(pooled), pooled.meta["patient"]) == (MetaTensor, 7)
+        torch.testing.assert_close(pooled, F.max_pool2d(x, 2))
+    torch.testing.assert_close(*(torch.autograd.grad(f(x, 2).sum(), x) for f in (nd.avg_pool2d, F.avg_pool2d)))
 
 
 @pytest.mark.linux

@@ -67,7 +67,7 @@ def test_numpys_folds_on_every_reduction(seed):
         kwargs=kwargs | {"padding": case.args[2]},
     )
     omitting = case._replace(kwargs=case.kwargs | {"nan": "omit"})
-    folds = plan.Planner(tuple(strategy for strategy in plan.REGISTRY if strategy.name != "gather"))
+    folds = plan.Planner(tuple(strategy for strategy in plan.REGISTRY if strategy.suits != "tiny arrays"))
     with Target("numpy").active(folds) as numpy:
         for each in (case, omitting, norm):
             Mirrored(each, seed).check_all(numpy)

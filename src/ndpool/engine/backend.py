@@ -1,12 +1,17 @@
 """What every backend provides. All arrays are dense, in the memory order that the Problem describes."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
 from ndpool.model.problem import Problem
 
 from .arrays import Array
+
+# Takes the GPU's number and stream, and the addresses of the source, the target and the taps. If it returns False,
+# the general way must be taken after all.
+Shortcut = Callable[[int, int, int, int, int], bool]
 
 
 class Allocator(ABC):
@@ -75,6 +80,10 @@ class Backend(Allocator):
     @abstractmethod
     def pick(self, problem: Problem, x: Array, indices: Array, y: Array, accumulate: bool) -> None:
         """Fills y with the elements of x at the indices, or zero."""
+
+    def shortcut(self, problem: Problem, backward: bool, with_taps: bool, deterministic: bool) -> Shortcut | None:
+        """`forward` or `backward` as one launch, for callers to whom making arrays would cost more than the work."""
+        return None
 
     @abstractmethod
     def explain(self, problem: Problem, x: Array | None, with_indices: bool) -> list[str]:

@@ -106,13 +106,18 @@ def select(array: Array, job: Job) -> tuple[Backend, str]:
                 "ndpool never moves data, so use cupy.asarray or cupy.asnumpy"
             )
         return require(name), "it was asked for"
-    if on_gpu(array):
+    return unforced(on_gpu(array), job)
+
+
+def unforced(is_on_gpu: bool, job: Job, repeats: bool = False) -> tuple[Backend, str]:
+    """A call that `repeats`, as one in training does, is worth a compile at any size."""
+    if is_on_gpu:
         return require("cuda"), "the array is on a GPU"
-    if job.elements < TINY:
+    if job.elements < TINY and not repeats:
         return NUMPY, "the array is too small to be worth a compile"
     compiled = load("numba")
     if isinstance(compiled, str):
-        return require("numpy"), f"numba is not usable: {compiled}"
+        return NUMPY, f"numba is not usable: {compiled}"
     return compiled, "the array is on the CPU and numba is installed"
 
 

@@ -1,6 +1,9 @@
 """What the CPU backends share."""
 
+import ctypes
+from collections.abc import Callable
 from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -9,6 +12,19 @@ from ndpool.model.problem import Problem
 
 from .arrays import Array
 from .backend import Allocator
+
+MemoryFrom: Any = ctypes.c_char * 2**62  # from_address gives a buffer that goes on as far as any array reaches
+
+# The most threads for this thread's calls, if a library that it stands in for has a limit of its own.
+THREAD_LIMIT: ContextVar[int | None] = ContextVar("ndpool_thread_limit", default=None)
+
+
+def on_threads(limit: int | None, work: Callable[..., Any], *arguments: Any) -> Any:
+    token = THREAD_LIMIT.set(limit)
+    try:
+        return work(*arguments)
+    finally:
+        THREAD_LIMIT.reset(token)
 
 
 class HostAllocator(Allocator):

@@ -14,6 +14,7 @@ from torch._C import _are_functorch_transforms_active as is_transforming
 from torch.autograd import forward_ad
 
 from ndpool.adapters import derivatives
+from ndpool.engine.host import THREAD_LIMIT, on_threads
 from ndpool.model.call import Call, Move, moving
 from ndpool.model.reductions import Keeps, Norm
 
@@ -22,10 +23,10 @@ from .encoding import decode
 from .filling import Form
 
 
-def _records(*tensors: Tensor | None) -> bool:
+def _records(first: Tensor, second: Tensor | None = None) -> bool:
     if is_transforming() or forward_ad._current_level >= 0:
         return True
-    return torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
+    return torch.is_grad_enabled() and (first.requires_grad or (second is not None and second.requires_grad))
 
 
 def run(call: Call, x: Tensor, operands: Sequence[Tensor], keep_taps: bool = False) -> tuple[Tensor, Any]:
@@ -33,7 +34,9 @@ def run(call: Call, x: Tensor, operands: Sequence[Tensor], keep_taps: bool = Fal
     if torch.compiler.is_compiling():
         keep_taps = keep_taps or (call.operation.keeps is Keeps.TAPS and x.requires_grad and torch.is_grad_enabled())
     elif _records(x):
-        return (TransformableRun if is_transforming() else Run).apply(call, x, *operands)
+        if keep_taps or operands or is_transforming() or forward_ad._current_level >= 0:
+            return Run.apply(call, x, *operands)
+        return _train(call, x), None
     return routes.run(call, x, operands, keep_taps)
 
 
@@ -68,19 +71,22 @@ class Torch:
 TORCH = Torch()
 
 
-def _remember_run(ctx: Any, call: Call, x: Tensor, operands: Sequence[Tensor], taps: Tensor | None) -> None:
+def _remember_run(ctx: Any, call: Call, x: Tensor, operands: Sequence[Tensor], taps: Tensor | None) -> Any:
     keeps = call.operation.keeps
+    ctx.threads = THREAD_LIMIT.get()
     ctx.call, ctx.form, ctx.lacks_taps = call, Form.of(x), keeps is Keeps.TAPS and taps is None
     kept = operands[0] if keeps is Keeps.OPERANDS else x if keeps is Keeps.INPUT or ctx.lacks_taps else taps
     ctx.save_for_backward(kept)
-    ctx.save_for_forward(kept)
+    return kept
 
 
 def _run_gradient(ctx: Any, dy: Tensor) -> Tensor:
     (kept,) = ctx.saved_tensors
     if ctx.lacks_taps:  # as in a program that was exported for inference
         kept = routes.run(ctx.call, kept.detach(), (), True)[1]
-    return spread(ctx.call, dy, kept, ctx.form)
+    if ctx.threads is None:
+        return spread(ctx.call, dy, kept, ctx.form)
+    return on_threads(ctx.threads, spread, ctx.call, dy, kept, ctx.form)
 
 
 def _remember_spread(ctx: Any, call: Call, dy: Tensor, kept: Tensor | None, shape: Any, strides: Any) -> None:
@@ -102,15 +108,32 @@ def _batch_first(size: int, dims: Sequence[int | None], *tensors: Any) -> list[A
     ]
 
 
-class Run(torch.autograd.Function):
-    """With `ctx` in forward, which torch.func refuses, apply is twice as fast."""
+class Train(torch.autograd.Function):
+    """The usual case of Run, at half its cost."""
 
     @staticmethod
-    def forward(ctx: Any, call: Call, x: Tensor, *operands: Tensor) -> Any:
-        y, taps = routes.run(call, x, operands, call.operation.keeps is Keeps.TAPS)
-        _remember_run(ctx, call, x, operands, taps)
+    def forward(ctx: Any, call: Call, x: Tensor) -> Tensor:
+        y, taps = routes.run(call, x, (), call.operation.keeps is Keeps.TAPS)
+        _remember_run(ctx, call, x, (), taps)
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> Any:
+        return None, _run_gradient(ctx, dy)
+
+
+_train = super(torch.autograd.Function, Train).apply  # without the checks for torch.func
+
+
+class Run(torch.autograd.Function):
+    @staticmethod
+    def forward(call: Call, x: Tensor, *operands: Tensor) -> Any:
+        return routes.run(call, x, operands, call.operation.keeps is Keeps.TAPS)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        ctx.save_for_forward(_remember_run(ctx, inputs[0], inputs[1], inputs[2:], output[1]))
         ctx.set_materialize_grads(False)  # or autograd would make zeros for the taps
-        return y, taps
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor | None, _: Any) -> Any:
@@ -119,16 +142,6 @@ class Run(torch.autograd.Function):
     @staticmethod
     def jvp(ctx: Any, _: Any, dx: Tensor | None, *__: Any) -> Any:
         return None if dx is None else derivatives.tangent(TORCH, ctx.call, dx, ctx.saved_tensors[0]), None
-
-
-class TransformableRun(Run):
-    @staticmethod
-    def forward(call: Call, x: Tensor, *operands: Tensor) -> Any:  # type: ignore[override]
-        return routes.run(call, x, operands, call.operation.keeps is Keeps.TAPS)
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
-        _remember_run(ctx, inputs[0], inputs[1], inputs[2:], output[1])
 
     @staticmethod
     def vmap(info: Any, dims: Any, call: Call, *tensors: Tensor) -> Any:
@@ -176,10 +189,8 @@ class Spread(torch.autograd.Function):
 
 
 def _remember_run_operator(ctx: Any, inputs: Any, output: Any) -> None:
-    x, operands, keep_taps, *call = inputs
-    _remember_run(ctx, decode(*call), x, operands, output[1] if keep_taps else None)
-    # Beside a list of tensors, PyTorch takes every empty list for one too, and wants a list of gradients for each.
-    ctx.unused = [None] * len(operands), None, *([] if part == [] else None for part in call)
+    x, *operands, keep_taps = inputs[:-3]
+    _remember_run(ctx, decode(*inputs[-3:]), x, operands, output[1] if keep_taps else None)
 
 
 def _remember_spread_operator(ctx: Any, inputs: Any, output: Any) -> None:
@@ -187,7 +198,7 @@ def _remember_spread_operator(ctx: Any, inputs: Any, output: Any) -> None:
 
 
 operators.run.register_autograd(
-    lambda ctx, dy, _: (_run_gradient(ctx, dy), *ctx.unused), setup_context=_remember_run_operator
+    lambda ctx, dy, _: (_run_gradient(ctx, dy), *[None] * 6), setup_context=_remember_run_operator
 )
 operators.spread.register_autograd(
     lambda ctx, ddx: (*_spread_gradients(ctx, ddx), *[None] * 5), setup_context=_remember_spread_operator

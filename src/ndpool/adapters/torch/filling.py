@@ -13,13 +13,14 @@ import torch
 from torch import Tensor
 
 from ndpool.engine import dispatch
-from ndpool.engine.jobs import Job, Pooling, prepare
+from ndpool.engine.backend import Shortcut
+from ndpool.engine.jobs import Pooling, prepare
 from ndpool.engine.layout import strides_like
 from ndpool.model.call import Call, check_sizes, result_spec
 from ndpool.model.dtypes import tap_bytes
 from ndpool.model.windows import Sliding
 
-from .memory import beside, check_viewable, dtype_name, numpy_dtype, view
+from .memory import beside, check_viewable, current_stream, dtype_name, numpy_dtype, view
 
 Sizes = Sequence[int]
 
@@ -31,6 +32,13 @@ class Form(NamedTuple):
     @staticmethod
     def of(tensor: Tensor) -> "Form":
         return Form(tensor.shape, tensor.stride())
+
+    def fits(self, tensor: Tensor) -> bool:
+        """Whether its strides are these, as far as they matter."""
+        strides = tensor.stride()
+        return strides == self.strides or all(
+            n == 1 or a == b for n, a, b in zip(self.shape, strides, self.strides, strict=True)
+        )
 
     def resized(self, call: Call, shape: Sizes) -> "Form":
         """Dense, and laid out as the engine lays out the results of an input of this form."""
@@ -48,41 +56,67 @@ def _taps(tensor: Tensor) -> Any:
     return view(tensor).view(f"u{tensor.element_size()}")
 
 
-def allocate_results(call: Call, x: Tensor, operands: Sequence[Tensor], keep_taps: bool) -> tuple[Tensor, Tensor]:
+def no_taps(x: Tensor) -> Tensor:
+    return x.new_empty_strided((0,), (1,), dtype=torch.int8)
+
+
+def allocate_results(call: Call, x: Tensor, keep_taps: bool) -> tuple[Tensor, Tensor]:
     values = result_spec(call, tuple(x.shape), dtype_name(x))[0]
     if all(type(size) is int for size in (*x.shape, *values.shape)):
         check_sizes(call, tuple(x.shape), dtype_name(x))
     form = Form.of(x).resized(call, values.shape)
-    taps = x.new_empty_strided(*form, dtype=_tap_dtype(call)) if keep_taps else x.new_empty(0, dtype=torch.int8)
+    taps = x.new_empty_strided(*form, dtype=_tap_dtype(call)) if keep_taps else no_taps(x)
     return x.new_empty_strided(*form, dtype=getattr(torch, values.dtype)), taps
 
 
-class _Prepared(NamedTuple):
-    job: Job
-    input: Form  # dense, for the gradient
-    output: Form
-    result_dtype: Any
-    tap_dtype: Any
+class _Prepared:
+    def __init__(self, call: Call, shape: Sizes, strides: tuple[int, ...], dtype: str) -> None:
+        values, form = result_spec(call, tuple(shape), dtype)[0], Form(tuple(shape), strides)
+        self.job = job = prepare(call, tuple(shape), strides, numpy_dtype(dtype))
+        self.input, self.output = form.resized(call, form.shape), form.resized(call, values.shape)
+        self.result_dtype, self.tap_dtype = (
+            getattr(torch, values.dtype),
+            getattr(torch, f"int{8 * job.problem.tap_bytes}"),
+        )
+        self._shortcuts: dict[tuple[bool, ...], Shortcut | None] = {}
+
+    def takes_shortcut(
+        self, backward: bool, source: Tensor, target: Tensor, taps: Tensor | None, ordered: bool
+    ) -> bool:
+        """Tries the step by address, which saves most of the host's time."""
+        is_cuda = source.is_cuda
+        key = is_cuda, backward, taps is not None, ordered
+        if dispatch.forced_name():
+            return False
+        if key not in self._shortcuts:
+            is_usual = isinstance(self.job, Pooling) and source.numel() and target.numel()
+            backend = dispatch.unforced(is_cuda, self.job, repeats=backward or taps is not None)[0]
+            self._shortcuts[key] = backend.shortcut(self.job.problem, *key[1:]) if is_usual else None
+        shortcut, address = self._shortcuts[key], source.data_ptr()
+        if shortcut is None or not address or not (self.output if backward else self.input).fits(source):
+            return False
+        if backward and taps is not None and not (taps.dtype is self.tap_dtype and self.output.fits(taps)):
+            return False
+        device, stream = (index := source.get_device(), current_stream(index)) if is_cuda else (0, 0)
+        return shortcut(device, stream, address, target.data_ptr(), 0 if taps is None else taps.data_ptr())
 
 
-@lru_cache(maxsize=1024)
-def _prepared(call: Call, shape: Sizes, strides: tuple[int, ...], dtype: str) -> _Prepared:
-    values, form = result_spec(call, tuple(shape), dtype)[0], Form(tuple(shape), strides)
-    job = prepare(call, tuple(shape), strides, numpy_dtype(dtype))
-    dense = form.resized(call, form.shape), form.resized(call, values.shape)
-    return _Prepared(job, *dense, getattr(torch, values.dtype), _tap_dtype(call))
+_prepared = lru_cache(maxsize=1024)(_Prepared)
 
 
-def run(call: Call, x: Tensor, operands: Sequence[Tensor], keep_taps: bool) -> tuple[Tensor, Tensor | None]:
-    job, _, form, dtype, tap_dtype = _prepared(call, x.shape, x.stride(), dtype_name(x))
-    for name, operand in zip(call.operands, operands, strict=True):
+def run(
+    call: Call, x: Tensor, operands: Sequence[Tensor], keep_taps: bool, as_traced: bool = False
+) -> tuple[Tensor, Tensor | None]:
+    prepared = _prepared(call, x.shape, x.stride(), dtype_name(x))
+    y, taps = x.new_empty_strided(*prepared.output, dtype=prepared.result_dtype), None
+    if keep_taps:
+        taps = x.new_empty_strided(*prepared.output, dtype=_tap_dtype(call) if as_traced else prepared.tap_dtype)
+    if (taps is None or taps.dtype is prepared.tap_dtype) and prepared.takes_shortcut(False, x, y, taps, False):
+        return y, taps
+    for name, operand in zip(call.operands, operands, strict=True) if operands else ():
         check_viewable(name, operand)
-    y, taps = (
-        x.new_empty_strided(*form, dtype=dtype),
-        x.new_empty_strided(*form, dtype=tap_dtype) if keep_taps else None,
-    )
     with beside(x):
-        source = view(x)
+        source, job = view(x), prepared.job
         backend, _ = dispatch.select(source, job)
         with backend.device_of(source):
             job.compute(backend, source, [*map(view, operands)], view(y), None if taps is None else _taps(taps))
@@ -94,9 +128,15 @@ def allocate_indices(call: Call, taps: Tensor, shape: Sizes) -> Tensor:
     return taps.new_empty_strided(*Form.of(taps).resized(call, taps.shape), dtype=dtype)
 
 
+@lru_cache(maxsize=1024)
+def _input_strides(call: Call, pooled: Sizes, strides: Sizes, shape: Sizes) -> Sizes:
+    return Form(pooled, strides).resized(call, shape).strides
+
+
 def locate(call: Call, taps: Tensor, shape: Sizes) -> Tensor:
-    strides = Form.of(taps).resized(call, shape).strides
-    job, _, form, *_ = _prepared(call, tuple(shape), tuple(strides), "float32")
+    strides = _input_strides(call, taps.shape, taps.stride(), tuple(shape))
+    prepared = _prepared(call, tuple(shape), tuple(strides), "float32")
+    job, form = prepared.job, prepared.output
     indices = taps.new_empty_strided(*form, dtype=getattr(torch, str(job.index_dtype)))
     with beside(taps):
         source = _taps(taps)
@@ -111,11 +151,19 @@ def allocate_gradient(call: Call, dy: Tensor, kept: Tensor | None, shape: Sizes,
 
 
 def spread(call: Call, dy: Tensor, kept: Tensor | None, shape: Sizes, strides: Sizes) -> Tensor:
-    job, form, *_ = _prepared(call, tuple(shape), tuple(strides), dtype_name(dy))
-    dx = dy.new_empty_strided(*form)
+    prepared, ordered = (
+        _prepared(call, tuple(shape), tuple(strides), dtype_name(dy)),
+        torch.are_deterministic_algorithms_enabled(),
+    )
+    job, dx = prepared.job, dy.new_empty_strided(*prepared.input)
+    fits = dy.shape == prepared.output.shape and (kept is None or kept.device == dy.device)
+    if not fits:
+        raise ValueError(f"a gradient of shape {tuple(dy.shape)} does not fit this pooling of {tuple(shape)}")
+    if prepared.takes_shortcut(True, dy, dx, kept, ordered):
+        return dx
     with beside(dy):
         source, held = view(dy), None if kept is None else view(kept) if kept.is_floating_point() else _taps(kept)
         backend, _ = dispatch.select(source, job)
         with backend.device_of(source):
-            job.spread(backend, source, held, view(dx), False, torch.are_deterministic_algorithms_enabled())
+            job.spread(backend, source, held, view(dx), False, ordered)
     return dx

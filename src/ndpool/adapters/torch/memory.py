@@ -4,7 +4,6 @@ They go by address. DLPack asks CUDA whether a CPU tensor is pinned, which fails
 Tensor.numpy() leaves the storage unable to be resized.
 """
 
-import ctypes
 from contextlib import AbstractContextManager
 from functools import cache
 from importlib import import_module
@@ -17,10 +16,10 @@ from torch import Tensor
 from ndpool.adapters.base import NOWHERE_ELSE, Home
 from ndpool.engine.arrays import Array, on_gpu
 from ndpool.engine.dispatch import sharing
+from ndpool.engine.host import MemoryFrom
 from ndpool.model.call import check_dtype
 from ndpool.model.dtypes import ITEMSIZE
 
-HostMemory: Any = ctypes.c_char * 2**62  # from an address on, as far as any strides reach
 NAMES = {getattr(torch, name): name for name in ITEMSIZE}
 
 
@@ -41,14 +40,14 @@ def is_reachable(tensor: Tensor) -> bool:
 def view(tensor: Tensor) -> Array:
     """Of a dense tensor with one of ndpool's dtypes."""
     address, dtype = tensor.data_ptr(), numpy_dtype(NAMES[tensor.dtype])
-    strides = [stride * dtype.itemsize for stride in tensor.stride()]
+    strides = None if tensor.is_contiguous() else [stride * dtype.itemsize for stride in tensor.stride()]
     if not address and tensor.numel():
         raise RuntimeError("the tensor has no memory of its own")
     if tensor.is_cuda:
         room = tensor.untyped_storage().nbytes() - tensor.storage_offset() * dtype.itemsize if address else 0
         pointer = sharing().pointer_to(address, room, tensor, tensor.get_device())
         return sharing().view(pointer, tensor.shape, dtype, strides)
-    memory = HostMemory.from_address(address or 64)  # NumPy takes a null address for none at all
+    memory = MemoryFrom.from_address(address or 64)  # NumPy takes a null address for none at all
     memory.owner = tensor
     return np.ndarray(tensor.shape, dtype, memory, 0, strides)
 
@@ -77,12 +76,16 @@ def beside(tensor: Tensor) -> AbstractContextManager[Any]:
     return _on_torchs_stream(tensor.get_device()) if tensor.is_cuda else NOWHERE_ELSE
 
 
+def current_stream(index: int) -> int:
+    return torch.cuda.current_stream(index).cuda_stream
+
+
 def _on_torchs_stream(index: int) -> AbstractContextManager[Any]:
     def allocate(size: int) -> Any:
         memory = torch.empty(size, dtype=torch.uint8, device=torch.device("cuda", index))
         return sharing().pointer_to(memory.data_ptr(), size, memory, index)
 
-    return sharing().as_guest(index, torch.cuda.current_stream(index).cuda_stream, allocate)
+    return sharing().as_guest(index, current_stream(index), allocate)
 
 
 class Device(Home):

@@ -33,6 +33,10 @@ def are_plain(*tensors: Tensor) -> bool:
     """Real, dense, on a device of ours, and watched by no compiler, mode or subclass."""
     if torch.compiler.is_compiling() or _len_torch_dispatch_stack() or has_torch_function(tensors):
         return False
+    return have_plain_keys(*tensors)
+
+
+def have_plain_keys(*tensors: Tensor) -> bool:
     for tensor in tensors:  # noqa: SIM110  # all() would double the cost
         if _dispatch_keys(tensor).raw_repr() not in PLAIN_KEYS:
             return False
@@ -42,7 +46,7 @@ def are_plain(*tensors: Tensor) -> bool:
 def run(call: Call, x: Tensor, operands: Sequence[Tensor], keep_taps: bool) -> tuple[Tensor, Any]:
     if are_plain(x, *operands):
         return filling.run(call, x, operands, keep_taps)
-    y, taps = operators.run(x, list(operands), keep_taps, *encode(call))
+    y, taps = operators.run(x, *operands, *[None] * (operators.OPERAND_SLOTS - len(operands)), keep_taps, *encode(call))
     return y, taps if keep_taps else None
 
 

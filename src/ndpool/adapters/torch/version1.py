@@ -37,7 +37,7 @@ def _call(dims: Sizes, sizes: Sizes, form: str, rules: Sizes, norm: float) -> Ca
 
 
 def _pool(x: Tensor, keep_taps: bool, *request: Any) -> Any:
-    return operators.run(x, [], keep_taps, *encode(_call(*request)))
+    return operators.run(x, None, None, keep_taps, *encode(_call(*request)))
 
 
 def _indices(taps: Tensor, shape: Sizes, *request: Any) -> Any:
@@ -49,7 +49,7 @@ def _pool_backward(dy: Tensor, kept: Tensor | None, shape: Sizes, strides: Sizes
 
 
 def _move(move: Move, source: Tensor, indices: Tensor, dims: Sizes, shape: Sizes) -> Any:
-    return operators.run(source, [indices], False, *encode(moving(move, tuple(dims), tuple(shape))))[0]
+    return operators.run(source, indices, None, False, *encode(moving(move, tuple(dims), tuple(shape))))[0]
 
 
 LIBRARY = torch.library.Library("ndpool", "FRAGMENT")

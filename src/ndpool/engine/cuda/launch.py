@@ -7,11 +7,15 @@ from typing import Any
 import cupy
 
 from ndpool.engine.arrays import Array
+from ndpool.engine.backend import Shortcut
+from ndpool.model.problem import Problem
+from ndpool.model.reductions import Keeps
 
 from . import plan
 from .backend import CudaBackend
+from .sharing import external_stream
 from .source import Kernel
-from .task import Device, Launch
+from .task import VECTOR_BYTES, Device, Launch, Task
 
 ALREADY_CURRENT = nullcontext()
 
@@ -77,6 +81,27 @@ class CupyBackend(CudaBackend):
 
     def device(self) -> Device:
         return properties(cupy.cuda.runtime.getDevice())
+
+    def shortcut(self, problem: Problem, backward: bool, with_taps: bool, deterministic: bool) -> Shortcut | None:
+        if problem.dtype != problem.result_dtype or (backward and problem.reduction.keeps is Keeps.INPUT):
+            return None
+        task = Task(problem, backward, with_taps and not backward, False, deterministic)
+
+        @cache
+        def launch_on(device: int) -> Launch | None:
+            launch = self.planner.plan(task, properties(device)).launch
+            return None if launch.adds_to_sums else launch
+
+        def run(device: int, stream: int, source: int, target: int, taps: int) -> bool:
+            launch = launch_on(device)
+            if launch is None or (source | target | taps) % VECTOR_BYTES or device != cupy.cuda.runtime.getDevice():
+                return False
+            addresses = (source, taps, target) if backward else (source, target, taps)
+            options = {"shared_mem": launch.shared_bytes, "stream": external_stream(device, stream)}
+            raw_kernel(launch.kernel)((launch.blocks,), (launch.threads,), addresses + launch.arguments, **options)
+            return True
+
+        return run
 
     def run(self, launch: Launch, *arrays: Array | None) -> None:
         kernel = raw_kernel(launch.kernel)

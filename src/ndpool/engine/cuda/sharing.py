@@ -29,8 +29,8 @@ def view(pointer: Any, shape: Sequence[int], dtype: Any, strides: Sequence[int] 
 
 
 @lru_cache(maxsize=64)
-def _external(device_id: int, handle: int) -> Any:
-    return cupy.cuda.Stream.from_external(SimpleNamespace(__cuda_stream__=lambda: (0, handle)))
+def external_stream(device_id: int, handle: int) -> Any:
+    return cupy.cuda.Stream.from_external(SimpleNamespace(__cuda_stream__=lambda: (0, handle or LEGACY_STREAM)))
 
 
 @contextmanager
@@ -38,7 +38,7 @@ def as_guest(device_id: int, stream: int, allocate: Callable[[int], Any] | None 
     """Works on another library's stream, and with the pointers that allocate(size) gives."""
     with cupy.cuda.Device(device_id), cupy.cuda.using_allocator(allocate or cupy.cuda.get_allocator()):
         before = cupy.cuda.get_current_stream()  # `with stream` would forget one that was chosen by use()
-        _external(device_id, stream or LEGACY_STREAM).use()
+        external_stream(device_id, stream).use()
         try:
             yield
         finally:

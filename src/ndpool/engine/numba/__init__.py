@@ -12,7 +12,7 @@ from numba import __version__ as numba_version
 from numba import config
 
 from ndpool.engine.arrays import Array, dtype_name
-from ndpool.engine.backend import Backend
+from ndpool.engine.backend import Backend, Shortcut
 from ndpool.engine.host import HostAllocator, check_range
 from ndpool.model.dtypes import float_for
 from ndpool.model.problem import Problem
@@ -46,11 +46,26 @@ class NumbaBackend(HostAllocator, Backend):
 
     def _run(self, launch: Launch, *arrays: Array) -> bool:
         """Returns whether a sum may have overflowed."""
-        addresses = (*map(self.address, arrays), *(0,) * (ARRAYS - len(arrays)))
+        return self._launch(launch, (*map(self.address, arrays), *(0,) * (ARRAYS - len(arrays))))
+
+    def _launch(self, launch: Launch, addresses: tuple[int, ...]) -> bool:
         count = threads.threads_for(launch.units, launch.work)
         return threads.run(
             launch.kernel.compiled, count, addresses, launch.numbers, launch.scratch_bytes, launch.is_long
         )
+
+    def shortcut(self, problem: Problem, backward: bool, with_taps: bool, deterministic: bool) -> Shortcut | None:
+        if problem.reduction.keeps is Keeps.INPUT if backward else rewrites.global_parts(problem, self.planner.tuning):
+            return None
+        if backward and (transposed := rewrites.transposed(problem)):
+            problem, backward = transposed, False
+        dtypes = problem.dtype, problem.result_dtype, *[f"uint{8 * problem.tap_bytes}"] * with_taps
+        launch = self.planner.plan(Task(problem, dtypes, backward)).launch
+
+        def run(device: int, stream: int, source: int, target: int, taps: int) -> bool:
+            return not self._launch(launch, (target, source, taps, 0, 0) if backward else (source, target, taps, 0, 0))
+
+        return run
 
     def _plan_and_run(self, problem: Problem, *arrays: Array, backward: bool = False, summarise: bool = False) -> None:
         task = Task(problem, _dtypes(*arrays), backward, summarise)

@@ -19,6 +19,7 @@ from ndpool.model.messages import brief
 
 from .. import float_mode
 from ..finishing import takes_interrupts, wait_interruptibly
+from ..host import THREAD_LIMIT
 from .units import CLAIMED, LINE, OVERFLOWED, STOP, THREADS
 
 # Waking a thread costs about as much as moving this many bytes.
@@ -35,7 +36,7 @@ def thread_count() -> int:
 
 
 def threads_for(units: int, work: int) -> int:
-    most = min(units, work // BYTES_PER_THREAD)
+    most = min(units, work // BYTES_PER_THREAD, THREAD_LIMIT.get() or units)
     return min(most, thread_count()) if most > 1 else 1
 
 

@@ -3,13 +3,16 @@
 Sums are float64 and rounded once.
 """
 
+from math import prod
+
 import numpy as np
 
 from ndpool.engine.arrays import Array
-from ndpool.engine.backend import Backend
-from ndpool.engine.host import HostAllocator, check_range
+from ndpool.engine.backend import Backend, Shortcut
+from ndpool.engine.host import HostAllocator, MemoryFrom, check_range
 from ndpool.model.dtypes import float_for
 from ndpool.model.problem import Problem
+from ndpool.model.reductions import Keeps
 
 from . import extremes
 from .blocks import each_block, store
@@ -22,7 +25,7 @@ class NumpyBackend(HostAllocator, Backend):
     planner = Planner()
 
     def forward(self, problem: Problem, x: Array, y: Array, taps: Array | None) -> None:
-        self.planner.plan(Task(problem, False, taps is not None)).launch(problem, x, y, taps)
+        self.planner.plan(Task(problem)).launch(problem, x, y, taps)
 
     def indices(self, problem: Problem, taps: Array, indices: Array, whole: bool) -> None:
         for part, winners, target in each_block(problem, taps, indices):
@@ -56,9 +59,32 @@ class NumpyBackend(HostAllocator, Backend):
             picked[found] = source.take(offsets)
             store(target, picked, accumulate)
 
+    def shortcut(self, problem: Problem, backward: bool, with_taps: bool, deterministic: bool) -> Shortcut | None:
+        if backward and problem.reduction.keeps is Keeps.INPUT:
+            return None
+        launch, inputs, outputs = (
+            self.planner.plan(Task(problem, backward)).launch,
+            prod(problem.input_shape),
+            prod(problem.output_shape),
+        )
+        dtype, result_dtype, tap_dtype = map(np.dtype, (problem.dtype, problem.result_dtype, f"u{problem.tap_bytes}"))
+
+        @np.errstate(all="ignore")
+        def run(device: int, stream: int, source: int, target: int, taps: int) -> bool:
+            x = np.ndarray(inputs, dtype, MemoryFrom.from_address(target if backward else source))
+            y = np.ndarray(outputs, result_dtype, MemoryFrom.from_address(source if backward else target))
+            kept = np.ndarray(outputs, tap_dtype, MemoryFrom.from_address(taps)) if taps else None
+            if backward:
+                launch(problem, y, kept, x, accumulate=False)
+            else:
+                launch(problem, x, y, kept)
+            return True
+
+        return run
+
     def explain(self, problem: Problem, x: Array | None, with_indices: bool) -> list[str]:
         floats = problem._replace(dtype=float_for(problem.dtype))
-        tasks = {"forward": Task(problem, False, with_indices), "backward": Task(floats, True)}
+        tasks = {"forward": Task(problem), "backward": Task(floats, True)}
         return [f"{step}: {self.planner.plan(task).choice}" for step, task in tasks.items()]
 
 

@@ -28,7 +28,6 @@ Launch = Callable[..., None]
 class Task(NamedTuple):
     problem: Problem
     backward: bool = False
-    keep_taps: bool = False
 
 
 def _pool_blocks(reduce: Callable[..., Array], problem: Problem, x: Array, y: Array, taps: None) -> None:
@@ -45,16 +44,17 @@ def _always(run: Launch, *first: Any) -> Callable[..., Launch]:
     return lambda task, tuning: partial(run, *first)
 
 
-def _gather(task: Task, tuning: None) -> Launch | None:
-    return None if task.keep_taps else tiny.gatherer(task.problem)
+def _tiny(task: Task, tuning: None) -> Launch | None:
+    return (tiny.scatterer if task.backward else tiny.gatherer)(task.problem)
 
 
 ANY_EXTREMES = EXTREMES_OMITTING_NAN | FLOORED_MAXIMA
 REGISTRY: tuple[Strategy[Launch], ...] = (
-    Strategy("gather", False, EXTREMES | MEANS, "tiny arrays", _gather),
+    Strategy("gather", False, EXTREMES | MEANS, "tiny arrays", _tiny),
     Strategy("fold-extremes", False, ANY_EXTREMES, "any extreme", _always(extremes.pool)),
     Strategy("fold-sums", False, MEANS_OMITTING_NAN, "any mean", _always(_pool_blocks, sums.average)),
     Strategy("fold-norms", False, NORMS, "any norm", _always(_pool_blocks, norms.norm)),
+    Strategy("scatter", True, EXTREMES | MEANS, "tiny arrays", _tiny),
     Strategy("count-taps", True, ANY_EXTREMES, "any extreme", _always(_spread_blocks, extremes.gradient)),
     Strategy("spread-sums", True, MEANS_OMITTING_NAN, "any mean", _always(_spread_blocks, sums.gradient)),
     Strategy("spread-norms", True, NORMS, "any norm", _always(_spread_blocks, norms.gradient)),

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
+from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,19 +12,25 @@ from ndpool.model.problem import Problem
 from ndpool.model.reductions import Mean
 
 from . import extremes
+from .blocks import store
 from .folding import window_bounds
 from .sums import divisors, without_overflow
 
 MOST_CELLS, MOST_GATHERED = 2**13, 2**16
 
 
-def gatherer(problem: Problem) -> Callable[..., None] | None:
+def _is_tiny(problem: Problem) -> bool:
     lines = problem.outer * problem.inner
-    if lines * problem.cells > MOST_CELLS or lines * problem.windows * problem.taps > MOST_GATHERED:
-        return None
-    if problem.dtype == "bfloat16":
-        return None
-    return _average if isinstance(problem.reduction, Mean) else _select
+    is_small = lines * problem.cells <= MOST_CELLS and lines * problem.windows * problem.taps <= MOST_GATHERED
+    return is_small and problem.dtype != "bfloat16"
+
+
+def gatherer(problem: Problem) -> Callable[..., None] | None:
+    return (_average if isinstance(problem.reduction, Mean) else _select) if _is_tiny(problem) else None
+
+
+def scatterer(problem: Problem) -> Callable[..., None] | None:
+    return _scatter if _is_tiny(problem) else None
 
 
 def _offsets(problem: Problem) -> Array:
@@ -40,25 +47,50 @@ def _offsets(problem: Problem) -> Array:
     return np.where(inside.repeat(problem.inner, axis=1), offsets, -1)
 
 
+class Table(NamedTuple):
+    offsets: Array  # a mean's padding is at the input's size, and an extreme's repeats the first real cell
+    taps: Array  # the tap that each entry stands for
+    columns: Array
+    divisors: Array
+    ufunc: np.ufunc
+
+
 @lru_cache(maxsize=64)
-def _table(problem: Problem) -> tuple[Array, Any]:
-    """The offsets to read; and a mean's divisors, or an extreme's ufunc, whose padding repeats a real cell."""
+def _table(problem: Problem) -> Table:
     offsets = _offsets(problem)
+    columns, is_real = np.arange(offsets.shape[1]), offsets >= 0
     if isinstance(problem.reduction, Mean):
-        return offsets, np.broadcast_to(divisors(problem), problem.output_shape).flatten()
-    return np.where(offsets < 0, offsets.max(axis=0), offsets), extremes.rule(problem)[0]
+        counts = np.broadcast_to(divisors(problem), problem.output_shape).flatten()
+        return Table(np.where(is_real, offsets, prod(problem.input_shape)), None, columns, counts, np.add)
+    taps = np.where(is_real, np.arange(len(offsets))[:, None], is_real.argmax(axis=0))
+    return Table(offsets[taps, columns], taps.astype(f"u{problem.tap_bytes}"), columns, None, extremes.rule(problem)[0])
 
 
 def _average(problem: Problem, x: Array, y: Array, taps: None) -> None:
-    (offsets, counts), values = _table(problem), np.zeros(x.size + 1)  # padding reads the zero at the end
+    table, values = _table(problem), np.zeros(x.size + 1)
     values[:-1] = x.ravel()
-    terms = values.take(offsets)
-    y.ravel()[...] = (
-        without_overflow(np.add.reduce, terms, counts) if x.itemsize == 8 else np.add.reduce(terms) / counts
-    )
+    terms, add = values.take(table.offsets), np.add.reduce
+    y.ravel()[...] = without_overflow(add, terms, table.divisors) if x.itemsize == 8 else add(terms) / table.divisors
 
 
-def _select(problem: Problem, x: Array, y: Array, taps: None) -> None:
-    offsets, ufunc = _table(problem)
-    if extremes.ties_show(x, ufunc.reduce(x.take(offsets), out=y.ravel())):
+def _select(problem: Problem, x: Array, y: Array, taps: Array | None) -> None:
+    table = _table(problem)
+    values = x.take(table.offsets)
+    best = table.ufunc.reduce(values, out=y.ravel())
+    if taps is not None:
+        if np.count_nonzero(best != best):  # of several NaNs the last wins
+            return extremes.pool(problem, x, y, taps)
+        entries = (values == best).argmax(axis=0) * len(best) + table.columns
+        table.taps.take(entries, out=taps.ravel(), mode="clip")
+        values.take(entries, out=best, mode="clip")
+    elif extremes.ties_show(x, best):
         extremes.pool(problem, x, y, None)
+
+
+def _scatter(problem: Problem, dy: Array, taps: Array | None, dx: Array, accumulate: bool) -> None:
+    table, shares = _table(problem), dy.ravel()
+    if taps is None:
+        offsets, shares = table.offsets.ravel(), np.concatenate([shares / table.divisors] * len(table.offsets))
+    else:
+        offsets = table.offsets.take(np.multiply(taps.ravel(), len(shares), dtype=np.intp) + table.columns)
+    store(dx, np.bincount(offsets, shares, dx.size + 1)[:-1], accumulate)
