@@ -23,7 +23,9 @@ test-slow: .venvs/test/installed
 	.venvs/test/bin/python $(PYTEST) -m slow
 
 test-cuda12: .venvs/cuda12/installed
-	.venvs/cuda12/bin/python $(PYTEST) tests/engine/cuda/test_nvrtc.py tests/engine/cuda/test_mocked_driver.py tests/adapters/test_torch.py
+	.venvs/cuda12/bin/python $(PYTEST) -k "not (subclass or benchmark_layers or without_a_warning)" \
+	  tests/engine/cuda/test_nvrtc.py tests/engine/cuda/test_mocked_driver.py tests/engine/test_known_values.py \
+	  tests/adapters/test_torch.py tests/torch/test_layer.py tests/torch/test_replace_pools.py
 
 lint: .venvs/lint/installed
 	.venvs/lint/bin/ruff check .

@@ -33,7 +33,7 @@ ATTRIBUTES = {
 }
 STREAM = 0x5EED
 ONLY_NOTED = ["free", "freeHost", "_ensure_context", "eventRecord", "eventDestroy"]
-ONLY_NOTED += ["streamWaitEvent", "streamSynchronize", "deviceSynchronize"]
+ONLY_NOTED += ["streamDestroy", "streamWaitEvent", "streamSynchronize", "deviceSynchronize"]
 
 
 def abort():

@@ -56,7 +56,7 @@ def _lowered_copy(model: nn.Module, lowering: "Lowering", intercepts: Callable[[
     for name, module in model.named_modules():
         if isinstance(module, torch.jit.ScriptModule):
             continue
-        if type(module) is Pool:  # no exporter knows ndpool's own operators
+        if isinstance(module, Pool):
             module.__class__ = module.replaces
         forward = module.forward
         if getattr(forward, "func", None) is _intercepted:  # lowered before

@@ -1,9 +1,11 @@
-"""PyTorch tensors in ndpool's functions, and ndpool's functions in PyTorch models.
+"""ndpool in PyTorch models.
 
-functions.py is where the pooling functions send tensors. It calls the operators of operators.py,
-whose derivatives are in derivatives.py.
+`enable` (overrides.py) and `replace_pools` (modules.py) stand in for PyTorch's own pooling. Both ask serving.py
+whether ndpool would give PyTorch's result, and costs.py whether it would give it sooner.
 """
 
+from .layer import Layer
 from .modules import replace_pools
+from .overrides import disable, enable
 
-__all__ = ["replace_pools"]
+__all__ = ["Layer", "disable", "enable", "replace_pools"]

@@ -10,7 +10,10 @@ import pytest
 import torch
 
 import ndpool as nd
+import ndpool.torch
 from ndpool.engine.cuda import launch
+from ndpool.model.call import Call
+from tests.support.emulator.backend import allocate
 from tests.support.mirror import Case, Mirrored, Target, assert_close, assert_identical
 
 EXPECTED = Mirrored(Case(nd.max_pool2d, (2, 3, 8, 8), (2,)))
@@ -113,20 +116,26 @@ def test_a_foreign_result_goes_back_to_the_pool_only_after_its_device_is_idle(mo
 
 
 @pytest.fixture
-def cuda(monkeypatch):
+def cuda(monkeypatch, mock):
     """Makes every tensor say that it is on GPU 1."""
     state, empty = SimpleNamespace(cuda_stream=0xABC, allocated=[], waits=[]), torch.empty
     state.synchronize = lambda: state.waits.append(1)
 
-    def allocate(size, *, dtype, device):
+    def on_gpu(size, *, dtype, device):
         assert device == torch.device("cuda", 1)
         state.allocated.append(empty(size, dtype=dtype))
         return state.allocated[-1]
 
+    def noted(tensor, real=torch.Tensor.data_ptr):
+        storage = tensor.untyped_storage()
+        mock.borrowed[storage.data_ptr()] = storage.nbytes()
+        return real(tensor)
+
+    monkeypatch.setattr(torch.Tensor, "data_ptr", noted, raising=False)
     monkeypatch.setattr(torch.Tensor, "is_cuda", True, raising=False)
     monkeypatch.setattr(torch.Tensor, "get_device", lambda _: 1, raising=False)
     monkeypatch.setattr(torch.cuda, "current_stream", lambda index: {1: state}[index])
-    monkeypatch.setattr(torch, "empty", allocate)
+    monkeypatch.setattr(torch, "empty", on_gpu)
     return state
 
 
@@ -188,3 +197,70 @@ def test_tensors_beside_cupy_arrays_are_waited_for(mock, cuda):
     ]
     assert_close(nd.vjp(nd.max_pool2d, on_gpu[0], 2)[1](dy), EXPECTED_DX, 0)
     assert cuda.waits == [1]
+
+
+@pytest.mark.parametrize("current", [0, 1])
+def test_tensors_on_the_current_gpu_are_launched_by_address(mock, cuda, monkeypatch, current):
+    views, view = [], nd.engine.cuda.sharing.view
+    monkeypatch.setattr(nd.engine.cuda.sharing, "view", lambda *arguments: views.append(1) or view(*arguments))
+    with cupy.cuda.Device(current):
+        assert_close(with_autograd(*tensors()).numpy(), EXPECTED_DX, 0)
+    assert (mock.places(), bool(views)) == ({(1, 0xABC)}, current != 1)
+
+
+@pytest.mark.skipif(not hasattr(torch.library, "get_kernel"), reason="too old for enable()")
+@pytest.mark.parametrize(
+    ("name", "args", "shape"),
+    [
+        ("adaptive_avg_pool2d", (3,), (2, 3, 7, 8)),
+        ("adaptive_max_pool2d", (3,), (2, 3, 7, 8)),
+        ("avg_pool3d", (3, 1), (1, 2, 4, 5, 6)),
+        ("max_pool3d_with_indices", (2, 1, 1, 2), (1, 2, 4, 5, 6)),
+    ],
+)
+def test_enable_serves_the_gradients_that_pytorch_refuses_to_make_deterministic(
+    mock, cuda, monkeypatch, name, args, shape
+):
+    def gradient():
+        y = getattr(torch._C._nn, name)(x, *args)
+        return torch.autograd.grad((y[0] if isinstance(y, tuple) else y).square().sum(), x)[0]
+
+    x = torch.randn(shape, requires_grad=True)
+    expected = gradient()
+    monkeypatch.setattr(torch, "are_deterministic_algorithms_enabled", lambda: True)
+    with cupy.cuda.Device(1), nd.torch.enable() as enabled:
+        torch.testing.assert_close(gradient(), expected)
+    assert (enabled.served, enabled.handed_back) == (1, 1)
+    assert not [kernel for kernel, *_ in mock.work if "scatter" in kernel]
+
+
+class Buffer:
+    """As XLA gives one to a callback."""
+
+    def __init__(self, array):
+        self.shape, self.__cuda_array_interface__ = array.shape, {"data": (array.ctypes.data, False)}
+
+    def __dlpack_device__(self):
+        return 2, 1
+
+
+def test_a_callback_works_on_xlas_stream_and_in_its_buffers(mock, monkeypatch):
+    callbacks = pytest.importorskip("ndpool.adapters.jax.callbacks")
+
+    def buffer_callback(callback, shapes, vmap_method):
+        def run(*arrays):
+            results = [allocate(shape.shape, shape.dtype) for shape in shapes]
+            callback(SimpleNamespace(stream=0xDEF), [*map(Buffer, results)], *map(Buffer, arrays))
+            return results
+
+        return run
+
+    monkeypatch.setattr(callbacks, "buffer_callback", buffer_callback)
+    call = Call(
+        nd.model.windows.Sliding((2, 3), (2, 2), (2, 2), ((0, 0),) * 2, (1, 1), False), nd.model.reductions.Extreme()
+    )
+    y, taps = callbacks.run.__wrapped__(call, True, EXPECTED.x)
+    assert_identical(y, EXPECTED.y)
+    assert_identical(callbacks.locate.__wrapped__(call, taps, EXPECTED.x.shape), EXPECTED.indices.astype(np.int32))
+    assert_close(callbacks.spread.__wrapped__(call, EXPECTED.x.shape, EXPECTED.dy, taps), EXPECTED_DX, 0)
+    assert (mock.places(), mock.only(*WAITS)) == ({(1, 0xDEF)}, [])
