@@ -7,12 +7,16 @@ import numpy as np
 import torch
 
 from ndpool.torch import costs
+from ndpool.torch.declined import Declined
 from tests.support.random_cases import torch_case
 
 
 @contextmanager
 def at_any_size():
-    with mock.patch.multiple(costs, LEAST_ELEMENTS=0, is_worth_it=lambda *_: True):
+    with (
+        mock.patch.multiple(costs, LEAST_ELEMENTS=0, is_worth_it=lambda *_: True),
+        mock.patch.object(Declined, "has", return_value=False),
+    ):
         yield
 
 

@@ -123,6 +123,18 @@ def test_size_decides_and_each_call_is_counted_once():
     assert (enabled.served, enabled.handed_back) == (2, 3)
 
 
+def test_a_call_that_was_handed_back_is_asked_about_again_when_that_could_change(monkeypatch):
+    x = torch.ones(1, 16, 64, 64)
+    with enable() as enabled:
+        for threads, served in [(64, 0), (64, 0), (1, 1), (64, 1)]:
+            monkeypatch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
+            F.avg_pool2d(x, 3, 1)
+            assert enabled.served == served
+        with nd.use_backend("numpy"):
+            F.avg_pool2d(x, 3, 1)
+        assert enabled.served == 2
+
+
 def test_nesting_and_disabling():
     def registered():
         return torch._C._dispatch_dump_table("aten::avg_pool2d"), torch._C._dispatch_dump_table("aten::max_pool2d")

@@ -17,7 +17,7 @@ Step = Literal["values", "training", "indices", "gradient"]
 
 LEAST_ELEMENTS = 2**14  # below this not even a plan pays
 # Microseconds that ndpool must save, to cover its own Python with a margin.
-OVERHEAD: dict[Step, float] = {"values": 50, "training": 200, "indices": 150, "gradient": 60}
+OVERHEAD: dict[Step, float] = {"values": 35, "training": 100, "indices": 120, "gradient": 45}
 VECTOR = 8  # with fewer channels than this, PyTorch's channels-last kernels are scalar
 # A GPU is served from this many input and output elements, which it takes longer to move than ndpool to launch.
 GPU_ELEMENTS = 2**24
@@ -27,8 +27,6 @@ def saving(kind: str, rank: int, step: Step, problem: Problem, channels_last: bo
     """In microseconds. `channels_last` is PyTorch's choice of kernel."""
     inputs, outputs, is_max = prod(problem.input_shape), prod(problem.output_shape), kind.endswith("max")
     terms = outputs * prod(min(axis.taps, axis.size) for axis in problem.axes)
-    if step == "gradient" and is_max:
-        return 0  # both follow indices at the speed of memory
     if kind == "adaptive_avg" and problem.windows == 1:  # a plain mean in PyTorch, with a slow gradient
         return 0.3 * inputs / 1e3 if step == "training" else 0
     if rank == 1:  # a vectorised kernel that keeps no indices
@@ -36,7 +34,7 @@ def saving(kind: str, rank: int, step: Step, problem: Problem, channels_last: bo
     if channels_last and problem.inner >= VECTOR:
         return _of_vector_kernels(kind, step, inputs, outputs, terms) / 1e3
     theirs = (0.6 * terms + 2.0 * outputs) * (2 if step == "training" and not is_max else 1)
-    ours = {"values": 0.25, "gradient": 0.6, "indices": 0.5, "training": 1.0}[step] * (inputs + 2 * outputs)
+    ours = {"values": 0.25, "gradient": 0.6, "indices": 0.5, "training": 0.6}[step] * (inputs + 2 * outputs)
     return ((1.7 if kind == "max" else 1) * theirs - ours) / 1e3
 
 
@@ -55,7 +53,6 @@ def is_worth_it(saves: float, problem: Problem, step: Step, is_cuda: bool) -> bo
     if not is_cuda:
         return saves > OVERHEAD[step] * torch.get_num_threads()
     is_plain_mean = problem.is_global and step == "values" and problem.reduction.keeps is not Keeps.TAPS
-    follows_indices = step == "gradient" and problem.reduction.keeps is Keeps.TAPS
     is_tuned = all(axis.dilation == 1 for axis in problem.axes)
     is_large = prod(problem.input_shape) + prod(problem.output_shape) >= GPU_ELEMENTS
-    return is_large and is_tuned and not (is_plain_mean or follows_indices)
+    return is_large and is_tuned and not is_plain_mean

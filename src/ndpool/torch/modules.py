@@ -12,6 +12,7 @@ from ndpool.adapters.torch import adapter  # noqa: F401  # registers the operato
 from ndpool.api import pooling
 
 from . import serving
+from .declined import Declined
 from .serving import Function
 
 M = TypeVar("M", bound=nn.Module)
@@ -38,19 +39,20 @@ class Pool(nn.Module):
 
 
 def _swapped(original: Any, function: Function, names: tuple[str, ...]) -> type:
-    own = getattr(pooling, f"{function.kind}_pool{function.rank}d")
+    own, declined = getattr(pooling, f"{function.kind}_pool{function.rank}d"), Declined()
 
     @wraps(original.forward)  # which is what TorchScript then compiles
     def forward(self: Any, input: Tensor) -> Any:
         if torch.compiler.is_compiling():
             return original.forward(self, input)
-        settings = vars(self)
-        arguments, with_indices = [settings.get(name) for name in names], bool(settings.get("return_indices"))
+        arguments, with_indices = [*map(vars(self).get, names)], bool(vars(self).get("return_indices"))
         # Autocast widens 3-D pooling on the CPU.
-        if not (function.rank == 3 and torch.is_autocast_enabled("cpu")):
-            result = serving.differentiably(function, input, arguments, with_indices)
-            if result is not None:
+        if not (
+            declined.has(input, (arguments, with_indices)) or (function.rank == 3 and torch.is_autocast_enabled("cpu"))
+        ):
+            if (result := serving.differentiably(function, input, arguments, with_indices)) is not None:
                 return result
+            declined.add(input, (arguments, with_indices))
         try:
             return original.forward(self, input)
         except (RuntimeError, TypeError):

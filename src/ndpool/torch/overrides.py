@@ -8,15 +8,22 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from ndpool.adapters.torch.routes import have_plain_keys
 
 from . import serving
 from .costs import Step
+from .declined import Declined
 from .serving import Function
 
 Serve = Callable[..., Any]  # of an operator's arguments; gives its result, or None to hand it back
 
+COMPOSED = "CompositeImplicitAutograd"
+_CPU = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
+# What is left to dispatch to, for a dense CPU tensor under no mode or transform.
+BARE_CPU_KEYS = {_CPU.raw_repr(), _CPU.add(torch._C.DispatchKey.AutogradCPU).raw_repr()}
+GPU_KEYS = ("CUDA",) if torch.version.cuda else ()
 # PyTorch leaves out trailing arguments that are at their defaults.
 DEFAULTS = {"max": (None, (), 0, 1, False), "avg": (None, (), 0, False, True, None)}
 
@@ -27,8 +34,8 @@ def _filled(function: Function, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
 
 def _whole(function: Function, x: Tensor, *arguments: Any) -> Any:
     """For operators that PyTorch composes of others, before autograd."""
-    if function.kind == "adaptive_avg" and any(type(size) is not int or size != 1 for size in arguments[0]):
-        return None  # only a global mean does not go on to a pooling operator
+    if function.kind == "adaptive_avg" and len(arguments[0]) != function.rank:
+        return None
     return serving.differentiably(function, x, _filled(function, arguments))
 
 
@@ -47,6 +54,8 @@ def _backward(function: Function, dy: Tensor, x: Tensor, *arguments: Any) -> Any
     # PyTorch raises for these, having no kernel that repeats its bits.
     is_refused = dy.is_cuda and (function.rank == 3 or function.kind.startswith("adaptive"))
     must = is_refused and torch.are_deterministic_algorithms_enabled()
+    if indices is not None and not must:
+        return None  # PyTorch follows indices at the speed of memory
     plan = have_plain_keys(dy, x) and serving.plan_for(function, "gradient", x, arguments, must)
     if not plan or (dy.shape, dy.dtype, dy.device) != (plan.output.shape, x.dtype, x.device):
         return None
@@ -60,17 +69,18 @@ def _backward(function: Function, dy: Tensor, x: Tensor, *arguments: Any) -> Any
 def _overrides() -> Iterator[tuple[str, str, Serve]]:
     """Each operator and dispatch key, with what serves it. The other 1-D operators are made of the 2-D ones."""
     for rank in (1, 2, 3):
-        yield f"max_pool{rank}d", "CompositeImplicitAutograd", partial(_whole, Function("max", rank))
+        yield f"max_pool{rank}d", COMPOSED, partial(_whole, Function("max", rank))
     for rank in (2, 3):
-        yield f"adaptive_avg_pool{rank}d", "CompositeImplicitAutograd", partial(_whole, Function("adaptive_avg", rank))
+        yield f"adaptive_avg_pool{rank}d", COMPOSED, partial(_whole, Function("adaptive_avg", rank))
         for name, function in {
             f"max_pool{rank}d_with_indices": Function("max", rank),
             f"avg_pool{rank}d": Function("avg", rank),
             f"adaptive_max_pool{rank}d": Function("adaptive_max", rank),
             f"_adaptive_avg_pool{rank}d": Function("adaptive_avg", rank),
         }.items():
-            for key in ("CPU", "CUDA") if torch.version.cuda else ("CPU",):
+            for key in {"CPU", *GPU_KEYS}:
                 yield name, key, partial(_forward, function)
+            for key in GPU_KEYS if function.kind.endswith("max") else {"CPU", *GPU_KEYS}:
                 yield f"{name}_backward", key, partial(_backward, function)
 
 
@@ -78,14 +88,43 @@ class _Counts:
     served = handed_back = 0
 
 
-def _kernel(serve: Serve, original: Any) -> Callable[..., Any]:
+def _past_our_kernel(composed: Any, name: str) -> Callable[..., Any]:
+    """Hands a composed operator back. Where it would only call our kernel of its part, that second detour is saved."""
+    is_max, rank = name.startswith("max"), int(name[-2])
+    part = torch.library.get_kernel(f"aten::{name}_with_indices" if is_max else f"aten::_{name}", "CPU").call_boxed
+
+    def hand_back(keys: Any, x: Tensor, *arguments: Any) -> Any:
+        is_bare = keys.raw_repr() in BARE_CPU_KEYS and forward_ad._current_level < 0
+        if not is_bare or (x.requires_grad and torch.is_grad_enabled()):
+            return composed(keys, x, *arguments)
+        if is_max:
+            return part(keys, x, *arguments)[0]
+        has_windows = len(arguments[0]) == rank and min(arguments[0]) > 1 and x.dim() == rank + 2
+        return (part if has_windows else composed)(keys, x, *arguments)
+
+    return hand_back
+
+
+def _hand_back(name: str, key: str) -> Any:
+    original = torch.library.get_kernel(f"aten::{name}", "CUDA" if key == "CUDA" else "CPU").call_boxed
+    return _past_our_kernel(original, name) if key == COMPOSED and name != "max_pool1d" else original
+
+
+def _kernel(name: str, serve: Serve, hand_back: Any) -> Callable[..., Any]:
+    declined, is_backward = Declined(), name.endswith("backward")
+
     def kernel(keys: Any, *arguments: Any) -> Any:
-        result = serve(*arguments)
-        if result is not None:
-            _Counts.served += 1
-            return result
+        # What tells calls apart, less the tensors but the input.
+        x, rest = (
+            (arguments[1], (arguments[0].shape, arguments[2:-1])) if is_backward else (arguments[0], arguments[1:])
+        )
+        if not declined.has(x, rest):
+            if (result := serve(*arguments)) is not None:
+                _Counts.served += 1
+                return result
+            declined.add(x, rest)
         before = _Counts.served + _Counts.handed_back
-        result = original.call_boxed(keys, *arguments)
+        result = hand_back(keys, *arguments)
         # A composed operator's call was counted already, if one of its parts came here.
         if _Counts.served + _Counts.handed_back == before and not serving.probing.get():
             _Counts.handed_back += 1
@@ -96,10 +135,7 @@ def _kernel(serve: Serve, original: Any) -> Callable[..., Any]:
 
 def _registered() -> Any:
     library = torch.library.Library("aten", "IMPL")
-    overrides = [
-        (name, key, _kernel(serve, torch.library.get_kernel(f"aten::{name}", "CUDA" if key == "CUDA" else "CPU")))
-        for name, key, serve in _overrides()
-    ]
+    overrides = [(name, key, _kernel(name, serve, _hand_back(name, key))) for name, key, serve in _overrides()]
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
         for name, key, kernel in overrides:

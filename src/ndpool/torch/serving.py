@@ -19,7 +19,7 @@ from ndpool.api.arguments import Arguments
 from ndpool.engine import dispatch
 from ndpool.engine.host import on_threads
 from ndpool.engine.jobs import prepare
-from ndpool.model.call import Call, Move, moving
+from ndpool.model.call import Call
 from ndpool.model.dtypes import FLOATS
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Extreme, Mean
@@ -166,9 +166,15 @@ def forward(plan: Plan, x: Tensor, run: Any = filling.run) -> Any:
     )
 
 
+def is_usual(x: Any) -> bool:
+    return (
+        isinstance(x, Tensor) and are_plain(x) and not torch._C._get_tracing_state() and forward_ad._current_level < 0
+    )
+
+
 def differentiably(function: Function, x: Any, arguments: Sequence[Any], with_indices: bool = False) -> Any:
     """Above autograd, where a maximum can keep taps in place of indices. None if the call is left to PyTorch."""
-    if not (isinstance(x, Tensor) and are_plain(x)) or torch._C._get_tracing_state() or forward_ad._current_level >= 0:
+    if not is_usual(x):
         return None
     trains = x.requires_grad and torch.is_grad_enabled()
     if function.rank == 1 and (function.kind != "max" or trains or with_indices or x.is_cuda):
@@ -201,13 +207,7 @@ def backward(plan: Plan, dy: Tensor, indices: Tensor | None) -> Tensor:
         if dy.is_contiguous() and dy.stride(-1) == plan.output.strides[-1]
         else _with_strides(dy, plan.output.strides)
     )
-    if indices is None:
-        dx = _on_torchs_threads(filling.spread, call, dy, None, *form)
-    elif dy.is_cuda and torch.are_deterministic_algorithms_enabled():
-        dx = filling.spread(call, dy, _taps(plan.problem, indices), *form)
-    else:
-        scatter = moving(Move("scatter"), call.windows.dims, tuple(form.shape))
-        dx = _on_torchs_threads(filling.run, scatter, dy, (indices,), False)[0]
+    dx = _on_torchs_threads(filling.spread, call, dy, None if indices is None else _taps(plan.problem, indices), *form)
     return _with_strides(dx, form.strides)
 
 
