@@ -9,7 +9,9 @@ import torch
 import ndpool
 from ndpool.convert import Limits, to_onnx
 
+from .cpu import Cpu
 from .record import markdown
+from .run import save_table
 
 SHAPE, SIZE, ROUNDS = (1, 512, 64, 64), 6, 41
 
@@ -44,7 +46,9 @@ def main():
         [name, str(len(model.graph.node)), f"{1e3 * median:.1f}", f"{medians[0] / median:.1f}x"]
         for (name, model), median in zip(models.items(), medians, strict=True)
     ]
-    print(markdown(["graph", "nodes", "ms", "speed-up"], lines))
+    header = ["graph", "nodes", "ms", "speed-up"]
+    save_table("conversion", Cpu().name().split(",")[0], header, lines, "onnxruntime", "torch")
+    print(markdown(header, lines))
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ import ndpool
 from . import ROOT
 from .cpu import Cpu, interleaved
 from .record import markdown
-from .run import ndpool_pass
+from .run import ndpool_pass, save_table
 from .workloads import LAYOUTS, Layer, layers
 
 RNG = np.random.default_rng(0)
@@ -29,7 +29,7 @@ def on_threads(count, run):
 
 
 def checked(function, x, *arguments, **options):
-    """The call, once it has agreed with the mirror."""
+    """The call, once it has agreed with the NumPy backend."""
     run = partial(function, x, *arguments, **options)
     with ndpool.use_backend("numpy"):
         expected = run()
@@ -190,4 +190,7 @@ SECTIONS = [other_shapes, windows, one_plane, images, half_precision, tiny, star
 
 if __name__ == "__main__":
     chosen = [section for section in SECTIONS if section.__name__ in sys.argv[1:] or not sys.argv[1:]]
-    print(markdown(["what", "measured"], [row for section in chosen for row in section()]))
+    rows = [row for section in chosen for row in section()]
+    if chosen == SECTIONS:
+        save_table("details", Cpu().name(), ["what", "measured"], rows, "numba", "torch", "onnxruntime", "skimage")
+    print(markdown(["what", "measured"], rows))

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import re
 from itertools import groupby
 from pathlib import Path
 from statistics import geometric_mean
@@ -13,6 +14,23 @@ def _best_peer(row):
 
 def _group(row):
     return row["pass"], row["dtype"], row["layout"].replace("_", " ")
+
+
+def path_for(folder, name):
+    return folder / (re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-") + ".json")
+
+
+def save(record, path):
+    """A line for each row, which keeps the changes between runs readable."""
+
+    def spelled(value):
+        is_rows = isinstance(value, list) and value
+        return "[\n  " + ",\n  ".join(map(json.dumps, value)) + "\n ]" if is_rows else json.dumps(value)
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(
+        "{\n" + ",\n".join(f" {json.dumps(key)}: {spelled(value)}" for key, value in record.items()) + "\n}\n"
+    )
 
 
 def markdown(header, lines):
@@ -40,7 +58,17 @@ def table(record):
             *ratios,
         ]
 
-    header = ["case", "pass", "dtype", "layout", "strategy", "us", "of floor", *(key[:-3] for key in extras), *peers]
+    header = [
+        "case",
+        "pass",
+        "dtype",
+        "layout",
+        "strategy",
+        "us",
+        "of copy speed",
+        *(key[:-3] for key in extras),
+        *peers,
+    ]
     return markdown(header, map(line, record["rows"]))
 
 
@@ -58,8 +86,31 @@ def summary(record):
         return [name, *shares, *map(speedup, peers), f"{geometric_mean(bests):.2f}x", f"{min(bests):.2f}x"]
 
     groups = [(", ".join(key), list(rows)) for key, rows in groupby(sorted(record["rows"], key=_group), _group)]
-    header = ["", "of floor", "worst", *peers, "best peer", "worst"]
+    header = ["", "of copy speed", "on the worst layer", *peers, "best peer", "on the worst layer"]
     return markdown(header, [line(*group) for group in [*groups, ("all", record["rows"])]])
+
+
+def race_summary(text):
+    """From the lines that benchmarks.tune prints. Training is the sum of its two kernels' times."""
+    shares = {
+        tuple(line[:4]): int(line[4])
+        for line in re.findall(r"^(\S+) (\S+) (\S+), ([a-z ]+): (\d+)%", text, re.MULTILINE)
+    }
+
+    def line(dtype, layout):
+        layers = [key[:3] for key in shares if key[1:] == (dtype, layout, "forward")]
+        forward = [shares[*layer, "forward"] for layer in layers]
+        with_taps = [shares.get((*layer, "forward with taps"), shares[*layer, "forward"]) for layer in layers]
+        training = [
+            2 / (1 / first + 1 / shares[*layer, "backward"]) for first, layer in zip(with_taps, layers, strict=True)
+        ]
+        figures = (f"{of(values):.0f}%" for values in (forward, training) for of in (geometric_mean, min))
+        return [f"{dtype}, {layout.replace('_', ' ')}", *figures]
+
+    groups = sorted({key[1:3] for key in shares})
+    return markdown(
+        ["", "forward", "on the worst layer", "training", "on the worst layer"], [line(*group) for group in groups]
+    )
 
 
 def chart(record, path):

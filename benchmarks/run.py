@@ -3,7 +3,6 @@
 import argparse
 import hashlib
 import importlib
-import json
 import platform
 import re
 import subprocess
@@ -21,6 +20,8 @@ from ndpool.engine.dispatch import use_reference
 from . import ROOT, record
 from .workers import Workers
 from .workloads import layers
+
+RESULTS = ROOT / "benchmarks" / "results"
 
 # Results are compared in full with a machine's reference backend, and that with the mirror in this
 # corner: the mirror would take minutes over a GPU's batch.
@@ -130,10 +131,20 @@ def timed_row(machine_type, layer, training, bandwidth):
         machine.release_memory()
 
 
+def versions(*packages):
+    found = {name: str(importlib.import_module(name).__version__) for name in ("numpy", *packages)}
+    return {"python": platform.python_version(), **found}
+
+
+def save_table(kind, device, header, rows, *packages):
+    """For a benchmark whose result is one table."""
+    facts = {"kind": kind, "device": device, "commit": head_commit(), "versions": versions(*packages)}
+    record.save(facts | {"header": header, "rows": rows}, record.path_for(RESULTS, f"{kind} {device}"))
+
+
 def describe(machine_type):
     machine = machine_type()
-    versions = {name: str(importlib.import_module(name).__version__) for name in ("numpy", *machine.packages)}
-    facts = {"device": machine.name(), "versions": {"python": platform.python_version(), **versions}}
+    facts = {"device": machine.name(), "versions": versions(*machine.packages)}
     return facts | machine.overheads() | {"bandwidth_gb_s": round(machine.bandwidth() / 1e3, 1)}
 
 
@@ -154,8 +165,7 @@ def run(machine_type, chosen, out, commit):
 def time_rows(workers, machine_type, chosen, result, out):
     """One at a time. Saves after every row, so that a run that is cut short leaves what it has."""
     bandwidth = result["bandwidth_gb_s"] * 1e3
-    out.mkdir(parents=True, exist_ok=True)
-    path = out / (re.sub(r"[^a-z0-9]+", "-", result["device"].lower()).strip("-") + ".json")
+    path = record.path_for(out, result["device"])
 
     passes = [(layer, training) for layer in chosen for training in (False, True)]
     for layer, training in progress(passes, desc="timing"):
@@ -163,7 +173,7 @@ def time_rows(workers, machine_type, chosen, result, out):
             result["rows"].append(workers.call(layer, timed_row, machine_type, layer, training, bandwidth))
         except Exception:
             traceback.print_exc()
-        path.write_text(json.dumps(result, indent=1) + "\n")
+        record.save(result, path)
     if result["rows"]:
         print(record.table(result), record.summary(result), f"Saved {path}", sep="\n\n")
     return len(passes) - len(result["rows"])
@@ -174,7 +184,7 @@ def main(argv=None):
     parser.add_argument("kind", choices=["cpu", "gpu"])
     parser.add_argument("--cases", nargs="+", default=(), help="names from workloads.json (default: all)")
     parser.add_argument("--batch", type=int, help="in place of each layer's own")
-    parser.add_argument("--out", type=Path, default=ROOT / "benchmarks" / "results", help="the folder for the record")
+    parser.add_argument("--out", type=Path, default=RESULTS, help="the folder for the record")
     parser.add_argument("--commit", default=head_commit(), help="for a copy of the tree that has no repository")
     options = parser.parse_args(argv)
     if reason := ndpool.backends()["cuda" if options.kind == "gpu" else "numba"]:

@@ -1,0 +1,250 @@
+"""What a PyTorch or JAX user gains on the CPU, whole calls and whole models: python -m benchmarks.drop_in."""
+
+import argparse
+import copy
+import json
+import time
+from contextlib import nullcontext
+from functools import partial
+from pathlib import Path
+from statistics import geometric_mean, median
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import nn
+from tqdm import tqdm
+
+import ndpool
+
+from . import record
+from .cpu import Cpu
+from .networks import NETWORKS
+from .run import RESULTS, head_commit, versions
+from .workloads import LAYOUTS, layers
+
+MODES = ("torch", "enable", "replace_pools")
+PASSES = ("inference", "training")
+ALLOWED_US = 10
+
+
+def taking_turns(runs, rounds, seconds):
+    """Runs are (function, context). Gives each one's median in microseconds, for every round."""
+    times = [[] for _ in runs]
+    for _ in range(rounds):
+        for (run, context), own in zip(runs, times, strict=True):
+            with context():
+                if seconds:  # for the caches, and for the other library's threads to stop spinning
+                    stop = time.perf_counter() + seconds
+                    while time.perf_counter() < stop:
+                        run()
+                calls, stop = [], time.perf_counter() + seconds
+                while not calls or time.perf_counter() < stop:
+                    start = time.perf_counter()
+                    run()
+                    calls.append(time.perf_counter() - start)
+            own.append(1e6 * median(calls))
+    return times
+
+
+def step(model, x, name):
+    def infer():
+        with torch.no_grad():
+            return model(x)
+
+    source, dy = x.detach().requires_grad_(), torch.randn_like(infer())
+    wanted = [source, *model.parameters()]
+    return infer if name == "inference" else lambda: torch.autograd.grad(model(source), wanted, dy)[0]
+
+
+def compared(model, x, name, rounds, seconds):
+    """Times are ratios within a round, so that a slow spell cancels. PyTorch runs twice, which shows the noise."""
+    steps = []
+    for each in (model, model, ndpool.torch.replace_pools(copy.deepcopy(model)), model):
+        torch.manual_seed(0)
+        steps.append(step(each, x, name))
+    runs = list(zip(steps, (nullcontext, ndpool.torch.enable, nullcontext, nullcontext), strict=True))
+    # In a whole network a last bit can flip a ReLU or a maximum, and so move a gradient.
+    expected, tolerance = steps[0](), 1e-2 if list(model.parameters()) and name == "training" else 1e-5
+    for run, context in runs[1:3]:
+        with context():
+            error = (run() - expected).norm() / expected.norm()
+        assert error <= tolerance, error
+    with ndpool.torch.enable() as enabled:
+        steps[0]()
+    own, *others, again = np.array(taking_turns(runs, rounds, seconds))
+    us = [np.median(own), *(np.median(own) * np.median(times / own) for times in others)]
+    noise = float(np.median(abs(again - own)))
+    counts = {"served": enabled.served, "handed_back": enabled.handed_back}
+    return {
+        "pass": name,
+        "us": dict(zip(MODES, np.round(us, 1).tolist(), strict=True)),
+        "noise_us": round(noise, 1),
+        **counts,
+    }
+
+
+def module_for(layer):
+    kind = getattr(nn, f"{layer.op.title().replace('_', '')}Pool{layer.rank}d")
+    if "output" in layer.window:
+        return kind(layer.window["output"])
+    if all(low == high for low, high in layer.pads):
+        return kind(layer.window["kernel"], layer.window["stride"], layer.window["padding"])
+    padding = nn.ConstantPad2d([width for pair in reversed(layer.pads) for width in pair], -torch.inf)
+    return nn.Sequential(padding, kind(layer.window["kernel"], layer.window["stride"]))
+
+
+def layer_rows(rounds=9):
+    for layer in tqdm(dict.fromkeys(layers("cpu", ["float32"]) + layers("cpu", ["float32"], batch=1)), "layers"):
+        x = torch.from_numpy(layer.create(Cpu().random, layer.shape))
+        for name in PASSES:
+            facts = {"case": layer.name, "batch": len(x), "layout": layer.layout}
+            yield facts | compared(module_for(layer), x, name, rounds, 0.012)
+
+
+def pooling_share(run):
+    with torch.profiler.profile() as profile:
+        run()
+    events = [event for event in profile.events() if event.cpu_parent is None]
+    pooling = sum(event.cpu_time_total for event in events if "pool" in event.name.lower())
+    return round(pooling / sum(event.cpu_time_total for event in events), 3)
+
+
+def model_rows(rounds=9):
+    for case, layout in tqdm([(case, layout) for case in NETWORKS for layout in LAYOUTS], "models"):
+        build, shape = NETWORKS[case]
+        last = torch.channels_last if len(shape) == 4 else torch.channels_last_3d
+        order = {"memory_format": last if layout == "channels_last" else torch.contiguous_format}
+        for name in PASSES:
+            model, x = build().train(name == "training").to(**order), torch.randn(shape).to(**order)
+            row = {"case": case, "batch": len(x), "layout": layout} | compared(model, x, name, rounds, 0)
+            yield row | {"pooling_share": pooling_share(step(model, x, name))}
+
+
+def call_rows():
+    for shape in [(1, 3, 8, 8), (1, 3, 32, 32), (1, 8, 32, 32), (1, 3, 64, 64)]:
+        for name in ("max_pool2d", "avg_pool2d"):
+            x, ours, theirs = torch.randn(shape), getattr(ndpool, name), getattr(F, name)
+            torch.testing.assert_close(ours(x, 2), theirs(x, 2))
+            runs = {
+                "array": partial(ours, x.numpy(), 2),
+                "tensor": partial(ours, x, 2),
+                "training": step(Calling(ours), x, "training"),
+                "torch_training": step(Calling(theirs), x, "training"),
+            }
+            times = taking_turns([(run, nullcontext) for run in runs.values()], 15, 0.005)
+            yield {
+                "case": name,
+                "shape": shape,
+                "us": {key: round(median(us), 1) for key, us in zip(runs, times, strict=True)},
+            }
+
+
+class Calling:
+    def __init__(self, function):
+        self.function, self.parameters = function, tuple
+
+    def __call__(self, x):
+        return self.function(x, 2)
+
+
+def jax_rows():
+    import jax
+
+    def own(x):
+        return jax.lax.reduce_window(
+            x, -np.inf, jax.lax.max, (1, 3, 3, 1), (1, 2, 2, 1), ((0, 0), (1, 1), (1, 1), (0, 0))
+        )
+
+    x, pools = (
+        jax.random.normal(jax.random.key(0), (8, 112, 112, 64)),
+        (own, lambda x: ndpool.max_pool2d(x, 3, 2, 1, axes=(1, 2))),
+    )
+    for name, transform in {"inference": lambda f: f, "training": lambda f: jax.grad(lambda x: f(x).sum())}.items():
+        runs = [lambda run=jax.jit(transform(pool)): run(x).block_until_ready() for pool in pools]  # noqa: B008
+        np.testing.assert_array_equal(*(run() for run in runs))
+        theirs, ours = map(median, taking_turns([(run, nullcontext) for run in runs], 9, 0.05))
+        yield {"case": "resnet-stem", "pass": name, "us": {"jax": round(theirs, 1), "ndpool": round(ours, 1)}}
+
+
+def excess(row, mode):
+    return row["us"][mode] - row["us"]["torch"]
+
+
+def tables(result):
+    def speedup(row, mode):
+        return row["us"]["torch"] / row["us"][mode]
+
+    def of_layers(layout, name, own_batch):
+        rows = [
+            r for r in result["layers"] if (r["layout"], r["pass"]) == (layout, name) and (own_batch or r["batch"] == 1)
+        ]
+        rows = list({r["case"]: r for r in reversed(rows)}.values())  # a layer's own batch comes first
+        means = [f"{geometric_mean(speedup(row, mode) for row in rows):.1f}x" for mode in MODES[1:]]
+        slower = sum(excess(row, mode) > max(ALLOWED_US, 2 * row["noise_us"]) for row in rows for mode in MODES[1:])
+        served = sum(row["served"] > 0 for row in rows)
+        return [
+            f"{name}, {layout.replace('_', ' ')}",
+            "its own" if own_batch else "1",
+            f"{served} of {len(rows)}",
+            *means,
+            str(slower),
+        ]
+
+    by_layer = [of_layers(layout, name, own) for layout in LAYOUTS for name in PASSES for own in (True, False)]
+    by_model = [
+        [
+            f"{row['case']}, {row['layout'].replace('_', ' ')}",
+            row["pass"],
+            f"{row['pooling_share']:.1%}",
+            *(f"{speedup(row, mode):.2f}x" for mode in MODES[1:]),
+            f"{row['noise_us'] / row['us']['torch']:.0%}",
+        ]
+        for row in result["models"]
+    ]
+    by_call = [
+        [
+            f"{row['case']} of {tuple(row['shape'])}",
+            f"{us['array']:.0f} µs",
+            f"{us['tensor'] / us['array']:.1f}x",
+            f"{us['training'] / us['torch_training']:.1f}x",
+        ]
+        for row in result["calls"]
+        for us in [row["us"]]
+    ]
+    by_jax = [[row["pass"], f"{row['us']['jax'] / row['us']['ndpool']:.1f}x"] for row in result["jax"]]
+    return [
+        record.markdown(["layers", "batch", "served", "`enable`", "`replace_pools`", "slower"], by_layer),
+        record.markdown(["model", "pass", "pooling's share", "`enable`", "`replace_pools`", "noise"], by_model),
+        record.markdown(["call", "on an array", "on a tensor, over that", "training, over PyTorch's"], by_call),
+        record.markdown(["under `jit`", "against `reduce_window`"], by_jax),
+    ]
+
+
+SECTIONS = {"calls": call_rows, "layers": layer_rows, "models": model_rows, "jax": jax_rows}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "sections", nargs="*", help=f"of {', '.join(SECTIONS)}, to replace in the record (default: all)"
+    )
+    parser.add_argument("--out", type=Path, default=RESULTS, help="the folder for the record")
+    options, machine = parser.parse_args(), Cpu()
+    torch.set_num_threads(machine.threads)
+    path = record.path_for(options.out, f"drop-in {machine.name()}")
+    result = json.loads(path.read_text()) if options.sections and path.exists() else dict.fromkeys(SECTIONS, ())
+    result |= {
+        "kind": "drop-in",
+        "device": machine.name(),
+        "commit": head_commit(),
+        "versions": versions("numba", "torch", "jax"),
+    }
+    for name in options.sections or SECTIONS:
+        result[name] = list(SECTIONS[name]())
+        record.save(result, path)
+    print(*tables(result), sep="\n\n")
+
+
+if __name__ == "__main__":
+    main()
