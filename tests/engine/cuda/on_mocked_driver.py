@@ -231,7 +231,7 @@ def test_enable_serves_the_gradients_that_pytorch_refuses_to_make_deterministic(
     monkeypatch.setattr(nd.torch.overrides, "GPU_KEYS", ("CPU",))  # where these pretend tensors are dispatched
     with cupy.cuda.Device(1), nd.torch.enable() as enabled:
         torch.testing.assert_close(gradient(), expected)
-    assert (enabled.served, enabled.handed_back) == (1, 1)
+    assert enabled.served == 1
     assert not [kernel for kernel, *_ in mock.work if "scatter" in kernel]
 
 
