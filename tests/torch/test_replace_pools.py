@@ -2,11 +2,15 @@
 
 import copy
 import io
+from contextlib import nullcontext
+from functools import partial
 from unittest import mock
 
 import pytest
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 
 import ndpool as nd
 from ndpool.torch import serving
@@ -127,3 +131,76 @@ def test_what_only_ndpool_takes_still_runs_and_other_errors_are_pytorchs():
     swapped = nd.torch.replace_pools(nn.AvgPool1d(2))
     assert swapped(torch.tensor([[255, 254]], dtype=torch.uint8)).tolist() == [[254.5]]
     assert outcome(swapped, torch.ones(1, 1), False) == outcome(nn.AvgPool1d(2), torch.ones(1, 1), False)
+
+
+class Tagged(torch.Tensor):
+    pass
+
+
+@pytest.mark.parametrize("pool", [nn.AvgPool2d(3, 1, 1), nn.MaxPool2d(3, 1, 1), nn.AdaptiveAvgPool2d(9)], ids=str)
+@pytest.mark.parametrize("kind", [torch.Tensor, Tagged])
+@pytest.mark.parametrize("backward_under", [nullcontext, partial(FlopCounterMode, display=False)])
+@pytest.mark.parametrize("enabled", [False, True])
+def test_a_checkpoint_may_be_recomputed_where_it_would_not_be_served(pool, kind, backward_under, enabled, served):
+    if enabled and not hasattr(torch.library, "get_kernel"):
+        pytest.skip("enable() needs PyTorch 2.9")
+    x = torch.randn(2, 3, 9, 9, requires_grad=True)
+    (expected,) = torch.autograd.grad(pool(x).sin().sum(), x)
+    pool = pool if enabled else nd.torch.replace_pools(copy.deepcopy(pool))
+    with nd.torch.enable() if enabled else nullcontext():
+        y = checkpoint(lambda x: pool(x).sin(), x.as_subclass(kind), use_reentrant=False)
+        with backward_under():
+            y.sum().backward()
+    torch.testing.assert_close(x.grad, expected)
+
+
+def test_a_gradient_that_must_repeat_stays_ndpools_in_a_checkpoint():
+    swapped, x = nd.torch.replace_pools(nn.AdaptiveAvgPool2d(3)), torch.randn(2, 3, 7, 7, requires_grad=True)
+    with mock.patch.object(serving, "needs_repeatable_gradient", return_value=True):
+        y = checkpoint(swapped, x, use_reentrant=False)
+        assert y.grad_fn.name() == "TrainBackward"
+        torch.testing.assert_close(*(torch.autograd.grad(y.sum(), x) for y in (y, nn.AdaptiveAvgPool2d(3)(x))))
+
+
+@pytest.mark.parametrize(
+    ("pool", "dtype"),
+    [
+        (nn.MaxPool2d(3, 1, "same"), torch.float32),
+        (nn.MaxPool2d(3, 1, 2, return_indices=True), torch.float32),
+        (nn.AvgPool1d(2), torch.uint8),
+        (nn.AdaptiveAvgPool2d(3), torch.int64),
+        (nn.AvgPool2d(2), torch.int64),
+    ],
+    ids=str,
+)
+def test_compiling_changes_nothing_that_a_swapped_module_takes(pool, dtype):
+    swapped, x = nd.torch.replace_pools(copy.deepcopy(pool)), (torch.rand(2, 8, 8) * 99).to(dtype)
+    torch.compiler.reset()
+    torch.testing.assert_close(torch.compile(swapped, backend="eager", fullgraph=True)(x), swapped(x))
+
+
+def test_compiled_autograd_follows_a_served_call(served):
+    x = torch.randn(2, 3, 8, 8, requires_grad=True)
+    y = nd.torch.replace_pools(nn.MaxPool2d(2))(x).sum()
+    with torch._dynamo.compiled_autograd._enable(torch.compile(backend="eager", fullgraph=True)):
+        y.backward()
+    assert served.called
+    torch.testing.assert_close(x.grad, torch.autograd.grad(nn.MaxPool2d(2)(x).sum(), x)[0])
+
+
+@pytest.mark.parametrize("pool", [partial(nd.max_pool2d, kernel_size=2), nd.torch.replace_pools(nn.MaxPool2d(2))])
+def test_a_view_of_freed_storage_is_an_error(pool, served):
+    x = torch.randn(4, 8, 8, 8)
+    rest = x[1:]
+    pool(rest)
+    x.untyped_storage().resize_(0)
+    with pytest.raises(RuntimeError, match="no memory"):
+        pool(rest)
+
+
+def test_functionalize(served):
+    x, swapped = torch.randn(2, 3, 8, 8), nd.torch.replace_pools(nn.MaxPool2d(2))
+    expected = nn.MaxPool2d(2, return_indices=True)(x)
+    pooled = torch.func.functionalize(lambda x: nd.max_pool2d(x, 2, return_indices=True))(x)
+    torch.testing.assert_close(pooled, expected)
+    torch.testing.assert_close(torch.func.functionalize(lambda w: swapped(x) * w)(torch.ones(1)), expected[0])

@@ -9,6 +9,7 @@ import torch.nn.functional as F  # noqa: F401  # TorchScript compiles the wrappe
 from torch import Tensor, nn
 
 from ndpool.adapters.torch import adapter  # noqa: F401  # registers the operators before a program is loaded
+from ndpool.adapters.torch.memory import is_reachable
 from ndpool.api import pooling
 
 from . import serving
@@ -38,13 +39,42 @@ class Pool(nn.Module):
         super().__setstate__(state)
 
 
+def _is_beyond_pytorch(module: Any, function: Function, x: Tensor) -> bool:
+    """For a compiler, under which PyTorch's refusal cannot be caught."""
+    if not (x.is_floating_point() or x.is_quantized or (function.kind, x.dtype) == ("avg", torch.int64)):
+        return True
+    if function.kind.startswith("adaptive"):
+        return False
+    pads, kernel = (
+        value if isinstance(value, (tuple, list)) else [value] * function.rank
+        for value in (module.padding, module.kernel_size)
+    )
+    return any(isinstance(pad, (str, tuple, list)) or 2 * pad > taps for pad, taps in zip(pads, kernel, strict=False))
+
+
+def _must_repeat(x: Any) -> bool:
+    """PyTorch would raise only in the backward pass, so these stay ndpool's under any mode or checkpoint."""
+    return (
+        isinstance(x, Tensor)
+        and serving.needs_repeatable_gradient(x)
+        and is_reachable(x)
+        and not torch.jit.is_tracing()
+    )
+
+
 def _swapped(original: Any, function: Function, names: tuple[str, ...]) -> type:
     own, declined = getattr(pooling, f"{function.kind}_pool{function.rank}d"), Declined()
+
+    def traced(self: Any, input: Tensor) -> Any:
+        if not _is_beyond_pytorch(self, function, input) and not _must_repeat(input):
+            return original.forward(self, input)
+        arguments = [getattr(self, name, None) for name in names]
+        return own(input, *arguments, *[True] * bool(getattr(self, "return_indices", False)))
 
     @wraps(original.forward)  # which is what TorchScript then compiles
     def forward(self: Any, input: Tensor) -> Any:
         if torch.compiler.is_compiling():
-            return original.forward(self, input)
+            return traced(self, input)
         arguments, with_indices = [*map(vars(self).get, names)], bool(vars(self).get("return_indices"))
         # Autocast widens 3-D pooling on the CPU.
         if not (
@@ -52,6 +82,8 @@ def _swapped(original: Any, function: Function, names: tuple[str, ...]) -> type:
         ):
             if (result := serving.differentiably(function, input, arguments, with_indices)) is not None:
                 return result
+            if _must_repeat(input):
+                return own(input, *arguments, *[True] * with_indices)
             declined.add(input, (arguments, with_indices))
         try:
             return original.forward(self, input)

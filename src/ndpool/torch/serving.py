@@ -9,6 +9,8 @@ from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
+from torch._C import _are_functorch_transforms_active
+from torch._C._autograd import _top_saved_tensors_default_hooks
 from torch.autograd import forward_ad
 
 from ndpool.adapters.torch import autograd, filling
@@ -167,9 +169,16 @@ def forward(plan: Plan, x: Tensor, run: Any = filling.run) -> Any:
 
 
 def is_usual(x: Any) -> bool:
-    return (
-        isinstance(x, Tensor) and are_plain(x) and not torch._C._get_tracing_state() and forward_ad._current_level < 0
-    )
+    if not isinstance(x, Tensor) or not are_plain(x):
+        return False
+    if torch._C._get_tracing_state() or forward_ad._current_level >= 0 or _are_functorch_transforms_active():
+        return False
+    # A checkpoint runs the call again, perhaps where it would not be served, and the same tensors must be saved.
+    return not (x.requires_grad and torch.is_grad_enabled() and _top_saved_tensors_default_hooks(True))
+
+
+def needs_repeatable_gradient(x: Tensor) -> bool:
+    return x.is_cuda and x.requires_grad and torch.is_grad_enabled() and torch.are_deterministic_algorithms_enabled()
 
 
 def differentiably(function: Function, x: Any, arguments: Sequence[Any], with_indices: bool = False) -> Any:
@@ -180,8 +189,7 @@ def differentiably(function: Function, x: Any, arguments: Sequence[Any], with_in
     if function.rank == 1 and (function.kind != "max" or trains or with_indices or x.is_cuda):
         return _as_2d(function, x, arguments, with_indices)
     step: Step = "indices" if with_indices else "training" if trains else "values"
-    must = trains and x.is_cuda and torch.are_deterministic_algorithms_enabled()
-    plan = plan_for(function, step, x, arguments, must)
+    plan = plan_for(function, step, x, arguments, needs_repeatable_gradient(x))
     return plan and forward(plan, x, autograd.run)
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._C import _are_functorch_transforms_active as is_transforming
+from torch._C._functorch import TransformType, peek_interpreter_stack
 from torch.autograd import forward_ad
 
 from ndpool.adapters import derivatives
@@ -23,8 +24,15 @@ from .encoding import decode
 from .filling import Form
 
 
+def _transform_takes_functions() -> bool:
+    """Of torch.func's transforms, functionalize alone wants the operator."""
+    return peek_interpreter_stack().key() != TransformType.Functionalize
+
+
 def _records(first: Tensor, second: Tensor | None = None) -> bool:
-    if is_transforming() or forward_ad._current_level >= 0:
+    if is_transforming():
+        return _transform_takes_functions()
+    if forward_ad._current_level >= 0:
         return True
     return torch.is_grad_enabled() and (first.requires_grad or (second is not None and second.requires_grad))
 
@@ -41,7 +49,7 @@ def run(call: Call, x: Tensor, operands: Sequence[Tensor], keep_taps: bool = Fal
 
 
 def locate(call: Call, taps: Tensor, shape: Sequence[int]) -> Tensor:
-    if not torch.compiler.is_compiling() and is_transforming():
+    if not torch.compiler.is_compiling() and is_transforming() and _transform_takes_functions():
         return Locate.apply(call, taps, shape)
     return routes.locate(call, taps, shape)
 
@@ -84,7 +92,7 @@ def _run_gradient(ctx: Any, dy: Tensor) -> Tensor:
     (kept,) = ctx.saved_tensors
     if ctx.lacks_taps:  # as in a program that was exported for inference
         kept = routes.run(ctx.call, kept.detach(), (), True)[1]
-    if ctx.threads is None:
+    if ctx.threads is None or torch.compiler.is_compiling():
         return spread(ctx.call, dy, kept, ctx.form)
     return on_threads(ctx.threads, spread, ctx.call, dy, kept, ctx.form)
 

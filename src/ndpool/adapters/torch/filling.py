@@ -20,7 +20,7 @@ from ndpool.model.call import Call, check_sizes, result_spec
 from ndpool.model.dtypes import tap_bytes
 from ndpool.model.windows import Sliding
 
-from .memory import beside, check_viewable, current_stream, dtype_name, numpy_dtype, view
+from .memory import address_of, beside, check_viewable, current_stream, dtype_name, numpy_dtype, view
 
 Sizes = Sequence[int]
 
@@ -92,10 +92,14 @@ class _Prepared:
             is_usual = isinstance(self.job, Pooling) and source.numel() and target.numel()
             backend = dispatch.unforced(is_cuda, self.job, repeats=backward or taps is not None)[0]
             self._shortcuts[key] = backend.shortcut(self.job.problem, *key[1:]) if is_usual else None
-        shortcut, address = self._shortcuts[key], source.data_ptr()
+        shortcut, address = self._shortcuts[key], address_of(source)
         if shortcut is None or not address or not (self.output if backward else self.input).fits(source):
             return False
-        if backward and taps is not None and not (taps.dtype is self.tap_dtype and self.output.fits(taps)):
+        if (
+            backward
+            and taps is not None
+            and not (taps.dtype is self.tap_dtype and self.output.fits(taps) and address_of(taps))
+        ):
             return False
         device, stream = (index := source.get_device(), current_stream(index)) if is_cuda else (0, 0)
         return shortcut(device, stream, address, target.data_ptr(), 0 if taps is None else taps.data_ptr())

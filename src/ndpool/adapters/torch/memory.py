@@ -37,9 +37,15 @@ def is_reachable(tensor: Tensor) -> bool:
     return bool(tensor.is_cpu or (tensor.is_cuda and not torch.version.hip))
 
 
+def address_of(tensor: Tensor) -> int:
+    """0 if its storage was freed, as offloading does. data_ptr() then gives a view's offset."""
+    address = tensor.data_ptr()
+    return 0 if address == tensor.storage_offset() * tensor.element_size() else address
+
+
 def view(tensor: Tensor) -> Array:
     """Of a dense tensor with one of ndpool's dtypes."""
-    address, dtype = tensor.data_ptr(), numpy_dtype(NAMES[tensor.dtype])
+    address, dtype = address_of(tensor), numpy_dtype(NAMES[tensor.dtype])
     strides = None if tensor.is_contiguous() else [stride * dtype.itemsize for stride in tensor.stride()]
     if not address and tensor.numel():
         raise RuntimeError("the tensor has no memory of its own")
