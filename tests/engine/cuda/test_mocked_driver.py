@@ -1,3 +1,4 @@
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,8 @@ def run(*options, **environment):
 
 
 def test_real_cupy_through_the_real_launch_module(tmp_path):
-    assert " passed in " in run(CUPY_CACHE_DIR=tmp_path)
+    # Beside the oldest PyTorch there is no JAX and no enable(), whose tests then skip.
+    assert (" passed in " if find_spec("jax") else " passed, ") in run(CUPY_CACHE_DIR=tmp_path)
 
 
 @pytest.mark.slow
