@@ -2,7 +2,9 @@
 
 import argparse
 import copy
+import ctypes
 import json
+import platform
 import time
 from contextlib import nullcontext
 from functools import partial
@@ -26,6 +28,7 @@ from .workloads import LAYOUTS, layers
 MODES = ("torch", "enable", "replace_pools")
 PASSES = ("inference", "training")
 ALLOWED_US = 10
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 
 
 def taking_turns(runs, rounds, seconds):
@@ -64,12 +67,12 @@ def compared(model, x, name, rounds, seconds):
         torch.manual_seed(0)
         steps.append(step(each, x, name))
     runs = list(zip(steps, (nullcontext, ndpool.torch.enable, nullcontext, nullcontext), strict=True))
-    # In a whole network a last bit can flip a ReLU or a maximum, and so move a gradient.
-    expected, tolerance = steps[0](), 1e-2 if list(model.parameters()) and name == "training" else 1e-5
+    # In a whole network a last bit can flip a ReLU or a maximum. So errors are held to what one does in PyTorch.
+    torch.manual_seed(0)
+    expected, nudged = steps[0](), step(model, x.nextafter(x * 2), name)()
     for run, context in runs[1:3]:
         with context():
-            error = (run() - expected).norm() / expected.norm()
-        assert error <= tolerance, error
+            assert (run() - expected).norm() <= 4 * (nudged - expected).norm() + 1e-5 * expected.norm()
     with ndpool.torch.enable() as enabled:
         steps[0]()
     own, *others, again = np.array(taking_turns(runs, rounds, seconds))
@@ -232,6 +235,10 @@ def main():
     parser.add_argument("--out", type=Path, default=RESULTS, help="the folder for the record")
     options, machine = parser.parse_args(), Cpu()
     torch.set_num_threads(machine.threads)
+    if platform.libc_ver()[0] == "glibc":
+        # Whether a large result gets fresh pages depends on what was freed before, and changes a time tenfold.
+        for setting in (M_TRIM_THRESHOLD, 2**31 - 1), (M_MMAP_MAX, 0):
+            ctypes.CDLL(None).mallopt(*setting)
     path = record.path_for(options.out, f"drop-in {machine.name()}")
     result = json.loads(path.read_text()) if options.sections and path.exists() else dict.fromkeys(SECTIONS, ())
     result |= {
