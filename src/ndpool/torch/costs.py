@@ -19,6 +19,7 @@ LEAST_ELEMENTS = 2**14  # below this not even a plan pays
 # Microseconds that ndpool must save, to cover its own Python with a margin.
 OVERHEAD: dict[Step, float] = {"values": 35, "training": 100, "indices": 120, "gradient": 45}
 VECTOR = 8  # with fewer channels than this, PyTorch's channels-last kernels are scalar
+LARGE_WINDOW = 1024  # and with more cells than this to a window, they keep up with ndpool
 # A GPU is served from this many input and output elements, which it takes longer to move than ndpool to launch.
 GPU_ELEMENTS = 2**24
 
@@ -40,6 +41,8 @@ def saving(kind: str, rank: int, step: Step, problem: Problem, channels_last: bo
 
 def _of_vector_kernels(kind: str, step: Step, inputs: int, outputs: int, terms: int) -> float:
     """Nanoseconds. They are near the speed of memory, so only their indices and repeated reads are left to gain."""
+    if terms > LARGE_WINDOW * outputs:
+        return 0
     if kind.endswith("max") and step == "values":
         return 0.07 * terms
     if kind == "max" and step == "training":
