@@ -1,4 +1,4 @@
-"""Pools a photograph, back-propagates through each pool, checks against the NumPy mirror, and saves a picture."""
+"""Pools a photograph, back-propagates through each pool, checks against plain NumPy, and saves a picture."""
 
 import argparse
 import sys
@@ -84,12 +84,12 @@ def main():
             ours = milliseconds(lambda pool=pool: pool_and_back(x, *pool), wait)
         with ndpool.use_backend("numpy"):
             expected = pool_and_back(photo, *pool)
-            mirror = milliseconds(lambda pool=pool: pool_and_back(photo, *pool), wait)
+            plain = milliseconds(lambda pool=pool: pool_and_back(photo, *pool), wait)
         error = max(np.abs(a - b).max() / (np.abs(b).max() or 1) for a, b in zip(results[name], expected, strict=True))
         agrees = error < 1e-5
         all_agree &= agrees
         verdict = "agrees" if agrees else "DIFFERS"
-        print(f"{name:26} {backend} {ours:7.2f} ms   mirror {mirror:7.2f} ms   {verdict} (relative error {error:.0e})")
+        print(f"{name:26} {backend} {ours:7.2f} ms   numpy {plain:7.2f} ms   {verdict} (relative error {error:.0e})")
     save_picture(photo, results, options.out)
     print(f"Saved {options.out}")
     return not all_agree

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from benchmarks import ROOT, evidence, gpu_report, record, run
+from benchmarks import ROOT, docs, evidence, gpu_report, record, run
 from benchmarks.cpu import Cpu
 from benchmarks.gpu_report import Part
 from benchmarks.workloads import layers
@@ -117,6 +117,20 @@ def test_a_tuning_race_on_the_emulator(monkeypatch):
         ]
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("benchmarks/results/*.json")), ids=lambda path: path.stem)
-def test_the_docs_quote_the_committed_records(path):
-    assert record.summary(json.loads(path.read_text())) in (ROOT / "docs/performance.md").read_text()
+def test_the_docs_quote_every_committed_record_and_quote_it_right():
+    pages = [page.read_text(encoding="utf-8") for page in docs.PAGES]
+    assert pages == list(map(docs.updated, pages))
+    assert [path.name for path in ROOT.glob("benchmarks/results/*") if f"<!-- {path.name}" not in "".join(pages)] == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["ResNet-18", "Inception-v3", "PoolFormer-S12", "YOLOv5s backbone", "3-D U-Net"])
+def test_a_network_gives_the_same_result_with_either_drop_in(name):
+    import torch
+
+    from benchmarks import drop_in, networks
+
+    build, shape = networks.NETWORKS[name]
+    row = drop_in.compared(build().eval(), torch.randn(1, *shape[1:]), "inference", 1, 0)
+    calls = {"ResNet-18": 2, "Inception-v3": 14, "PoolFormer-S12": 13}.get(name, 3)
+    assert row["served"] + row["handed_back"] == calls

@@ -67,23 +67,29 @@ def test_a_volume_larger_than_the_workers_memory(tmp_path):
     assert "agrees with pooling in memory" in printed
 
 
-def test_the_demo_agrees_with_the_mirror_and_saves_a_picture(tmp_path):
+def test_the_demo_agrees_with_numpy_and_saves_a_picture(tmp_path):
     printed = python(ROOT / "examples/demo.py", "--out", tmp_path / "demo.png")
     assert printed.count("agrees (") == 4
     assert (tmp_path / "demo.png").read_bytes().startswith(b"\x89PNG")
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", *(f"docs/{page}.md" for page in ("interface", "semantics", "conversion", "integrations"))]
+    "page",
+    [
+        "README.md",
+        *(f"docs/{page}.md" for page in ("interface", "semantics", "conversion", "integrations", "architecture")),
+    ],
 )
 def test_examples_in_the_docs(page):
     text = (ROOT / page).read_text().replace("```", "")
-    result = doctest.DocTestRunner().run(doctest.DocTestParser().get_doctest(text, {}, page, page, 0))
+    result = doctest.DocTestRunner().run(
+        doctest.DocTestParser().get_doctest(text, {"__name__": __name__}, page, page, 0)
+    )
     assert result.attempted
     assert not result.failed
 
 
-@pytest.mark.parametrize("module", ["ndpool", "ndpool.api.gradients", "ndpool.convert.regular"])
+@pytest.mark.parametrize("module", ["ndpool", "ndpool.api.gradients", "ndpool.convert.regular", "ndpool.torch.layer"])
 def test_examples_in_docstrings(module):
     result = doctest.testmod(importlib.import_module(module))
     assert result.attempted
