@@ -81,7 +81,7 @@ def _select(problem: Problem, x: Array, y: Array, taps: Array | None) -> None:
         if np.count_nonzero(best != best):  # of several NaNs the last wins
             return extremes.pool(problem, x, y, taps)
         entries = (values == best).argmax(axis=0) * len(best) + table.columns
-        table.taps.take(entries, out=taps.ravel(), mode="clip")
+        taps.ravel()[:] = table.taps.take(entries)
         values.take(entries, out=best, mode="clip")
     elif extremes.ties_show(x, best):
         extremes.pool(problem, x, y, None)
