@@ -60,7 +60,7 @@ def test_samples(target, name):
     chosen = samples(name)
     assert len(chosen) >= 6
     if target.backend.startswith("cuda") and not target.real_gpu:
-        chosen = random.Random(target.backend).sample(chosen, EMULATED_SAMPLES)
+        chosen = random.Random(target.backend).sample(chosen, min(len(chosen), EMULATED_SAMPLES))
     for sample in chosen:
         check(name, sample, target)
 
