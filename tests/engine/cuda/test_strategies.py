@@ -82,10 +82,11 @@ def accepted(case):
     problem = job_of(case.function, x, case.args, case.kwargs).problem
     checks = {
         ("check_values", ()): Task(problem, keep_taps=case.function is nd.darknet.maxpool_forward),
-        ("check_indices", ()): Task(problem, keep_taps=not case.average),
         ("check_gradient", ()): Task(problem, backward=True),
         ("check_gradient", (("deterministic", True),)): Task(problem, backward=True, deterministic=True),
     }
+    if not case.average:
+        checks["check_indices", ()] = Task(problem, keep_taps=True)
     if problem.outer == 1:
         checks["check_gradient", (("accumulate", True),)] = Task(problem, backward=True, accumulate=True)
     seen = set()
