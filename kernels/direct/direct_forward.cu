@@ -3,14 +3,14 @@
 #include "support/overflow.cuh"
 
 // Each row is summed apart, and each slice, which rounds less than one long sum would.
-template <int A>
-DEVICE Accumulator sum_window(const Value* x, const Window& window, Index cell) {
+template <class Total, int A = 0, class Term>
+DEVICE Total sum_window(const Window& window, Index cell, Term term) {
     if constexpr (A == RANK) {
-        return cast<Accumulator>(x[cell * window.g.inner + window.inner]);
+        return term(cell * window.g.inner + window.inner);
     } else {
-        Accumulator sum = 0;
-        window.for_each_on_axis(A, cell,
-                                [&](Index next, Index) { sum = add(sum, sum_window<A + 1>(x, window, next)); });
+        Total sum = 0;
+        window.for_each_on_axis(
+            A, cell, [&](Index next, Index) { sum = add(sum, sum_window<Total, A + 1>(window, next, term)); });
         return sum;
     }
 }
@@ -21,11 +21,12 @@ extern "C" __global__ void direct_forward(const Value* __restrict__ x, Value* __
     if (output >= outputs) return;
     Window window(g, output);
     if (AVERAGE) {
-        Accumulator sum = sum_window<0>(x, window, window.outer);
+        Accumulator sum =
+            sum_window<Accumulator>(window, window.outer, [&](Index input) { return cast<Accumulator>(x[input]); });
         Value mean = cast<Value>(g.scale(window.at).apply(sum));
         if (MAY_OVERFLOW && !is_finite(sum)) {
-            double shrunk = 0;
-            window.for_each_tap([&](Index input, Index) { shrunk += cast<double>(x[input]) * SHRINK; });
+            double shrunk =
+                sum_window<double>(window, window.outer, [&](Index input) { return cast<double>(x[input]) * SHRINK; });
             mean = unshrunk(shrunk, g.scale(window.at));
         }
         y[output] = mean;
