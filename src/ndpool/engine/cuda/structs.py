@@ -57,13 +57,19 @@ def _ordered(kind: str, value: Any) -> Any:
     )
 
 
+def _packed(kind: str, value: Any, index: str = "int32", accumulator: str = "float32", rank: int = 3) -> Any:
+    packed = np.zeros(1, _dtype(kind, index, accumulator, rank))  # so that equal values have equal padding too
+    packed[0] = _ordered(kind, value)
+    return packed
+
+
 def struct(kind: str, /, **fields: Any) -> Any:
     """For the tuned kernels, which have three axes and 32-bit indices. A Divisor is given as its value."""
-    return np.array([_ordered(kind, fields)], _dtype(kind, "int32", "float32", 3))
+    return _packed(kind, fields)
 
 
 def divisor(value: int) -> Any:
-    return np.array([_divisor(value)], _dtype("Divisor", "int32", "float32", 3))
+    return _packed("Divisor", value)
 
 
 def geometry(problem: Problem, index: str, accumulator: str) -> Any:
@@ -77,4 +83,4 @@ def geometry(problem: Problem, index: str, accumulator: str) -> Any:
     fixed = np.array(problem.fixed_divisor or 1, accumulator)
     scale = {"divisor": fixed, "inverse": 1 / fixed}
     fields = {"fixed_scale": scale, "outer": problem.outer, "inner": problem.inner, "axis": axes}
-    return np.array([_ordered("Geometry", fields)], _dtype("Geometry", index, accumulator, len(axes)))
+    return _packed("Geometry", fields, index, accumulator, len(axes))
