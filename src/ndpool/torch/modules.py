@@ -65,16 +65,15 @@ def _must_repeat(x: Any) -> bool:
 def _swapped(original: Any, function: Function, names: tuple[str, ...]) -> type:
     own, declined = getattr(pooling, f"{function.kind}_pool{function.rank}d"), Declined()
 
-    def traced(self: Any, input: Tensor) -> Any:
-        if not _is_beyond_pytorch(self, function, input) and not _must_repeat(input):
-            return original.forward(self, input)
+    def on_ndpool(self: Any, input: Tensor) -> Any:
         arguments = [getattr(self, name, None) for name in names]
         return own(input, *arguments, *[True] * bool(getattr(self, "return_indices", False)))
 
     @wraps(original.forward)  # which is what TorchScript then compiles
     def forward(self: Any, input: Tensor) -> Any:
         if torch.compiler.is_compiling():
-            return traced(self, input)
+            is_ours = _is_beyond_pytorch(self, function, input) or _must_repeat(input)
+            return on_ndpool(self, input) if is_ours else original.forward(self, input)
         arguments, with_indices = [*map(vars(self).get, names)], bool(vars(self).get("return_indices"))
         # Autocast widens 3-D pooling on the CPU.
         if not (
@@ -83,13 +82,13 @@ def _swapped(original: Any, function: Function, names: tuple[str, ...]) -> type:
             if (result := serving.differentiably(function, input, arguments, with_indices)) is not None:
                 return result
             if _must_repeat(input):
-                return own(input, *arguments, *[True] * with_indices)
+                return on_ndpool(self, input)
             declined.add(input, (arguments, with_indices))
         try:
             return original.forward(self, input)
         except (RuntimeError, TypeError):
             with suppress(RuntimeError, TypeError, ValueError):  # ndpool takes more, such as a mean of bytes
-                return own(input, *arguments, *[True] * with_indices)
+                return on_ndpool(self, input)
             raise
 
     def extra_repr(self: Any) -> str:
