@@ -119,8 +119,7 @@ def _plan(
     gives_last = _gives_channels_last(function, job.problem.windows == 1, device, dtype, is_last)
     if gives_last is None:
         return None
-    own = Form(shape, strides).resized(call, shape).strides
-    is_readable = all(size == 1 or ours == theirs for size, ours, theirs in zip(shape, own, strides, strict=True))
+    is_readable = Form(shape, strides).resized(call, shape).fits(strides)
     dense_input = None if is_readable else _dense(shape, is_last)
     problem = prepare(call, shape, dense_input or strides, job.result_dtype).problem
     input, output = (Form(sizes, _dense(sizes, gives_last)) for sizes in (shape, job.output_shape))

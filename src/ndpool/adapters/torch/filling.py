@@ -33,9 +33,8 @@ class Form(NamedTuple):
     def of(tensor: Tensor) -> "Form":
         return Form(tensor.shape, tensor.stride())
 
-    def fits(self, tensor: Tensor) -> bool:
-        """Whether its strides are these, as far as they matter."""
-        strides = tensor.stride()
+    def fits(self, strides: Sizes) -> bool:
+        """Whether those are its strides, as far as they matter."""
         return strides == self.strides or all(
             n == 1 or a == b for n, a, b in zip(self.shape, strides, self.strides, strict=True)
         )
@@ -93,12 +92,12 @@ class _Prepared:
             backend = dispatch.unforced(is_cuda, self.job, repeats=backward or taps is not None)[0]
             self._shortcuts[key] = backend.shortcut(self.job.problem, *key[1:]) if is_usual else None
         shortcut, address = self._shortcuts[key], address_of(source)
-        if shortcut is None or not address or not (self.output if backward else self.input).fits(source):
+        if shortcut is None or not address or not (self.output if backward else self.input).fits(source.stride()):
             return False
         if (
             backward
             and taps is not None
-            and not (taps.dtype is self.tap_dtype and self.output.fits(taps) and address_of(taps))
+            and not (taps.dtype is self.tap_dtype and self.output.fits(taps.stride()) and address_of(taps))
         ):
             return False
         device, stream = (index := source.get_device(), current_stream(index)) if is_cuda else (0, 0)
