@@ -10,6 +10,7 @@ import ndpool as nd
 from ndpool.torch import disable, enable
 from tests.support.processes import script
 
+from .checkpointing import CHECKPOINT_CASES, assert_checkpointed
 from .comparing import assert_same_outcome, at_any_size, outcome, random_call
 from .test_replace_pools import TRANSFORMS, network
 
@@ -206,3 +207,9 @@ def test_gradients_that_pytorch_refuses_to_make_deterministic(name):
         torch.use_deterministic_algorithms(False)
     assert torch.equal(first[1][0], second[1][0])
     torch.testing.assert_close(first, function(x), check_device=False)
+
+
+@CHECKPOINT_CASES
+def test_a_checkpoint_may_be_recomputed_where_it_would_not_be_served(pool, kind, backward_under):
+    with at_any_size():
+        assert_checkpointed(pool, pool, nd.torch.enable, kind, backward_under)

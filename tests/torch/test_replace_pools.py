@@ -10,11 +10,11 @@ import pytest
 import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
-from torch.utils.flop_counter import FlopCounterMode
 
 import ndpool as nd
 from ndpool.torch import serving
 
+from .checkpointing import CHECKPOINT_CASES, assert_checkpointed
 from .comparing import assert_same_outcome, at_any_size, outcome, random_call
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning", "ignore::FutureWarning")
@@ -133,25 +133,9 @@ def test_what_only_ndpool_takes_still_runs_and_other_errors_are_pytorchs():
     assert outcome(swapped, torch.ones(1, 1), False) == outcome(nn.AvgPool1d(2), torch.ones(1, 1), False)
 
 
-class Tagged(torch.Tensor):
-    pass
-
-
-@pytest.mark.parametrize("pool", [nn.AvgPool2d(3, 1, 1), nn.MaxPool2d(3, 1, 1), nn.AdaptiveAvgPool2d(9)], ids=str)
-@pytest.mark.parametrize("kind", [torch.Tensor, Tagged])
-@pytest.mark.parametrize("backward_under", [nullcontext, partial(FlopCounterMode, display=False)])
-@pytest.mark.parametrize("enabled", [False, True])
-def test_a_checkpoint_may_be_recomputed_where_it_would_not_be_served(pool, kind, backward_under, enabled, served):
-    if enabled and not hasattr(torch.library, "get_kernel"):
-        pytest.skip("enable() needs PyTorch 2.9")
-    x = torch.randn(2, 3, 9, 9, requires_grad=True)
-    (expected,) = torch.autograd.grad(pool(x).sin().sum(), x)
-    pool = pool if enabled else nd.torch.replace_pools(copy.deepcopy(pool))
-    with nd.torch.enable() if enabled else nullcontext():
-        y = checkpoint(lambda x: pool(x).sin(), x.as_subclass(kind), use_reentrant=False)
-        with backward_under():
-            y.sum().backward()
-    torch.testing.assert_close(x.grad, expected)
+@CHECKPOINT_CASES
+def test_a_checkpoint_may_be_recomputed_where_it_would_not_be_served(pool, kind, backward_under, served):
+    assert_checkpointed(pool, nd.torch.replace_pools(copy.deepcopy(pool)), nullcontext, kind, backward_under)
 
 
 def test_a_gradient_that_must_repeat_stays_ndpools_in_a_checkpoint():
