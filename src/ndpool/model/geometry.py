@@ -55,6 +55,10 @@ class Axis(NamedTuple):
         return self.count == 1 and self.window(0) == range(self.size)
 
     @property
+    def is_identity(self) -> bool:
+        return self.span == self.den == 1 and self.count == self.size and self.step == 1 and not self.pad_lo
+
+    @property
     def overlaps(self) -> bool:
         return self.count > 1 and (self.den > 1 or self.span > self.step)
 

@@ -82,6 +82,16 @@ class Problem(NamedTuple):
         """Global pooling over one axis in place of several, which numbers the cells the same way."""
         return self._replace(axes=(Axis(self.cells, 1, self.cells, self.cells),)) if self.is_global else self
 
+    def squeezed(self) -> "Problem":
+        """Without the first and last axes that pooling leaves alone. Taps keep their numbers, but cells do not."""
+        pooled = [dim for dim, axis in enumerate(self.axes) if not axis.is_identity] or [len(self.axes) - 1]
+        before, after = self.axes[: pooled[0]], self.axes[pooled[-1] + 1 :]
+        return self._replace(
+            outer=self.outer * prod(axis.size for axis in before),
+            axes=self.axes[pooled[0] : pooled[-1] + 1],
+            inner=self.inner * prod(axis.size for axis in after),
+        )
+
     def in_3d(self) -> "Problem":
         """With leading axes of one cell, for kernels written for depth, height and width."""
         return self._replace(axes=(UNIT,) * (3 - len(self.axes)) + self.axes)
