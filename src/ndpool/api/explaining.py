@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from math import prod
-from typing import Any
+from typing import Any, cast
 
 from ndpool.adapters import adapter_for
 from ndpool.engine import dispatch
-from ndpool.engine.jobs import Moving, prepare
+from ndpool.engine.jobs import Moving, Pooling, prepare
 
 from .builders import builder_of
 
@@ -21,7 +21,10 @@ def explain(function: Callable[..., Any], input: Any, /, *args: Any, **kwargs: A
     shapes, choice = f"{problem.dtype} {x.shape} -> {job.output_shape}", f"backend: {backend.name}, because {why}"
     if isinstance(job, Moving):
         return f"{shapes}\n{choice}\nkernel: each value goes to its index"
-    copied = "" if job.layout.arrange(x).flags.c_contiguous else ", after a copy"
+    pooling = cast(Pooling, job)
+    turned = None if job.call.indices else pooling.turned
+    problem, seen = (turned.problem, x.transpose(turned.order)) if turned else (pooling.squeezed, job.layout.arrange(x))
+    copied = "" if seen.flags.c_contiguous else ", after a copy"
     lines = [f"{shapes}, seen as {problem.input_shape}{copied}", choice]
     if prod(job.output_shape):
         with backend.device_of(x):

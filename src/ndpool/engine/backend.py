@@ -31,6 +31,10 @@ class Allocator(ABC):
     def dense(self, array: Array) -> Array:
         """`array` if it is C-contiguous and aligned, or else such a copy."""
 
+    def copy(self, source: Array, target: Array) -> None:
+        """Between arrays of one shape and dtype, in any memory orders."""
+        target[...] = source
+
     def converted(self, array: Array, dtype: Any) -> Array:
         """A C-contiguous copy."""
         return array.astype(dtype, order="C")

@@ -15,6 +15,8 @@ from .backend import Allocator
 
 MemoryFrom: Any = ctypes.c_char * 2**62  # from_address gives a buffer that goes on as far as any array reaches
 
+TILED_ELEMENTS, STRIP = 2**15, 128
+
 # The most threads for this thread's calls, if a library that it stands in for has a limit of its own.
 THREAD_LIMIT: ContextVar[int | None] = ContextVar("ndpool_thread_limit", default=None)
 
@@ -25,6 +27,11 @@ def on_threads(limit: int | None, work: Callable[..., Any], *arguments: Any) -> 
         return work(*arguments)
     finally:
         THREAD_LIMIT.reset(token)
+
+
+def fastest_dims(array: Array) -> list[int]:
+    """The dimensions that are longer than one, from the shortest stride on."""
+    return sorted((dim for dim, n in enumerate(array.shape) if n > 1), key=lambda dim: abs(array.strides[dim]))
 
 
 class HostAllocator(Allocator):
@@ -38,7 +45,22 @@ class HostAllocator(Allocator):
         array.fill(0)
 
     def dense(self, array: Array) -> Array:
-        return array if array.flags.c_contiguous and array.flags.aligned else array.copy()
+        return array if array.flags.c_contiguous and array.flags.aligned else self.converted(array, array.dtype)
+
+    def converted(self, array: Array, dtype: Any) -> Array:
+        if array.dtype != dtype:
+            return self.dense(array).astype(dtype)
+        result = np.empty(array.shape, dtype)
+        self.copy(array, result)
+        return result
+
+    def copy(self, source: Array, target: Array) -> None:
+        """NumPy follows the target's order. In strips, the source's lines are still in the cache when it returns."""
+        if source.size < TILED_ELEMENTS or (dim := fastest_dims(target)[0]) == fastest_dims(source)[0]:
+            return super().copy(source, target)
+        strip = max(STRIP, TILED_ELEMENTS * source.shape[dim] // source.size)
+        for start in range(0, source.shape[dim], strip):
+            target.swapaxes(0, dim)[start : start + strip] = source.swapaxes(0, dim)[start : start + strip]
 
     def address(self, array: Array) -> int:
         return int(array.ctypes.data)

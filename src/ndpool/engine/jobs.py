@@ -18,6 +18,7 @@ from ndpool.model.windows import Shape
 from .arrays import Array, as_array, check_indices, check_matches, check_out, dtype_name, location
 from .backend import Backend
 from .layout import find_layout, strides_like
+from .rewrites import in_memory_order
 
 
 class Job(ABC):
@@ -76,7 +77,7 @@ class Job(ABC):
         if out is None:
             return target
         if backend.address(target) != backend.address(out):
-            out[...] = target
+            backend.copy(target, out)
         return out
 
 
@@ -84,8 +85,11 @@ class Pooling(Job):
     def __init__(self, call: Call, shape: Shape, strides: Shape | None, dtype: np.dtype[Any]) -> None:
         super().__init__(call, shape, strides, dtype)
         reduction = for_dtype(cast(Reduction, call.operation), dtype.name)
-        self.problem = Problem(self.layout.outer, call.windows.axes_on(shape), self.layout.inner, reduction, dtype.name)
-        self.gradient_problem = self.problem._replace(dtype=self.gradient_dtype.name)
+        axes = call.windows.axes_on(shape)
+        self.problem = Problem(self.layout.outer, axes, self.layout.inner, reduction, dtype.name)
+        self.squeezed = self.problem.squeezed()
+        self.turned = in_memory_order(self.problem, call.windows.dims, shape, strides)
+        self.gradient_problem = self.squeezed._replace(dtype=self.gradient_dtype.name)
         self.keeps, self.tap_dtype = reduction.keeps, np.dtype(f"u{self.problem.tap_bytes}")
 
     def forward(
@@ -107,12 +111,12 @@ class Pooling(Job):
 
     def compute(self, backend: Backend, x: Array, operands: Sequence[Array], y: Array, taps: Array = None) -> None:
         """`taps` may be wider than they need be, as they are where the sizes were not known in advance."""
-        if not y.size:
+        if not y.size or (taps is None and self.turned and self.turned.pool(backend, x, y)):
             return
         own = narrow = None if taps is None else self.layout.arrange(taps)
         if taps is not None and taps.dtype != self.tap_dtype:
             narrow = backend.empty(own.shape, self.tap_dtype)  # type: ignore[union-attr]
-        backend.forward(self.problem, self.dense(backend, x), self.layout.arrange(y), narrow)
+        backend.forward(self.squeezed, self.dense(backend, x), self.layout.arrange(y), narrow)
         if narrow is not own:
             own[...] = narrow  # type: ignore[index]
 

@@ -14,7 +14,7 @@ from tests.support.mirror import Case, Mirrored, Target
 
 
 def problem_of(function, shape, *args, dtype=np.float16, **kwargs):
-    return job_of(function, np.broadcast_to(dtype(0), shape), args, kwargs).problem
+    return job_of(function, np.broadcast_to(dtype(0), shape), args, kwargs).squeezed
 
 
 def launch_of(problem, device=H100, **options):

@@ -79,7 +79,7 @@ def cases(pool, dtype, layout):
 def accepted(case):
     """Each (strategy, tuning, check) with a launch of its own."""
     x = case.arrange(np.empty(case.shape, case.dtype))
-    problem = job_of(case.function, x, case.args, case.kwargs).problem
+    problem = job_of(case.function, x, case.args, case.kwargs).squeezed
     checks = {
         ("check_values", ()): Task(problem, keep_taps=case.function is nd.darknet.maxpool_forward),
         ("check_gradient", ()): Task(problem, backward=True),

@@ -90,7 +90,7 @@ class _Prepared:
         if key not in self._shortcuts:
             is_usual = isinstance(self.job, Pooling) and source.numel() and target.numel()
             backend = dispatch.unforced(is_cuda, self.job, repeats=backward or taps is not None)[0]
-            self._shortcuts[key] = backend.shortcut(self.job.problem, *key[1:]) if is_usual else None
+            self._shortcuts[key] = backend.shortcut(cast(Pooling, self.job).squeezed, *key[1:]) if is_usual else None
         shortcut, address = self._shortcuts[key], address_of(source)
         if shortcut is None or not address or not (self.output if backward else self.input).fits(source.stride()):
             return False

@@ -1,12 +1,15 @@
-"""Takes planes in blocks, so that intermediate results stay in the cache."""
+"""Takes planes in blocks, and large ones in bands, so that intermediate results stay in the cache."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from ndpool.engine.arrays import Array
+from ndpool.engine.sweeping import Direction
+from ndpool.model.geometry import even_piece
 from ndpool.model.problem import Problem
+from ndpool.model.reductions import Keeps
 
 BLOCK_ELEMENTS = 2**19
 
@@ -20,6 +23,59 @@ def each_block(problem: Problem, *arrays: Array | None) -> Iterator[tuple[Any, .
     for start in range(0, problem.outer, step):
         part = problem._replace(outer=min(step, problem.outer - start))
         yield part, *(a if a is None else a[start : start + step] for a in shaped)
+
+
+def _band(direction: Direction, problem: Problem) -> int:
+    """In targets. A band is a few windows high, since its rim is done again by the next."""
+    elements = problem.outer * max(problem.cells, problem.windows) * problem.inner
+    return even_piece(direction.targets, max(direction.targets * BLOCK_ELEMENTS // elements, 3 * direction.rim - 2))
+
+
+def _rows(array: Array | None, height: int, rows: range) -> Array:
+    return None if array is None else array.reshape(len(array), height, -1)[:, rows.start : rows.stop]
+
+
+def each_band(problem: Problem, x: Array, *outputs: Array | None) -> Iterator[tuple[Any, ...]]:
+    """As `each_block`, for pooling. x comes in the shape of the part's input."""
+    for block, source, *targets in each_block(problem, x, *outputs):
+        first, *others = block.axes
+        band = _band(Direction(first, False), block)
+        for start in range(0, first.count, band):
+            windows = range(first.count)[start : start + band]
+            cells, axis = (range(first.size), first) if band == first.count else first.part(windows)
+            part, results = block._replace(axes=(axis, *others)), (_rows(a, first.count, windows) for a in targets)
+            yield part, _rows(source, first.size, cells).reshape(part.input_shape), *results
+
+
+def spread_in_bands(
+    gradient: Callable[..., Array], problem: Problem, dy: Array, kept: Array, dx: Array, accumulate: bool
+) -> None:
+    """gradient(part, dy, kept) is given all the windows over a band of dx."""
+    for block, shares, held, target in each_block(problem, dy, kept, dx):
+        first, *others = block.axes
+        band = _band(Direction(first, True), block)
+        for start in range(0, first.size, band):
+            rows = range(first.size)[start : start + band]
+            windows = range(first.count) if band == first.size else first.windows_over(rows) or range(1)
+            cells, axis = (rows, first) if band == first.size else first.part(windows)
+            part, keeps_input = block._replace(axes=(axis, *others)), problem.reduction.keeps is Keeps.INPUT
+            own = _rows(held, first.size, cells) if keeps_input else _rows(held, first.count, windows)
+            sums = gradient(part, _rows(shares, first.count, windows).reshape(part.output_shape).astype(float), own)
+            store(
+                _rows(target, first.size, rows), _cut(sums.reshape(block.outer, axis.size, -1), cells, rows), accumulate
+            )
+
+
+def _cut(sums: Array, held: range, wanted: range) -> Array:
+    """Rows that are not held lie under no window."""
+    start, stop = max(held.start, wanted.start), min(held.stop, wanted.stop)
+    shared = sums[:, start - held.start : stop - held.start]
+    if stop - start == len(wanted):
+        return shared
+    rows = np.zeros((len(sums), len(wanted), sums.shape[2]))
+    if start < stop:
+        rows[:, start - wanted.start : stop - wanted.start] = shared
+    return rows
 
 
 def store(target: Array, values: Array, accumulate: bool = False) -> None:

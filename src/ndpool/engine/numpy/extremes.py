@@ -6,12 +6,15 @@ from typing import Any, cast
 import numpy as np
 
 from ndpool.engine.arrays import Array
+from ndpool.engine.rewrites import ties_show
+from ndpool.engine.sweeping import Direction
 from ndpool.model.dtypes import FLOATS, LOWEST_FINITE
 from ndpool.model.geometry import Axis
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Extreme
 
-from .blocks import each_block, store
+from .blocks import each_band, store
+from .doubling import State, doubled, overlaps_much
 from .folding import fold, in_order, window_bounds
 from .indexed import added_up
 
@@ -31,17 +34,9 @@ def rule(problem: Problem) -> tuple[np.ufunc, Any]:
     return (np.minimum, high) if reduction.minimum else (np.maximum, low)
 
 
-def ties_show(x: Array, y: Array) -> bool:
-    """Only the two zeros are equal and yet distinct, so only with those does it matter which of a tie won."""
-    if y.dtype.kind != "f" or np.count_nonzero(y == 0) == 0:
-        return False
-    sign_bit_alone = -(1 << 8 * x.itemsize - 1)
-    return bool(x.view(f"i{x.itemsize}").min() == sign_bit_alone)
-
-
 def pool(problem: Problem, x: Array, y: Array, taps: Array | None) -> None:
-    for part, source, target, winners in each_block(problem, x, y, taps):
-        values, found = _extremes(part, source.reshape(part.input_shape), winners is not None)
+    for part, source, target, winners in each_band(problem, x, y, taps):
+        values, found = _extremes(part, source, winners is not None)
         store(target, values)
         if winners is not None:
             store(winners, found)
@@ -59,10 +54,11 @@ def _extremes(problem: Problem, x: Array, wants_taps: bool) -> tuple[Array, Arra
         x = np.where(np.isnan(x), np.nan, x)  # quiet ones, since fmax may not skip a signalling NaN
     values, taps = x, np.broadcast_to(np.int64(0), x.shape) if wants_taps else None
     for dim, axis in in_order(problem):
-        values = values.swapaxes(0, dim)
+        values, spacing = values.swapaxes(0, dim), prod(later.taps for later in problem.axes[dim:])
         best = fold(ufunc, initial, x.dtype, axis, values)
-        if taps is not None:
-            spacing = prod(later.taps for later in problem.axes[dim:])
+        if taps is not None and overlaps_much(axis):
+            taps = _doubled_winners(reduction, axis, values, taps.swapaxes(0, dim), spacing).swapaxes(0, dim)
+        elif taps is not None:
             taps = _winners(axis, values, best, taps.swapaxes(0, dim), spacing).swapaxes(0, dim)
         values = best.swapaxes(0, dim)
     if taps is None:
@@ -84,6 +80,24 @@ def _winners(axis: Axis, values: Array, best: Array, taps: Array, spacing: int) 
 
     lowest = fold(np.minimum, NOT_A_WINNER, np.int64, axis, values, keys)
     return np.maximum(lowest, ~lowest)
+
+
+def _doubled_winners(rule: Extreme, axis: Axis, values: Array, taps: Array, spacing: int) -> Array:
+    """The same, with taps that count from the start of the axis until the end."""
+
+    def merge(earlier: State, later: State) -> State:
+        (ours, our_tap), (theirs, their_tap) = earlier, later
+        is_lower = their_tap < our_tap
+        wins = (theirs < ours if rule.minimum else theirs > ours) | ((theirs == ours) & is_lower)
+        if values.dtype.kind == "f":
+            wins |= ours != ours if rule.may_have_no_winner else (theirs != theirs) & ~((ours != ours) & is_lower)
+        return np.where(wins, theirs, ours), np.where(wins, their_tap, our_tap)
+
+    def numbered(cells: Array) -> Array:
+        return (cells // axis.dilation * spacing).reshape(-1, *(1,) * (values.ndim - 1))
+
+    taps = np.add(taps, numbered(np.arange(axis.size)), out=np.empty_like(values, np.int64))
+    return doubled(Direction(axis, False), (values, taps), merge, (0, 0))[1] - numbered(window_bounds(axis)[0])
 
 
 def cells_under(problem: Problem, taps: Array) -> Array:

@@ -1,6 +1,6 @@
 """Reduces the windows of one axis, or spreads over them. That axis comes first in every array here.
 
-The loop runs over the axis's taps or over its windows, whichever are fewer.
+The loop runs over the axis's taps or over its windows, whichever are fewer. doubling.py takes over if both are many.
 """
 
 from collections.abc import Callable, Iterator
@@ -9,8 +9,12 @@ from typing import Any
 import numpy as np
 
 from ndpool.engine.arrays import Array
+from ndpool.engine.sweeping import Direction
 from ndpool.model.geometry import Axis, ceil_div
 from ndpool.model.problem import Problem
+
+from .blocks import BLOCK_ELEMENTS
+from .doubling import State, doubled, overlaps_much
 
 # term(windows, cells, taps) gives what those cells bring to those windows, at those taps.
 Term = Callable[[Any, Any, Any], Array]
@@ -41,20 +45,30 @@ def each_tap(axis: Axis) -> Iterator[tuple[Any, Any, int]]:
             yield slice(first, stop), cells, tap
 
 
-def each_window(axis: Axis) -> Iterator[tuple[int, slice, range]]:
+def each_window(axis: Axis, cell_elements: int) -> Iterator[tuple[int, slice, range]]:
+    """A huge window comes in parts, between which Ctrl-C is heard."""
+    most = max(1, BLOCK_ELEMENTS // cell_elements)
     for o in range(axis.count):
-        if cells := axis.cells(o):
-            first = axis.window(o).index(cells[0])
+        real, start = axis.cells(o), axis.window(o).start
+        for cells in (real[at : at + most] for at in range(0, len(real), most)):
+            first = (cells.start - start) // axis.dilation
             yield o, slice(cells.start, cells.stop, cells.step), range(first, first + len(cells))
+
+
+def _merging(ufunc: np.ufunc) -> Callable[[State, State], State]:
+    return lambda earlier, later: (ufunc(earlier[0], later[0]),)
 
 
 def fold(ufunc: np.ufunc, initial: Any, dtype: Any, axis: Axis, values: Array, term: Term | None = None) -> Array:
     """Combines the terms of each window, by default the values themselves."""
+    if term is None and overlaps_much(axis):
+        (result,) = doubled(Direction(axis, False), (values.astype(dtype, copy=False),), _merging(ufunc), (initial,))
+        return ufunc(result, np.array(initial, dtype), out=result)
     term = term or (lambda windows, cells, taps: values[cells])
     result = np.full_like(values, initial, dtype, shape=(axis.count, *values.shape[1:]))
     if axis.taps > axis.count:
-        for o, cells, taps in each_window(axis):
-            result[o] = ufunc.reduce(term(o, cells, taps), axis=0, dtype=dtype, initial=initial)
+        for o, cells, taps in each_window(axis, values[0].size):
+            result[o] = ufunc(result[o], ufunc.reduce(term(o, cells, taps), axis=0, dtype=dtype))
         return result
     for windows, cells, tap in each_tap(axis):
         so_far = result[windows]
@@ -64,9 +78,11 @@ def fold(ufunc: np.ufunc, initial: Any, dtype: Any, axis: Axis, values: Array, t
 
 def spread(axis: Axis, shares: Array, term: Term | None = None) -> Array:
     """The transpose of a sum: each cell adds up its terms, by default the shares of the windows over it."""
+    if term is None and overlaps_much(axis):
+        return doubled(Direction(axis, True), (shares,), _merging(np.add), (0,))[0]
     term = term or (lambda windows, cells, taps: shares[windows])
     sums = np.zeros_like(shares, shape=(axis.size, *shares.shape[1:]))
-    for windows, cells, taps in each_window(axis) if axis.taps > axis.count else each_tap(axis):
+    for windows, cells, taps in each_window(axis, shares[0].size) if axis.taps > axis.count else each_tap(axis):
         if isinstance(cells, slice):
             sums[cells] += term(windows, cells, taps)
         else:  # several windows may start at the same cell

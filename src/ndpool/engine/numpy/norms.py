@@ -9,10 +9,12 @@ from typing import cast
 import numpy as np
 
 from ndpool.engine.arrays import Array
+from ndpool.engine.sweeping import Direction
 from ndpool.model.geometry import Axis
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Norm
 
+from .doubling import State, doubled, overlaps_much
 from .folding import fold, in_order, spread
 from .sums import window_sums
 
@@ -21,7 +23,13 @@ def _ratio(part: Array, whole: Array) -> Array:
     return np.where(part == whole, 1, part / whole)  # also for 0 / 0 and inf / inf
 
 
-def _along(axis: Axis, p: float, largest: Array, sums: Array) -> tuple[Array, Array]:
+def _along(axis: Axis, p: float, largest: Array, sums: Array) -> State:
+    def merge(earlier: State, later: State) -> State:
+        top = np.maximum(earlier[0], later[0])
+        return top, sum(sums * _ratio(largest, top) ** p for largest, sums in (earlier, later))
+
+    if overlaps_much(axis):
+        return doubled(Direction(axis, False), (largest, sums), merge, (0, 0))
     top = fold(np.maximum, 0, np.float64, axis, largest)
     return top, fold(np.add, 0, np.float64, axis, sums, lambda w, c, _: sums[c] * _ratio(largest[c], top[w]) ** p)
 
@@ -46,9 +54,17 @@ def norm(problem: Problem, x: Array) -> Array:
 
 def _back_along(axis: Axis, p: float, shares: Array, largest: Array, top: Array) -> Array:
     """A share is zero where a later axis's windows leave a gap, and a NaN there must not revive it."""
-    return spread(
-        axis, shares, lambda w, c, _: np.where(shares[w], shares[w] * _ratio(largest[c], top[w]) ** (p - 1), 0)
-    )
+
+    def rescaled(state: State, least: Array) -> Array:
+        return np.where(state[0], state[0] * _ratio(least, state[1]) ** (p - 1), 0)
+
+    def merge(earlier: State, later: State) -> State:
+        least = np.minimum(earlier[1], later[1])
+        return rescaled(earlier, least) + rescaled(later, least), least
+
+    if overlaps_much(axis):
+        return rescaled(doubled(Direction(axis, True), (shares, top), merge, (0, np.inf)), largest)
+    return spread(axis, shares, lambda w, c, _: rescaled((shares[w], top[w]), largest[c]))
 
 
 def gradient(problem: Problem, dy: Array, x: Array) -> Array:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ndpool.engine.arrays import Array
+from ndpool.engine.rewrites import ties_show
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Mean
 
@@ -83,7 +84,7 @@ def _select(problem: Problem, x: Array, y: Array, taps: Array | None) -> None:
         entries = (values == best).argmax(axis=0) * len(best) + table.columns
         taps.ravel()[:] = table.taps.take(entries)
         values.take(entries, out=best, mode="clip")
-    elif extremes.ties_show(x, best):
+    elif ties_show(x, best):
         extremes.pool(problem, x, y, None)
 
 
