@@ -3,6 +3,7 @@
 import numpy as np
 
 import ndpool as nd
+from benchmarks.workloads import job_of
 
 from .mirror import Case
 
@@ -48,3 +49,53 @@ def wider_case(rng, dtype):
         except ValueError:
             continue
         return case
+
+
+def overlapping_case(rng, function, dtype, *first, dilations=(1,), **options):
+    """Windows of many taps, on a long line or on small volumes, with few channels or many."""
+    while True:
+        rank = int(rng.integers(1, 4))
+        shape = (
+            int(rng.choice([1, 2, 5])),
+            int(rng.choice([1, 1, 3, 19])),
+            *_ints(rng, 1, [900, 36, 11][rank - 1], rank),
+        )
+        kernel = _ints(rng, 1, [24, 12, 5][rank - 1], rank)
+        if "adaptive" in function.__name__:
+            args, kwargs = (_ints(rng, 1, [600, 30, 12][rank - 1], rank),), {}
+        else:
+            padding = [0, "same", [_ints(rng, 0, k - 1, 2) for k in kernel]][rng.integers(3)]
+            args = *first, kernel, tuple(rng.choice([1, 1, 1, 2, 3, 6], rank).tolist())
+            kwargs = {"padding": padding, "dilation": tuple(rng.choice(dilations, rank).tolist())}
+            kwargs["ceil_mode"] = padding != "same" and bool(rng.integers(2))
+        case = Case(function, shape, args, kwargs | options, dtype, last=bool(rng.integers(2)))
+        try:
+            job_of(function, np.broadcast_to(0, shape), case.args, case.kwargs)
+        except ValueError:
+            continue
+        return case
+
+
+DILATED, OMIT, UNPADDED = {"dilations": (1, 2, 3, 4, 25, 67)}, {"nan": "omit"}, {"count_include_pad": False}
+# Arguments of `overlapping_case` that between them reach every kind of partial result.
+OVERLAPPING = {
+    "max": ((nd.max_pool, np.float32), {}),
+    "mean-unpadded": ((nd.avg_pool, np.float32), UNPADDED),
+    "mean": ((nd.avg_pool, np.float64), {}),
+    "mean-dilated": ((nd.avg_pool, np.float32), DILATED | UNPADDED),
+    "mean-omitting": ((nd.avg_pool, np.float16), OMIT | UNPADDED),
+    "mean-of-integers": ((nd.avg_pool, np.uint16), {}),
+    "min-omitting-dilated": ((nd.min_pool, np.float64), OMIT | DILATED),
+    "max-of-bytes": ((nd.max_pool, np.uint8), {}),
+    "min-of-bools": ((nd.min_pool, np.bool_), {}),
+    "adaptive-max": ((nd.adaptive_max_pool, np.float16), {}),
+    "adaptive-mean": ((nd.adaptive_avg_pool, np.float32), {}),
+    "norm-2": ((nd.lp_pool, np.float64, 2), {}),
+    "norm-2.5-dilated": ((nd.lp_pool, np.float32, 2.5), DILATED),
+    "norm-inf": ((nd.lp_pool, np.float32, np.inf), {}),
+}
+
+
+def overlapping_cases(kind, count):
+    rng, (args, kwargs) = np.random.default_rng(list(OVERLAPPING).index(kind)), OVERLAPPING[kind]
+    return [overlapping_case(rng, *args, **kwargs) for _ in range(count)]

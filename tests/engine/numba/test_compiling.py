@@ -10,7 +10,7 @@ import ndpool as nd
 from benchmarks import ROOT
 from benchmarks.workloads import job_of
 from ndpool.engine.numba import caching, plan
-from ndpool.engine.numba.task import Task
+from ndpool.engine.numba.task import Task, launches_of
 from tests.support.processes import script
 
 SMALL_CALL = "import ndpool; print(ndpool.max_pool1d([1.0, 5.0, 4.0, 3.0], 2))"
@@ -56,7 +56,7 @@ def test_200_image_sizes_need_at_most_8_compiles(call, axes):
     for size in np.random.default_rng(0).integers(24, 1000, (200, 2)).tolist():
         x = np.broadcast_to(np.float32(0), (1, 3, *size) if axes == (2, 3) else (1, *size, 3))
         problem = job_of(call[0], x, call[1:], {"axes": axes}).problem
-        kernels.add(planner.plan(Task(problem, ("float32", "float32"))).launch.kernel)
+        kernels |= {launch.kernel for launch in launches_of(planner.plan(Task(problem, ("float32",) * 2)).launch)}
     assert len(kernels) <= 8
 
 
@@ -75,7 +75,7 @@ def test_float16_on_a_cpu_without_instructions_for_it():
 
 def test_the_key_covers_all_the_code_that_writes_kernels():
     """The strategies reach a kernel through its settings, which are in the key too."""
-    choosers = {"__init__.py", "plan.py", "rewrites.py", "task.py", "threads.py", "compiling.py"}
+    choosers = {"__init__.py", "plan.py", "costs.py", "rewrites.py", "task.py", "threads.py", "compiling.py"}
     writers = [
         path
         for path in caching.SOURCES

@@ -29,6 +29,11 @@ CRAMPED = Tuning(
     scatter_bytes=64,
     scatter_rims=1,
     global_part=64,
+    sweep_rims=1,
+    stage_bytes=256,
+    suffix_bytes=512,
+    band_bytes=512,
+    segmented_elements=32,
 )
 
 # Widths on both sides of one, two and three vectors of outputs, at strides 1 and 2.
@@ -83,7 +88,7 @@ def accepted(case):
     """Each strategy that takes the case, with each tuning."""
     pooling = job_of(case.function, case.arrange(np.empty(case.shape, case.dtype)), case.args, case.kwargs)
     for strategy, tuning in product(plan.REGISTRY, (Tuning(), CRAMPED)):
-        problem = pooling.problem._replace(dtype=pooling.gradient_dtype.name) if strategy.backward else pooling.problem
+        problem = pooling.gradient_problem if strategy.backward else pooling.squeezed
         if strategy.launch(Task(problem, (problem.dtype, problem.result_dtype), strategy.backward), tuning):
             yield strategy, tuning
 
@@ -115,7 +120,7 @@ def without_rewrites():
 
 def check_strategies(case, seed):
     mirrored = Mirrored(case, seed)
-    problem = job_of(case.function, mirrored.x, case.args, case.kwargs).problem
+    problem = job_of(case.function, mirrored.x, case.args, case.kwargs).squeezed
     if rewrites.transposed(problem) or rewrites.global_parts(problem, CRAMPED):
         with NUMBA.active(plan.Planner(tuning=CRAMPED)), guarded_kernels():
             mirrored.check_all(NUMBA)

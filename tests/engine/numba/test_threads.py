@@ -118,10 +118,11 @@ def test_helpers_take_the_callers_floating_point_mode():
 @pytest.mark.linux
 @pytest.mark.parametrize("threads", [1, 2])
 def test_ctrl_c_stops_long_calls_and_leaves_nothing_running(threads):
-    """Each would take many minutes, which the process is not given."""
+    """Window by window, each would take many minutes, which the process is not given."""
     code = """
         import os, signal, threading, time, ndpool as nd, numpy as np
-        from ndpool.engine.numba import threads
+        from ndpool.engine.numba import BACKEND, plan, threads
+        BACKEND.planner = plan.Planner(tuple(s for s in plan.REGISTRY if "sweeps" not in s.name))
         x, run = np.ones(2**24, "f4"), threads.run
         def interrupted(*arguments):
             threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()

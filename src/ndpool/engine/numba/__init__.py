@@ -13,8 +13,9 @@ from numba import config
 
 from ndpool.engine.arrays import Array, dtype_name
 from ndpool.engine.backend import Backend, Shortcut
-from ndpool.engine.host import HostAllocator, check_range
+from ndpool.engine.host import TILED_ELEMENTS, HostAllocator, check_range, fastest_dims
 from ndpool.model.dtypes import float_for
+from ndpool.model.geometry import round_up
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Keeps, Norm
 
@@ -23,7 +24,9 @@ from .compiling import ARRAYS
 from .kernels import scatter
 from .plan import Planner
 from .strategies.backward import by_index, taps_to_indices
-from .task import Launch, Task
+from .strategies.copying import copying
+from .task import Launch, Steps, Task, launches_of
+from .units import SCRATCH_ALIGNMENT
 
 _indices_launch = lru_cache(maxsize=256)(taps_to_indices)
 _by_index_launch = lru_cache(maxsize=256)(by_index)
@@ -31,6 +34,12 @@ _by_index_launch = lru_cache(maxsize=256)(by_index)
 
 def _dtypes(*arrays: Array) -> tuple[str, ...]:
     return tuple([dtype_name(array.dtype) for array in arrays])
+
+
+def _in_words(launch: Launch | Steps) -> str:
+    launches = launches_of(launch)
+    most = max(threads.threads_for(own.units, own.work) for own in launches)
+    return f"{sum(own.units for own in launches)} units of work on {most} thread(s)"
 
 
 class NumbaBackend(HostAllocator, Backend):
@@ -44,15 +53,27 @@ class NumbaBackend(HostAllocator, Backend):
         if config.DISABLE_JIT:
             raise RuntimeError("NUMBA_DISABLE_JIT is set")
 
-    def _run(self, launch: Launch, *arrays: Array) -> bool:
+    def _run(self, launch: Launch | Steps, *arrays: Array) -> bool:
         """Returns whether a sum may have overflowed."""
-        return self._launch(launch, (*map(self.address, arrays), *(0,) * (ARRAYS - len(arrays))))
+        return self._launch(launch, *map(self.address, arrays))
 
-    def _launch(self, launch: Launch, addresses: tuple[int, ...]) -> bool:
-        count = threads.threads_for(launch.units, launch.work)
-        return threads.run(
-            launch.kernel.compiled, count, addresses, launch.numbers, launch.scratch_bytes, launch.is_long
-        )
+    def _launch(self, launch: Launch | Steps, *addresses: int) -> bool:
+        if isinstance(launch, Steps):
+            sizes, steps = launch.make()
+            buffers = [threads.scratch_for(1, size + SCRATCH_ALIGNMENT)[0] for size in sizes]
+            starts = *addresses, *(round_up(self.address(buffer), SCRATCH_ALIGNMENT) for buffer in buffers)
+            return any([self._launch(step.launch, *[starts[i] + at for i, at in step.places]) for step in steps])
+        count, padded = threads.threads_for(launch.units, launch.work), (addresses + (0,) * ARRAYS)[:ARRAYS]
+        return threads.run(launch.kernel.compiled, count, padded, launch.numbers, launch.scratch_bytes, launch.is_long)
+
+    def copy(self, source: Array, target: Array) -> None:
+        if source.size < TILED_ELEMENTS or source.dtype != target.dtype or source.itemsize not in (1, 2, 4, 8):
+            return super().copy(source, target)
+        dim = fastest_dims(target)[0]
+        if dim == fastest_dims(source)[0] and source.shape[dim] >= self.planner.tuning.tile_side:
+            return super().copy(source, target)
+        launch, offsets = copying(source.shape, (source.strides, target.strides), source.itemsize, self.planner.tuning)
+        self._launch(launch, *map(self.address, (source, target, offsets)))
 
     def shortcut(self, problem: Problem, backward: bool, with_taps: bool, deterministic: bool) -> Shortcut | None:
         if problem.reduction.keeps is Keeps.INPUT if backward else rewrites.global_parts(problem, self.planner.tuning):
@@ -63,7 +84,8 @@ class NumbaBackend(HostAllocator, Backend):
         launch = self.planner.plan(Task(problem, dtypes, backward)).launch
 
         def run(device: int, stream: int, source: int, target: int, taps: int) -> bool:
-            return not self._launch(launch, (target, source, taps, 0, 0) if backward else (source, target, taps, 0, 0))
+            ends = (target, source) if backward else (source, target)
+            return not self._launch(launch, *ends, *(taps,) * with_taps)
 
         return run
 
@@ -139,8 +161,7 @@ class NumbaBackend(HostAllocator, Backend):
             "backward": Task(transposed, pair) if transposed else Task(floats, pair + kept, backward=True),
         }
         return [
-            f"{step}: {plan.choice}: {plan.launch.units} units of work on "
-            f"{threads.threads_for(plan.launch.units, plan.launch.work)} thread(s)"
+            f"{step}: {plan.choice}: {_in_words(plan.launch)}"
             for step, plan in zip(tasks, map(self.planner.plan, tasks.values()), strict=True)
         ]
 

@@ -16,7 +16,7 @@ from .settings import Settings, filled
 from .units import Worker
 from .vectors import Pointer, Value, section, writing_into
 
-ARRAYS = 5  # the most that a kernel takes
+ARRAYS = 8  # the most that a kernel takes
 _INTEGERS, _BYTES = types.int64[::1], types.uint8[::1]
 _SIGNATURE = types.boolean(types.UniTuple(types.int64, ARRAYS), _INTEGERS, _BYTES, _INTEGERS, types.int64)
 

@@ -10,8 +10,9 @@ from ndpool.engine.planning import (
     Strategy,
 )
 
-from .strategies import backward, forward
-from .task import Launch
+from . import costs
+from .strategies import backward, forward, sweeps
+from .task import Launch, Steps, Task
 from .tuning import Tuning
 
 SELECTING = EXTREMES_OMITTING_NAN | FLOORED_MAXIMA
@@ -19,14 +20,25 @@ ONE_WORD = SELECTING | MEANS  # whose state is a single value, or that and its t
 UNORDERED = EXTREMES_OMITTING_NAN | MEANS_OMITTING_NAN | NORMS
 ALL = UNORDERED | FLOORED_MAXIMA
 
+
+def _is_dearer(task: Task, tuning: Tuning) -> bool:
+    """Than the choice among the other strategies."""
+    others = tuple(strategy for strategy in REGISTRY if strategy.defers is not _is_dearer)
+    return costs.swept(task, tuning) > costs.direct(task, FirstFit(others, tuning).plan(task), tuning)
+
+
 # In order of preference.
-REGISTRY = (
+REGISTRY: tuple[Strategy[Launch | Steps], ...] = (
+    Strategy("sweeps", False, ALL, "large windows that overlap", sweeps.sweeps, _is_dearer),
     Strategy("planes", False, ONE_WORD, "small planes, channels first", forward.planes, forward.fills_vectors),
     Strategy("rows", False, ALL, "narrow windows with few channels", forward.rows, forward.is_tall),
     Strategy("separable", False, ONE_WORD, "large windows of stride 1", forward.separable),
     Strategy("runs", False, UNORDERED, "wide, adaptive and global windows, channels first", forward.runs),
     Strategy("channel-bursts", False, ALL, "large windows, channels last", forward.channel_bursts),
     Strategy("channels", False, ALL, "any problem", forward.channels),
+    Strategy(
+        "spread-sweeps", True, MEANS_OMITTING_NAN | NORMS, "large windows that overlap", sweeps.sweeps, _is_dearer
+    ),
     Strategy("spread-planes", True, MEANS, "global averages, channels first", backward.spread_planes),
     Strategy(
         "gather-planes",
@@ -43,6 +55,8 @@ REGISTRY = (
 )
 
 
-class Planner(FirstFit[Launch]):
-    def __init__(self, strategies: tuple[Strategy[Launch], ...] = REGISTRY, tuning: Tuning | None = None) -> None:
+class Planner(FirstFit[Launch | Steps]):
+    def __init__(
+        self, strategies: tuple[Strategy[Launch | Steps], ...] = REGISTRY, tuning: Tuning | None = None
+    ) -> None:
         super().__init__(strategies, tuning or Tuning())

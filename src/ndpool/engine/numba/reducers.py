@@ -11,6 +11,7 @@ from ndpool.model import reductions
 from ndpool.model.dtypes import FLOATS, ITEMSIZE, LOWEST_FINITE
 
 from .overflow import quotient, shrunk
+from .powers import power
 from .settings import Settings
 from .vectors import Number, Pointer, Value, is_nan, larger, math, select, smaller, splat
 
@@ -47,9 +48,12 @@ class Reducer:
     def cleaned(self, term: Term) -> Value:
         return select(term.inside, term.values.to(self.dtype), self.neutral)
 
+    def of(self, term: Term) -> State:
+        return self.lift(self.cleaned(term), term.tap)
+
     def add(self, state: State, terms: Sequence[Term]) -> State:
         """The terms follow the state, and each other, in row-major order."""
-        return self.merge(state, reduce(self.merge, (self.lift(self.cleaned(term), term.tap) for term in terms)))
+        return self.merge(state, reduce(self.merge, map(self.of, terms)))
 
     def shifted(self, state: State, taps: Number) -> State:
         """The same, further on in the window."""
@@ -80,46 +84,64 @@ class Mean(Reducer):
 class MeanWithoutNan(Reducer):
     """The sum, the number of NaNs, and the number of other cells."""
 
-    def start(self, lanes: int, first_tap: Number = 0) -> State:
-        return (splat(0, self.dtype, lanes),) * 3
+    def __init__(self, k: Settings) -> None:
+        super().__init__(k)
+        self.count_dtype = "int64" if k.is_vast else "int32"
 
-    def add(self, state: State, terms: Sequence[Term]) -> State:
-        for term in terms:
-            values, one = self.cleaned(term), splat(1, self.dtype)
-            nan, real = is_nan(values), select(term.inside, one, 0)
-            state = self.merge(
-                state, (select(nan, 0, shrunk(self.k, values)), select(nan, one, 0), select(nan, 0, real))
-            )
-        return state
+    def start(self, lanes: int, first_tap: Number = 0) -> State:
+        return splat(0, self.dtype, lanes), *(splat(0, self.count_dtype, lanes),) * 2
+
+    def of(self, term: Term) -> State:
+        values, one = self.cleaned(term), splat(1, self.count_dtype)
+        nan, real = is_nan(values), select(term.inside, one, 0)
+        return select(nan, 0, shrunk(self.k, values)), select(nan, one, 0), select(nan, 0, real)
 
     def finish(self, state: State, counted: Number) -> State:
         total, nans, others = state
-        divisor = self.divisor(counted, total.lanes) - (0 if cast(reductions.Mean, self.k.reduction).divisor else nans)
+        is_given = cast(reductions.Mean, self.k.reduction).divisor
+        divisor = self.divisor(counted, total.lanes) - (0 if is_given else nans.to(self.dtype))
         return (1 / divisor,) if self.k.summarise else (select(others > 0, quotient(self.k, total, divisor), np.nan),)
-
-
-def power(base: Value, exponent: Number) -> Value:
-    if isinstance(exponent, Value):
-        return math("pow", base, exponent)
-    return math("sqrt", base) if exponent == 0.5 else math("pow", base, exponent)
-
-
-def ratio(part: Value, whole: Value) -> Value:
-    return select(part == whole, 1, part / whole)  # also for 0 / 0 and inf / inf
 
 
 def norm_type(k: Settings) -> Number:
     return cast(reductions.Norm, k.reduction).p
 
 
+def raised(k: Settings, base: Value, exponent: Number) -> Value:
+    return power(base, exponent, is_precise=not k.has_plain_powers)
+
+
+def ratio_raised(k: Settings, part: Value, whole: Value, exponent: Number) -> Value:
+    """(part / whole) ** exponent, which is 1 for 0 / 0 and inf / inf."""
+    if not isinstance(exponent, Value) and exponent == np.inf:
+        return select(part == whole, 1, select(part < whole, 0, splat(np.nan, part.dtype)))
+    return raised(k, select(part == whole, 1, part / whole), exponent)
+
+
 class PlainNorm(Reducer):
-    """For powers that cannot overflow float64: the first, and the second of a narrower type."""
+    """For powers that float64 holds."""
+
+    def start(self, lanes: int, first_tap: Number = 0) -> State:
+        return (splat(0, self.dtype, lanes),)
 
     def lift(self, values: Value, tap: Number) -> State:
-        return (power(math("fabs", values), norm_type(self.k)),)
+        return (raised(self.k, math("fabs", values), norm_type(self.k)),)
 
     def finish(self, state: State, counted: Number) -> State:
-        return (power(state[0], 1 / norm_type(self.k)),)
+        return (raised(self.k, state[0], 1 / norm_type(self.k)),)
+
+
+class LargestMagnitude(Reducer):
+    """The norm for an infinite p. Magnitudes are in the order of their bits, with NaN last."""
+
+    def lift(self, values: Value, tap: Number) -> State:
+        return (math("fabs", values).bits_as(f"int{8 * ITEMSIZE[self.dtype]}"),)
+
+    def merge(self, earlier: State, later: State) -> State:
+        return (larger(earlier[0], later[0]),)
+
+    def finish(self, state: State, counted: Number) -> State:
+        return (state[0].bits_as(self.dtype),)
 
 
 class ScaledNorm(Reducer):
@@ -129,17 +151,19 @@ class ScaledNorm(Reducer):
         return math("fabs", values), splat(1, self.dtype, values.lanes)
 
     def merge(self, earlier: State, later: State) -> State:
-        swap = (later[0] > earlier[0]) | is_nan(later[0])
-        (top, top_sum), (low, low_sum) = (
-            [select(swap, a, b) for a, b in zip(*pair, strict=True)] for pair in ((later, earlier), (earlier, later))
-        )
-        return top, top_sum + low_sum * power(ratio(low, top), norm_type(self.k))
+        (top, top_sum), (low, low_sum) = swapped_if((later[0] > earlier[0]) | is_nan(later[0]), earlier, later)
+        return top, top_sum + low_sum * ratio_raised(self.k, low, top, norm_type(self.k))
 
     def finish(self, state: State, counted: Number) -> State:
         (largest, total), p = state, norm_type(self.k)
         if self.k.summarise:
-            return power(total, 1 / p - 1), largest
-        return (select(largest == 0, 0, largest * power(total, 1 / p)),)
+            return raised(self.k, total, 1 / p - 1), largest
+        return (select(largest == 0, 0, largest * raised(self.k, total, 1 / p)),)
+
+
+def swapped_if(swap: Value, first: State, second: State) -> list[State]:
+    pairs = (second, first), (first, second)
+    return [tuple(select(swap, a, b) for a, b in zip(*pair, strict=True)) for pair in pairs]
 
 
 class Extreme(Reducer):
@@ -210,7 +234,10 @@ def reducer_for(k: Settings) -> Reducer:
         case reductions.Mean(omit_nan=omit_nan):
             return MeanWithoutNan(k) if omit_nan else Mean(k)
         case reductions.Norm(p):
-            is_plain = not isinstance(p, Value) and (p == 1 or k.dtype != "float64") and not k.summarise
-            return PlainNorm(k) if is_plain else ScaledNorm(k)
+            if k.summarise:
+                return ScaledNorm(k)
+            if not isinstance(p, Value) and p in (1, np.inf):
+                return PlainNorm(k) if p == 1 else LargestMagnitude(k)
+            return PlainNorm(k) if k.has_plain_powers else ScaledNorm(k)
         case unknown:
             assert_never(unknown)

@@ -6,7 +6,7 @@ from typing import Any, assert_never
 from ndpool.model.reductions import Extreme, Keeps, Mean, Norm
 
 from .overflow import quotient, shrunk
-from .reducers import power, ratio
+from .reducers import ratio_raised
 from .settings import Settings
 from .vectors import Number, Pointer, Value, is_nan, math, select, splat
 
@@ -40,20 +40,24 @@ class Shares:
             case Mean():
                 return gradients * read(self.kept[1])
             case Norm(p):
-                return gradients * read(self.kept[1]) * power(ratio(math("fabs", cells), read(self.kept[2])), p - 1)
+                return gradients * read(self.kept[1]) * ratio_raised(k, math("fabs", cells), read(self.kept[2]), p - 1)
             case unknown:
                 assert_never(unknown)
 
     def finish(self, total: Value, cells: Any) -> Value:
-        k = self.k
-        match k.reduction:
-            case Extreme():
-                return total
-            case Mean(omit_nan=False):
-                return total if k.divisor is None else quotient(k, total, splat(k.divisor, k.working))
-            case Mean():
-                return select(is_nan(cells), 0, total)
-            case Norm():
-                return select(cells == 0, 0, select(cells < 0, 0 - total, total))
-            case unknown:
-                assert_never(unknown)
+        return finished(self.k, total, cells)
+
+
+def finished(k: Settings, total: Value, cells: Any) -> Value:
+    """The gradient of cells whose shares add up to `total`."""
+    match k.reduction:
+        case Extreme():
+            return total
+        case Mean(omit_nan=False):
+            return total if k.divisor is None else quotient(k, total, splat(k.divisor, k.working))
+        case Mean():
+            return select(is_nan(cells), 0, total)
+        case Norm():
+            return select(cells == 0, 0, select(cells < 0, 0 - total, total))
+        case unknown:
+            assert_never(unknown)

@@ -1,7 +1,7 @@
 """What a CPU strategy is given, and what it answers."""
 
 from collections.abc import Callable, Sequence
-from math import prod
+from math import inf, prod
 from typing import Any, Concatenate, NamedTuple, TypeVar, assert_never, cast
 
 import numpy as np
@@ -18,6 +18,8 @@ from .tuning import Tuning
 from .units import SCRATCH_ALIGNMENT
 
 LONG_STEPS, POWER_STEPS = 2**27, 16  # a step takes up to about two nanoseconds
+COMPILED_POWERS = 1, 2, 3, inf
+PLAIN_POWERS = 1 / 8, 6  # float32 reaches from 2 ** -149 to 2 ** 128, and float64 over seven times as far
 S = TypeVar("S", bound=Settings)
 
 SCRATCH_SLACK = 8192  # for alignment, the table of tap offsets, and a blank row of a few vectors
@@ -42,15 +44,25 @@ class Task(NamedTuple):
         selects = isinstance(reduction, Extreme)
         if selects and not self.backward and problem.dtype not in FLOATS:
             return "uint8" if problem.dtype == "bool" else problem.dtype
+        selects |= reduction == Norm(inf)
         terms = problem.windows_per_cell if self.backward else 1 if selects else problem.taps // self.sums
+        is_exact = problem.dtype not in FLOATS and problem.taps << 8 * problem.itemsize <= 2**24
         needs_float64 = (
-            isinstance(reduction, Norm) or terms > FLOAT32_TERMS or (reduction.keeps is Keeps.INPUT and self.backward)
+            (isinstance(reduction, Norm) and not selects)
+            or (terms > FLOAT32_TERMS and not is_exact)
+            or (reduction.keeps is Keeps.INPUT and self.backward)
         )
         return (
             "float64"
             if needs_float64 or self.summarise or self.shrinks or problem.result_dtype == "float64"
             else "float32"
         )
+
+    @property
+    def has_plain_powers(self) -> bool:
+        reduction = self.problem.reduction
+        is_narrow = self.problem.result_dtype != "float64"
+        return isinstance(reduction, Norm) and is_narrow and PLAIN_POWERS[0] <= reduction.p <= PLAIN_POWERS[1]
 
     def vector(self, tuning: Tuning) -> int:
         """The lanes of one register."""
@@ -66,11 +78,26 @@ class Launch(NamedTuple):
     is_long: bool  # whether it may take a good part of a second
 
 
+class Step(NamedTuple):
+    launch: Launch
+    places: tuple[tuple[int, int], ...]  # for each of the kernel's arrays: which array or buffer, and how many bytes in
+
+
+class Steps(NamedTuple):
+    """Several launches in turn. Their buffers are numbered after the task's arrays."""
+
+    make: Callable[[], tuple[Sequence[int], Sequence[Step]]]  # gives the buffers' bytes too
+
+
+def launches_of(launch: Launch | Steps) -> list[Launch]:
+    return [step.launch for step in launch.make()[1]] if isinstance(launch, Steps) else [launch]
+
+
 def power_of_two_up_to(*limits: int) -> int:
     return 1 << (max(min(limits), 1).bit_length() - 1)
 
 
-def _axis_code(task: Task, view: Problem, axis: Axis, tuning: Tuning, fixed: bool) -> AxisCode:
+def axis_code(task: Task, view: Problem, axis: Axis, tuning: Tuning, fixed: bool = False) -> AxisCode:
     """Whatever is divided by is a constant where it is small. A `fixed` axis has its whole window compiled in."""
 
     def constant_if(condition: bool, value: int) -> int | RunTime:
@@ -99,7 +126,7 @@ def _compiled_in(reduction: Reduction) -> Reduction:
         case Mean(divisor=divisor, omit_nan=omit_nan):
             return Mean(divisor=1 if divisor and omit_nan else None, omit_nan=omit_nan)
         case Norm(p):
-            return Norm(p if p in (1, 2) else cast(float, RunTime(p, "float64")))
+            return Norm(p if p in COMPILED_POWERS else cast(float, RunTime(p, "float64")))
         case unknown:
             assert_never(unknown)
 
@@ -111,7 +138,7 @@ def common(task: Task, view: Problem, tuning: Tuning, grid: Sequence[int], fixed
         grid=tuple(map(RunTime, grid)),
         outer=RunTime(view.outer),
         inner=view.inner if view.inner <= tuning.few_channels else RunTime(view.inner),
-        axes=tuple(_axis_code(task, view, axis, tuning, i >= first_fixed) for i, axis in enumerate(view.axes)),
+        axes=tuple(axis_code(task, view, axis, tuning, i >= first_fixed) for i, axis in enumerate(view.axes)),
         dtype=view.dtype,
         working=task.working,
         reduction=_compiled_in(view.reduction),
@@ -119,6 +146,8 @@ def common(task: Task, view: Problem, tuning: Tuning, grid: Sequence[int], fixed
         tap_bytes=view.tap_bytes if task.keeps_taps else 1,
         keeps_taps=task.keeps_taps,
         summarise=task.summarise,
+        is_vast=task.problem.taps >= 2**31,
+        has_plain_powers=task.has_plain_powers,
         shrinks=task.shrinks,
     )
 
@@ -131,11 +160,19 @@ def make_launch(
     visits: int | None = None,
 ) -> Launch:
     """`visits` is the terms that go into each element that it writes, if that is not all of them."""
-    problem, kernel = task.problem, Kernel(write, task.dtypes, settings)
-    numbers = np.array([np.array(number.value, number.dtype).view(np.int64) for number in run_times(settings)])
+    problem = task.problem
     work = (prod(problem.input_shape) + prod(problem.output_shape) * min(problem.taps, 4)) * problem.itemsize
-    units = prod(extent.value for extent in settings.grid)
     written, terms = (problem.cells, problem.windows_per_cell) if task.backward else (problem.windows, problem.taps)
     steps = problem.outer * problem.inner * (written * (visits or terms) + problem.windows)
-    is_long = steps * (POWER_STEPS if isinstance(problem.reduction, Norm) else 1) > LONG_STEPS
-    return Launch(kernel, numbers, units, (scratch_bytes + SCRATCH_SLACK) & -SCRATCH_ALIGNMENT, work, is_long)
+    return launch_of(Kernel(write, task.dtypes, settings), scratch_bytes, work, steps * step_cost(task))
+
+
+def step_cost(task: Task) -> int:
+    return POWER_STEPS if isinstance(task.problem.reduction, Norm) else 1
+
+
+def launch_of(kernel: Kernel, scratch_bytes: int, work: int, steps: int) -> Launch:
+    settings = kernel.settings
+    numbers = np.array([np.array(number.value, number.dtype).view(np.int64) for number in run_times(settings)])
+    units, room = prod(extent.value for extent in settings.grid), (scratch_bytes + SCRATCH_SLACK) & -SCRATCH_ALIGNMENT
+    return Launch(kernel, numbers, units, room, work, steps > LONG_STEPS)

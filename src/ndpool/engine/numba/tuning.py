@@ -24,6 +24,7 @@ class Tuning(NamedTuple):
     run_prefetch_bytes: int = 4096  # and where it reads one
     farthest_prefetch: int = 65536
     strips: tuple[int, int] = (4, 2)  # rows of narrow windows made at once, at stride 1 and at others
+    strip_terms: int = 100  # the most that are written out for those, which bounds the time of a compile
 
     separable_taps: int = 16  # from this many taps on, windows of stride 1 are reduced one axis at a time
     separable_radix: int = 5  # the most terms in one pass along the width
@@ -32,9 +33,20 @@ class Tuning(NamedTuple):
     separable_line_bytes: int = 2048
     separable_group_bytes: int = 8192
 
+    sweep_lines: int = 16  # that are transposed together, where there are fewer channels than this
+    sweep_rims: int = 4  # a piece is this many times the targets that share sources with the next
+    sweep_state_bytes: int = 256  # of channels that go side by side
+    stage_bytes: int = 65536  # of transposed lines
+    suffix_bytes: int = 2**21  # this much scratch is allowed however small the array
+    band_bytes: int = 2**21  # left by one sweep for the next
+    segmented_elements: int = 16384  # a line this long is worth cutting into a segment for each lane
+
     gather_windows: int = 9  # with more over a cell, a maximum's gradient is scattered
     scatter_bytes: int = 16384
     scatter_rims: int = 8  # a band is this many times the rows that it shares with the next
+
+    tile_side_bytes: int = 256  # of a copy into another memory order
+    tile_side: int = 32  # the same in elements, where they move one by one
 
     global_part: int = 2**15  # cells in each part of a global window that is shared among threads
     global_planes: int = 64  # with fewer planes than this

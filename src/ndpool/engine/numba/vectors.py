@@ -84,9 +84,11 @@ class Value:
         raise TypeError("a Value is not known until the kernel runs: use when() or select()")
 
     def to(self, dtype: str) -> "Value":
-        """Rounds to nearest, or wraps. A mask becomes zero or all ones."""
+        """Rounds to the nearest float, or cuts to an integer. A mask becomes zero or all ones."""
         if dtype == self.dtype:
             return self
+        if self.is_float and dtype == "int64":
+            return Value(_builder.fptosi(self.llvm, _type(dtype, self.lanes)), dtype)
         pair = {dtype, self.dtype}
         if "bfloat16" in pair or ("float16" in pair and not (_converts_float16 and "float32" in pair)):
             return _through_float32(self, dtype)
@@ -201,7 +203,7 @@ def is_nan(value: Value) -> Value:
 
 
 def math(name: str, *numbers: Number) -> Value:
-    """LLVM's fabs, sqrt or pow."""
+    """LLVM's fabs, sqrt or fmuladd."""
     values = _alike(*numbers)
     kind, suffix = values[0].llvm.type, f"v{values[0].lanes}" * (values[0].lanes > 1) + f"f{values[0].dtype[5:]}"
     return Value(_call(f"llvm.{name}.{suffix}", kind, [value.llvm for value in values]), values[0].dtype)
@@ -228,6 +230,12 @@ def transpose(rows: Sequence[Value]) -> list[Value]:
     if rows[0].lanes == 1:
         return [interleave(rows)]
     rows = list(rows)
+    if ITEMSIZE[rows[0].dtype] <= 2:  # zipping such short vectors takes one instruction
+        zips = [constant([half + lane // 2 + lane % 2 * 8 for lane in range(8)], "int32").llvm for half in (0, 4)]
+        for _ in range(3):
+            pairs = [(rows[row].llvm, rows[row + 4].llvm) for row in range(4)]
+            rows = [Value(_builder.shuffle_vector(*pair, lanes), rows[0].dtype) for pair in pairs for lanes in zips]
+        return rows
     # Each round swaps one bit of the row's number with the same bit of the lane's.
     for bit in (1, 2, 4):
         for low in (row for row in range(8) if not row & bit):
@@ -327,6 +335,18 @@ def loop(start: Number, stop: Number, step: Number = 1) -> Iterator[Number]:
     _builder.position_at_end(body)
     yield index
     counter.set(Value(_builder.add(index.llvm, splat(step, "int64").llvm, flags=["nsw"]), "int64"))
+    _builder.branch(test).set_metadata("llvm.loop", _as_written())
+    _builder.position_at_end(end)
+
+
+def while_(condition: Callable[[], Value]) -> Iterator[None]:
+    """As `loop`, for as long as the condition holds."""
+    test, body, end = (_builder.append_basic_block() for _ in range(3))
+    _builder.branch(test)
+    _builder.position_at_end(test)
+    _builder.cbranch(condition().llvm, body, end)
+    _builder.position_at_end(body)
+    yield
     _builder.branch(test).set_metadata("llvm.loop", _as_written())
     _builder.position_at_end(end)
 

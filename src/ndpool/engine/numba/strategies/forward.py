@@ -3,7 +3,7 @@
 from ndpool.model.dtypes import FLOATS, ITEMSIZE
 from ndpool.model.geometry import UNIT, ceil_div, even_piece, round_up
 from ndpool.model.problem import Problem
-from ndpool.model.reductions import Extreme, Keeps
+from ndpool.model.reductions import Extreme, Keeps, Norm
 
 from ..kernels import channels as channel_kernels
 from ..kernels.common import Pieces
@@ -65,7 +65,8 @@ def rows(task: Task, tuning: Tuning) -> Launch | None:
     *others, height, width = view.axes
     if view.inner > tuning.few_channels or width.count < 4:
         return None
-    lanes, strip = power_of_two_up_to(width.count, task.vector(tuning)), 1
+    vectors = 2 if isinstance(reduction, Norm) and view.inner == 1 else 1  # a power is a long wait
+    lanes, strip = power_of_two_up_to(width.count, vectors * task.vector(tuning)), 1
     down_first = not is_narrow(view, tuning.small_extent, tuning.small_stride)
     if down_first:
         any_order = is_plain_average(view) or (
@@ -79,7 +80,9 @@ def rows(task: Task, tuning: Tuning) -> Launch | None:
         )
     elif height.taps <= tuning.small_extent and height.step <= tuning.small_stride:
         strip = tuning.strips[height.step > 1]
-        strip = strip if height.count >= strip and reduction.keeps is not Keeps.INPUT else 1
+        terms = ((strip - 1) * height.step + height.taps) * width.taps * view.inner * (1 + task.keeps_taps)
+        is_worth_it = height.count >= strip and terms <= tuning.strip_terms and reduction.keeps is not Keeps.INPUT
+        strip = strip if is_worth_it else 1
     extents = *(axis.count for axis in others), ceil_div(height.count, strip), width.count
     grid, band, piece = in_boxes(view, tuning, extents, lanes, strip)
     settings = Strips(

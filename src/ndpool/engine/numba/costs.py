@@ -1,0 +1,92 @@
+"""Whether to go axis by axis: rough times, in nanoseconds on one thread.
+
+The weights are fitted to both ways' times on random calls. They need only be right to about a factor of two, since
+either way is good where the two are close.
+"""
+
+from math import inf, prod
+from typing import Any, NamedTuple
+
+from ndpool.engine.planning import Plan
+from ndpool.model.dtypes import ITEMSIZE
+from ndpool.model.geometry import ceil_div
+from ndpool.model.reductions import Extreme, Norm
+
+from .strategies.passes import bytes_of, footprint, likely_lanes
+from .strategies.sweeps import Bands
+from .task import COMPILED_POWERS, Task
+from .tuning import Tuning
+
+
+class Weights(NamedTuple):
+    merge: float  # of one vector
+    row: float  # of a window
+    axis: float  # of a window
+
+
+DIRECT = {
+    "planes": Weights(0.4, 0.3, 1.0),
+    "rows": Weights(0.27, 0.75, 0.2),
+    "separable": Weights(0.33, 0.35, 0.55),
+    "runs": Weights(0.4, 0.5, 1.9),
+    "channel-bursts": Weights(0.55, 3.7, 1.0),
+    "channels": Weights(0.85, 0.35, 1.0),
+    "spread-planes": Weights(0, 0, 0),
+    "gather-planes": Weights(0.22, 0.1, 2.4),
+    "gather-rows": Weights(0.27, 0.2, 0.35),
+    "spread-rows": Weights(1.3, 0.55, 8.4),
+    "gather-channels": Weights(0.22, 0.1, 2.4),
+}
+SWEEP_MERGE, SWEEP_TARGET, TRANSPOSED_ELEMENT, STATE_BYTE, LAUNCH = 0.45, 6.7, 0.2, 0.026, 15000
+MARGIN = 1.4  # one launch compiles sooner, and shares out better among threads
+GREED = 8  # memory beyond twice the input and output must save this much time
+# Against a plain sum.
+TAPS, OMITTING, RESCALING, ANY_POWER, ODD_SHUFFLES = 2.5, 1.6, 5, 40, 3
+
+
+def _merge_weight(task: Task, lanes: int, tuning: Tuning) -> float:
+    reduction, registers = task.problem.reduction, max(1, lanes / (2 * task.vector(tuning)))
+    if not isinstance(reduction, Norm):
+        return registers * (TAPS if task.keeps_taps else 1) * (OMITTING if reduction.omit_nan else 1)
+    is_plain = (reduction.p in (1, inf) or task.has_plain_powers) and not (task.backward or task.summarise)
+    return registers * (ANY_POWER if reduction.p not in COMPILED_POWERS else 1 if is_plain else RESCALING)
+
+
+def direct(task: Task, plan: Plan[Any], tuning: Tuning) -> float:
+    problem, name, lanes = task.problem.flattened(), plan.strategy.name, plan.launch.kernel.settings.lanes
+    *leading, width = problem.axes
+    *others, across = (axis.most_windows_over(1) if task.backward else axis.taps for axis in problem.axes)
+    rows, weights, shuffles = prod(others), DIRECT[name], 1
+    written: float = problem.outer * (problem.cells if task.backward else problem.windows)
+    if name == "runs":
+        across = ceil_div(across, lanes)
+    elif name == "spread-rows":  # which copies the rows that lie under the same windows
+        written *= width.count / width.size / max(1, leading[-1].step // leading[-1].den if leading else 1)
+        across = ceil_div(width.taps, lanes)
+    elif name == "separable":
+        down = rows // prod(axis.step for axis in leading)
+        across = 3 + 2 * across.bit_length() if isinstance(problem.reduction, Extreme) else across + down
+        written, rows = problem.outer * problem.cells * problem.inner / lanes, 1
+    elif "channel" in name:
+        rows *= ceil_div(problem.inner, lanes)
+    else:
+        is_odd = name == "rows" and width.step > 1 and (width.step * problem.inner).bit_count() > 1
+        shuffles = ODD_SHUFFLES * (2 if ITEMSIZE[task.working] < 4 else 1) if is_odd else 1
+        written, lanes = written / lanes, lanes * problem.inner
+    merge = weights.merge * shuffles * _merge_weight(task, lanes, tuning)
+    return written * (rows * (across * merge + weights.row) + weights.axis * len(problem.axes))
+
+
+def swept(task: Task, tuning: Tuning) -> float:
+    shape, total = list(task.problem.output_shape if task.backward else task.problem.input_shape), 0.0
+    bands = Bands(task, tuning)
+    for own in bands.passes:
+        lanes, transposes = likely_lanes(own, prod(shape[: own.dim + 1]), prod(shape[own.dim + 2 :]))
+        sources, shape[own.dim + 1] = prod(shape), own.direction.targets
+        targets = prod(shape)
+        merges = sources * (2 if own.direction.axis.overlaps and not task.backward else 1) + targets
+        total += LAUNCH + (merges * SWEEP_MERGE * _merge_weight(task, lanes, tuning) + targets * SWEEP_TARGET) / lanes
+        total += (sources + targets) * TRANSPOSED_ELEMENT * min(1, ITEMSIZE[task.working] / 2) if transposes else 0
+        total += 0 if own.is_last else targets * bytes_of(own.dtypes[1]) * STATE_BYTE
+    is_greedy = sum(bands.buffer_bytes) > max(2 * footprint(task), 2 * tuning.band_bytes)
+    return total * MARGIN * (GREED if is_greedy else 1)

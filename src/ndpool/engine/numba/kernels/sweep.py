@@ -1,0 +1,180 @@
+"""Reduces one axis, at a cost that does not depend on the window. A unit is a piece of some lines along that axis.
+
+Targets are taken in blocks whose runs all reach across one split. Each target is then a suffix that ends at the
+split, merged with a prefix that starts there (van Herk, Gil and Werman). So every source is merged at most twice,
+in order, and nothing is subtracted.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from ndpool.model.dtypes import ITEMSIZE
+
+from ..axes import piece
+from ..lines import Line
+from ..partials import Place, partials_for
+from ..settings import Settings
+from ..vectors import Number, Pointer, Value, Variable, divide_up, larger, loop, select, smaller, transpose, while_
+from .common import prefetch, vectors
+
+BLOCK = 8  # lines and elements that are transposed at once
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sweep(Settings):
+    """The kernel's arrays are the sources, then the kept input if the targets need it, then the targets."""
+
+    line: Line
+    is_first: bool
+    is_last: bool
+    tap_spacing: Number  # how far apart this axis's taps are numbered
+    sources: int  # arrays
+    reads_cells: bool
+    pitches: tuple[Number, Number]  # elements from one line to the next, in the sources and in the targets
+    piece: Number  # targets
+    piece_sources: Number  # the most that those read
+    block: Number  # the most targets in a block
+    has_unit_stride: bool  # whether to have tighter loops for targets that move by one source
+    ahead: Number | None  # how many elements ahead to prefetch
+    lanes: int
+    width: Number  # elements that lie side by side and are swept alike
+    strands: Number  # that are walked one by one
+    targets: Number
+    first_target: Number
+
+
+class Sweeper:
+    """Walks along one strand at a time, with a vector of lines."""
+
+    def __init__(self, k: Sweep) -> None:
+        self.k, self.partials = k, partials_for(k)
+        self.empty = self.partials.start(k.lanes)
+        self.running = Variable(*self.empty)
+        self.suffixes = [k.worker.allocate(part.dtype, k.block * k.lanes) for part in self.empty]
+
+    def sweep(self, arrays: Sequence[Pointer], pitch: Number, first: Value, stop: Value) -> None:
+        """Makes those targets. Each array starts at position 0 of the axis, and has `pitch` elements to a position."""
+        k, strands, self.arrays, self.pitch = self.k, self.k.line.strands, arrays, pitch
+        for own in loop(0, smaller(k.strands, stop - first) if isinstance(k.strands, Value) else 1):
+            self.first, self.strand = first + own, k.line.strand(first + own)
+            self._sweep_strand(divide_up(stop - self.first, strands))
+
+    def _sweep_strand(self, count: Value) -> None:
+        k, strand, done = self.k, self.strand, Variable(0)
+        for _ in while_(lambda: done.value < count):
+            k.worker.stop_if_asked()
+            begin = done.value
+            split = strand.stop(begin)
+            end = smaller(larger(strand.starting_before(split), begin + 1), smaller(begin + k.block, count))
+            self._keep_suffixes(split, begin, end)
+            self._join_prefixes(split, begin, end)
+            done.set(end)
+
+    def _steady(self, bound: Callable[[Value], Value], begin: Value, end: Value) -> Number:
+        """How many of the block's targets are known to move that bound by exactly one source: all but one, or none."""
+        others = end - 1 - begin
+        return select(bound(end - 1) - bound(begin) == others, others, 0) if self.k.has_unit_stride else 0
+
+    def _keep_suffixes(self, split: Value, begin: Value, end: Value) -> None:
+        self.running.set(*self.empty)
+        reached, steady = Variable(split), self._steady(self.strand.start, begin, end)
+        for back in loop(1, end - begin - steady + 1):
+            start = self.strand.start(end - back)
+            for _ in while_(lambda: reached.value > start):  # noqa: B023
+                reached.set(reached.value - 1)
+                self._take(reached.value, is_later=False)
+            self._keep(end - back - begin)
+        for back in loop(1, steady + 1) if self.k.has_unit_stride else ():
+            self._take(reached.value - back, is_later=False)
+            self._keep(steady - back)
+
+    def _join_prefixes(self, split: Value, begin: Value, end: Value) -> None:
+        self.running.set(*self.empty)
+        reached, steady = Variable(split), self._steady(self.strand.stop, begin, end)
+        for target in loop(begin, end - steady):
+            stop = self.strand.stop(target)
+            for _ in while_(lambda: reached.value < stop):  # noqa: B023
+                self._take(reached.value, is_later=True)
+                reached.set(reached.value + 1)
+            self._finish(target, target - begin, stop - 1)
+        for row in loop(0, steady) if self.k.has_unit_stride else ():
+            self._take(split + row, is_later=True)
+            self._finish(begin + row + 1, row + 1, split + row)
+
+    def _read(self, source: Value) -> list[Value]:
+        at = self.strand.position(source) * self.pitch
+        return [array.load(at, self.k.lanes) for array in self.arrays[: self.k.sources]]
+
+    def _take(self, source: Value, is_later: bool) -> None:
+        k, place = self.k, Place(self.strand.position(source), source)
+        for array in self.arrays[: k.sources] if k.ahead is not None else ():
+            prefetch(array, place.position * self.pitch + k.ahead, k.lanes)
+        pair = self.running.values, self.partials.source(self._read(source), place)
+        self.running.set(*self.partials.merge(*(pair if is_later else pair[::-1])))
+
+    def _keep(self, row: Value) -> None:
+        for suffixes, part in zip(self.suffixes, self.running.values, strict=True):
+            suffixes.store(row * self.k.lanes, part)
+
+    def _finish(self, target: Value, row: Value, last_source: Value) -> None:
+        k, place = self.k, Place(self.first + target * self.k.line.strands, self.strand.corner(target))
+        at, suffix = place.position * self.pitch, tuple(part.load(row * k.lanes, k.lanes) for part in self.suffixes)
+        for array in self.arrays[k.sources :] if k.ahead is not None else ():
+            prefetch(array, at + k.ahead, k.lanes)
+        cells = self.arrays[k.sources].load(at, k.lanes).to(k.working) if k.reads_cells else None
+        state = self.partials.merge(suffix, self.running.values)
+        results = self.partials.target(state, place, partial(self._read, last_source), cells)
+        for array, values in zip(self.arrays[k.sources + k.reads_cells :], results, strict=True):
+            array.store(at, values)
+
+
+def _targets(k: Sweep, number: Value) -> tuple[Value, Value]:
+    first, stop = piece(number, k.piece, k.targets)
+    return k.first_target + first, k.first_target + stop
+
+
+def sweep_channels(k: Sweep, *arrays: Pointer) -> None:
+    """Lanes are neighbouring channels of one line, or neighbouring strands."""
+    sweeper = Sweeper(k)
+    for line, number, vector in k.worker.units():
+        channel = smaller(vector * k.lanes, k.width - k.lanes)
+        own = [array.at(line * k.pitches[i >= k.sources] + channel) for i, array in enumerate(arrays)]
+        sweeper.sweep(own, k.inner, *_targets(k, number))
+
+
+def sweep_lines(k: Sweep, *arrays: Pointer) -> None:
+    """For few channels. A group of lines is transposed into the cache, so that each has a lane."""
+    sweeper, inputs = Sweeper(k), k.sources + k.reads_cells
+    lengths = [k.piece_sources if i < k.sources else k.piece for i in range(len(arrays))]
+    stages = [k.worker.allocate(a.dtype, n * k.inner * k.lanes) for a, n in zip(arrays, lengths, strict=True)]
+    for group, number in k.worker.units():
+        targets = _targets(k, number)
+        ranges = [k.line.sources_of(*targets)] * k.sources + [targets] * (len(arrays) - k.sources)
+        for i in range(inputs):
+            _transpose(k, arrays[i], k.pitches[i >= k.sources], group, ranges[i], stages[i], inwards=True)
+        for channel in loop(0, k.inner):
+            own = [s.at((channel - first * k.inner) * k.lanes) for s, (first, _) in zip(stages, ranges, strict=True)]
+            sweeper.sweep(own, k.inner * k.lanes, *targets)
+        for i in range(inputs, len(arrays)):
+            _transpose(k, arrays[i], k.pitches[1], group, targets, stages[i], inwards=False)
+
+
+def _transpose(
+    k: Sweep, array: Pointer, pitch: Number, group: Value, positions: Any, stage: Pointer, inwards: bool
+) -> None:
+    """Lanes beyond the last line repeat it."""
+    array, stage = (Pointer(memory.address, f"uint{8 * ITEMSIZE[memory.dtype]}") for memory in (array, stage))
+    length = (positions[1] - positions[0]) * k.inner
+    for lane in loop(0, k.lanes, BLOCK):
+        lines = [smaller(group * k.lanes + lane + p, k.outer - 1) for p in range(BLOCK)]
+        rows = [array.at(line * pitch + positions[0] * k.inner) for line in lines]
+        for at, count in vectors(length, BLOCK):
+            if inwards:
+                for element, lanes in enumerate(transpose([row.load(at, count) for row in rows])):
+                    stage.store((at + element) * k.lanes + lane, lanes)
+            else:
+                staged = [stage.load((at + element) * k.lanes + lane, BLOCK) for element in range(count)]
+                for row, elements in zip(rows, transpose(staged), strict=True):
+                    row.store(at, elements)

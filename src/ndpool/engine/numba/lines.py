@@ -1,0 +1,112 @@
+"""One axis as a sweep sees it: targets, each made of a run of sources.
+
+Going forward, the targets are windows and the sources are cells. A gradient has them the other way round.
+Dilation splits an axis into strands, in each of which the runs are unbroken and move only forward.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from .axes import AxisCode
+from .vectors import Number, Value, divide_up, larger, select, smaller, splat
+
+EXACT_BELOW = 2**50  # `Divisor` is right for numbers below this
+
+
+class Divisor:
+    """Divides by multiplying, which is several times quicker."""
+
+    def __init__(self, number: Number) -> None:
+        self.number = number
+        self.inverse = 1 / number.to("float64") if isinstance(number, Value) else None
+
+    def into(self, number: Value) -> Value:
+        """Rounds down a number that is not negative."""
+        if self.inverse is None:
+            return number // self.number
+        return ((number.to("float64") + 0.5) * self.inverse).to("int64")
+
+
+class Strand(NamedTuple):
+    """Target j is made of the sources from (j * rise + low) // fall up to (j * rise + high) // fall, if they exist."""
+
+    rise: Divisor
+    fall: Divisor
+    low: Number
+    high: Number
+    first_source: Number  # on the whole axis
+    source_step: Number
+    sources: Number
+
+    def _bound(self, number: Value) -> Value:
+        return smaller(self.fall.into(larger(number, 0)), self.sources)
+
+    def start(self, j: Value) -> Value:
+        return self._bound(j * self.rise.number + self.low)
+
+    def stop(self, j: Value) -> Value:
+        return self._bound(j * self.rise.number + self.high)
+
+    def corner(self, j: Value) -> Value:
+        """Where a window would start if the padding were there."""
+        return smaller(j * self.rise.number + self.low, 0) + self.start(j)
+
+    def starting_before(self, source: Value) -> Value:
+        """How many targets do."""
+        return self.rise.into(larger(source * self.fall.number - self.low + self.rise.number - 1, 0))
+
+    def position(self, source: Value) -> Value:
+        return self.first_source + source * self.source_step
+
+
+@dataclass(frozen=True)
+class Line:
+    axis: AxisCode
+    backward: bool
+    stride: Number  # these three are a Direction's `strands`
+    period: Number
+    inverse: Number
+
+    @property
+    def strands(self) -> Number:
+        """Targets this far apart are in the same strand."""
+        return self.axis.dilation if self.backward else self.period
+
+    def sources_of(self, first: Value, stop: Value) -> tuple[Value, Value]:
+        """Bounds on what those targets read."""
+        axis = self.axis
+        if self.backward:
+            return axis.windows_over(first, stop)
+        return larger(axis.start(first), 0), smaller(axis.stop(stop - 1), axis.size)
+
+    def strand(self, target: Value) -> Strand:
+        """The one in which this target is number 0."""
+        axis, d = self.axis, self.axis.dilation
+        if not isinstance(d, Value):
+            step, den = Divisor(axis.step), Divisor(axis.den)
+            if self.backward:
+                origin = (target + axis.pad) * axis.den - axis.phase + axis.step
+                return Strand(den, step, origin - axis.extent, origin + axis.den - 1, 0, 1, axis.count)
+            origin = target * axis.step + axis.phase - axis.pad * axis.den
+            return Strand(step, den, origin, origin + axis.extent + axis.den - 1, 0, 1, axis.size)
+        stride, one = Divisor(self.stride), Divisor(1)
+        if self.backward:
+            # The first window whose taps are in step with this cell, if any is.
+            common, cell = d // self.period, target + axis.pad
+            window = _modulo(_floor(cell, common), self.period) * self.inverse % self.period
+            tap, windows = _floor(cell - window * axis.step, d), divide_up(larger(axis.count - window, 0), self.period)
+            windows = select(_modulo(cell, common) == 0, windows, 0)
+            return Strand(one, stride, tap - axis.taps + self.stride, tap + self.stride, window, self.period, windows)
+        corner = _floor(axis.start(target), d)
+        cell = axis.start(target) - corner * d
+        return Strand(stride, one, corner, corner + axis.taps, cell, d, divide_up(larger(axis.size - cell, 0), d))
+
+
+def _floor(number: Value, divisor: Value) -> Value:
+    """Of a number of either sign."""
+    flip = select(number < 0, splat(-1, "int64"), 1)
+    return select(number < 0, divisor - 1 - number, number) // divisor * flip
+
+
+def _modulo(number: Value, divisor: Value) -> Value:
+    return number - _floor(number, divisor) * divisor

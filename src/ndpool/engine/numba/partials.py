@@ -1,0 +1,98 @@
+"""What a sweep merges: the states of a reducer, or the shares of a gradient.
+
+The first sweep of a problem makes them from its arrays and the last one finishes them. In between they are stored
+as they are, in an array for each part.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ndpool.model.reductions import Keeps, Norm
+
+from .overflow import shrunk
+from .reducers import State, Term, norm_type, ratio_raised, reducer_for, swapped_if
+from .shares import finished
+from .vectors import Number, Value, math, select, splat
+
+
+class Place(NamedTuple):
+    """Of a source or a target."""
+
+    position: Number  # on the axis
+    tap: Number  # in its strand; for a target, that of its window's corner
+
+
+class Pooled:
+    """Where a mean's divisors differ, one more array carries the product of the counts so far."""
+
+    def __init__(self, k: Any) -> None:
+        self.k, self.reducer, self.counts = k, reducer_for(k), k.divisor is None
+        self.start, self.merge = self.reducer.start, self.reducer.merge
+
+    def source(self, loaded: Sequence[Value], place: Place) -> State:
+        tap = place.tap * self.k.tap_spacing
+        if self.k.is_first:
+            return self.reducer.of(Term(loaded[0], tap))
+        return self.reducer.shifted(tuple(loaded[: len(loaded) - self.counts]), tap)
+
+    def target(self, state: State, place: Place, any_source: Callable[[], Sequence[Value]], cells: Any) -> State:
+        k, state = self.k, self.reducer.shifted(state, 0 - place.tap * self.k.tap_spacing)
+        counted: Number = (
+            splat(k.line.axis.span(place.position).counted, k.working, state[0].lanes) if self.counts else 1
+        )
+        if self.counts and not k.is_first:
+            counted *= any_source()[-1]
+        return self.reducer.finish(state, counted) if k.is_last else (*state, counted)[: len(state) + self.counts]
+
+
+class Spread:
+    """The sum of the shares. Where a mean's divisors differ, each sweep divides by its own axis's count."""
+
+    def __init__(self, k: Any) -> None:
+        self.k = k
+
+    def start(self, lanes: int) -> State:
+        return (splat(0, self.k.working, lanes),)
+
+    def merge(self, earlier: State, later: State) -> State:
+        return (earlier[0] + later[0],)
+
+    def source(self, loaded: Sequence[Value], place: Place) -> State:
+        k, share = self.k, loaded[0].to(self.k.working)
+        if k.reduction.keeps is Keeps.INPUT:
+            return (share * loaded[1] if k.is_first else share,)
+        if k.divisor is None:
+            return (share * (1 / splat(k.line.axis.span(place.position).counted, k.working)),)
+        return (shrunk(k, share) if k.is_first else share,)
+
+    def target(self, state: State, place: Place, any_source: Callable[[], Sequence[Value]], cells: Any) -> State:
+        return (finished(self.k, self.total(state, cells), cells),) if self.k.is_last else state
+
+    def total(self, state: State, cells: Any) -> Value:
+        return state[0]
+
+
+class SpreadNorm(Spread):
+    """The sum of share * (m / largest) ** (p - 1) over windows, and m, the least of their largest magnitudes."""
+
+    def start(self, lanes: int) -> State:
+        return splat(0, self.k.working, lanes), splat(np.inf, self.k.working, lanes)
+
+    def _rescaled(self, state: State, least: Value) -> Value:
+        return select(state[0] == 0, 0, state[0] * ratio_raised(self.k, least, state[1], norm_type(self.k) - 1))
+
+    def merge(self, earlier: State, later: State) -> State:
+        (total, least), other = swapped_if(later[1] < earlier[1], earlier, later)
+        return total + self._rescaled(other, least), least
+
+    def source(self, loaded: Sequence[Value], place: Place) -> State:
+        return *super().source(loaded, place), loaded[-1]
+
+    def total(self, state: State, cells: Any) -> Value:
+        return self._rescaled(state, math("fabs", cells))
+
+
+def partials_for(k: Any) -> Pooled | Spread:
+    return Pooled(k) if not k.line.backward else SpreadNorm(k) if isinstance(k.reduction, Norm) else Spread(k)

@@ -1,0 +1,76 @@
+"""Powers in float64, as vector code. LLVM's own would call the C library for each lane."""
+
+from collections.abc import Sequence
+from math import factorial, inf, log
+
+from .vectors import Number, Value, is_nan, larger, math, select, smaller, splat
+
+FRACTION_BITS, BIAS = 52, 1023
+ROOT_OF_HALF = 0x3FE6A09E667F3BCD
+ROUNDER = 1.5 * 2**52  # adding it leaves a whole number in the lowest bits
+# Terms of the two series below, for an error of about 1e-17 or 1e-11.
+TERMS = {True: (10, 14), False: (6, 10)}
+
+
+def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    """The even and odd terms make two chains, which halves the wait."""
+    square, halves = x * x, []
+    for own in (coefficients[0::2], coefficients[1::2]):
+        total = splat(own[-1], "float64", x.lanes)
+        for coefficient in reversed(own[:-1]):
+            total = math("fmuladd", total, square, coefficient)
+        halves.append(total)
+    return math("fmuladd", halves[1], x, halves[0])
+
+
+def _log2(x: Value, terms: int) -> tuple[Value, Value]:
+    """A whole number, and a rest of at most a half."""
+    is_tiny = x < 2.0**-1000
+    bits = select(is_tiny, x * 2.0**64, x).bits_as("uint64") + ((BIAS << FRACTION_BITS) - ROOT_OF_HALF)
+    biased = ((bits >> FRACTION_BITS) | ((BIAS + FRACTION_BITS) << FRACTION_BITS)).bits_as("float64") - 2.0**52
+    near_one = ((bits & (2**FRACTION_BITS - 1)) + ROOT_OF_HALF).bits_as("float64")
+    s = (near_one - 1) / (near_one + 1)
+    rest = s * _polynomial(s * s, [2 / log(2) / (2 * n + 1) for n in range(terms)])
+    return biased - select(is_tiny, splat(BIAS + 64, "float64"), BIAS), rest
+
+
+def _two_to_the(whole: Value) -> Value:
+    return (((whole + ROUNDER).bits_as("uint64") + BIAS) << FRACTION_BITS).bits_as("float64")
+
+
+def _rounded(x: Value) -> Value:
+    return x + ROUNDER - ROUNDER
+
+
+def _any_power(base: Value, exponent: Value, is_precise: bool) -> Value:
+    """2 ** (exponent * log2(base)). The large part of that product is exact, so its size costs no digits."""
+    log_terms, exp_terms = TERMS[is_precise]
+    whole, rest = _log2(base, log_terms)
+    high = (exponent.bits_as("uint64") & -(2**26)).bits_as("float64")
+    product = exponent * (whole + rest)
+    nearest = _rounded(larger(smaller(product, 1100), -1100))
+    fraction = (high * whole - nearest) + math("fmuladd", exponent - high, whole, exponent * rest)
+    scaled = _polynomial(larger(smaller(fraction, 1), -1), [log(2) ** n / factorial(n) for n in range(exp_terms)])
+    half = _rounded(nearest * 0.5)  # two factors reach the subnormals and infinity
+    result = scaled * _two_to_the(half) * _two_to_the(nearest - half)
+    is_rising, zero = exponent > 0, splat(0, "float64")
+    result = select(base == 0, select(is_rising, zero, inf), select(base == inf, select(is_rising, inf, zero), result))
+    return select(is_nan(base), base, result)
+
+
+def power(base: Value, exponent: Number, is_precise: bool) -> Value:
+    """Of a base that is not negative. An exponent that is a Value is finite and not zero.
+
+    Unless `is_precise`, the result is good only for rounding to float32.
+    """
+    if isinstance(exponent, Value):
+        return _any_power(base, exponent, is_precise)
+    if exponent == inf:  # of a base up to 1
+        return select(base < 1, 0, base)
+    if exponent < 0:
+        return 1 / power(base, -exponent, is_precise)
+    if exponent == 0.5:
+        return math("sqrt", base)
+    if exponent == int(exponent):
+        return base * power(base, exponent - 1, is_precise) if exponent else splat(1, base.dtype, base.lanes)
+    return _any_power(base, splat(exponent, "float64"), is_precise)

@@ -1,0 +1,247 @@
+"""The launches of kernels/sweep.py along one axis: what the lanes hold, and how the lines are cut into pieces."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import pairwise
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from ndpool.engine.sweeping import Direction
+from ndpool.model.dtypes import ITEMSIZE
+from ndpool.model.geometry import ceil_div, even_piece, round_up
+from ndpool.model.reductions import Extreme, Keeps, Mean, Norm
+
+from ..compiling import Kernel
+from ..kernels.sweep import Sweep, sweep_channels, sweep_lines
+from ..lines import Line
+from ..settings import RunTime
+from ..task import Launch, Step, Task, axis_code, common, launch_of, power_of_two_up_to, step_cost
+from ..tuning import Tuning
+
+Places = tuple[tuple[int, int], ...]
+
+
+class Pass(NamedTuple):
+    """What all launches along one axis have in common."""
+
+    task: Task
+    tuning: Tuning
+    dim: int
+    is_first: bool
+    is_last: bool
+
+    @property
+    def direction(self) -> Direction:
+        return Direction(self.task.problem.axes[self.dim], self.task.backward)
+
+    @property
+    def reads_cells(self) -> bool:
+        return self.is_last and self.task.backward and self.task.problem.reduction.keeps is Keeps.INPUT
+
+    @property
+    def arrays(self) -> tuple[list[int], list[int]]:
+        """Those of the task's arrays that are laid out as the sources, and as the targets."""
+        count = len(self.task.dtypes)
+        if not self.task.backward:
+            return [0], list(range(1, count))
+        return ([1, *range(3, count)], [2, 0]) if count > 2 else ([1], [0])
+
+    @property
+    def dtypes(self) -> tuple[tuple[str, ...], ...]:
+        given = [tuple(self.task.dtypes[i] for i in side) for side in self.arrays]
+        return tuple(own if is_end else partial_dtypes(self.task) for own, is_end in zip(given, self[3:], strict=True))
+
+
+def partial_dtypes(task: Task) -> tuple[str, ...]:
+    """Of the arrays between two sweeps. They follow partials.py."""
+    problem, working = task.problem, task.working
+    match problem.reduction:
+        case Extreme():
+            return (working, f"uint{8 * max(ITEMSIZE[working], problem.tap_bytes)}")[: 1 + task.keeps_taps]
+        case Norm(p) if task.backward or task.summarise or not (task.has_plain_powers or p in (1, float("inf"))):
+            return working, working
+        case Norm(p):
+            return (working if p < float("inf") else f"int{8 * ITEMSIZE[working]}",)
+        case Mean(omit_nan=omit_nan):
+            counts = ("int64" if problem.taps >= 2**31 else "int32",) * 2 * omit_nan
+            return (working,) if task.backward else (working, *counts, *[working] * (problem.fixed_divisor is None))
+
+
+def bytes_of(dtypes: tuple[str, ...]) -> int:
+    return sum(ITEMSIZE[dtype] for dtype in dtypes)
+
+
+def line_lanes(task: Task, tuning: Tuning) -> int:
+    return max(tuning.sweep_lines, 2 * tuning.vector_bytes // max(map(ITEMSIZE.__getitem__, partial_dtypes(task))))
+
+
+def channel_lanes(task: Task, tuning: Tuning) -> int:
+    return max(tuning.sweep_lines, power_of_two_up_to(tuning.sweep_state_bytes // bytes_of(partial_dtypes(task))))
+
+
+class Lines(NamedTuple):
+    """Of `inner` channels each."""
+
+    count: int  # type: ignore[assignment]  # hides tuple.count
+    inner: int
+    pitches: tuple[int, int]  # elements from one to the next, in the sources and in the targets
+
+
+def _ahead(own: Pass, inner: int, lanes: int) -> RunTime:
+    """How far to prefetch: for the next channels, or if they are few a later block, as suffixes go backwards."""
+    if inner * own.direction.axis.dilation > 4 * lanes:
+        return RunTime(2 * lanes)
+    return RunTime(own.direction.most_sources(1) * inner + own.tuning.run_prefetch_bytes // own.task.problem.itemsize)
+
+
+@lru_cache(maxsize=64)
+def _launch(own: Pass, lines: Lines, targets: int, piece: int, lanes: int, strands: int | None) -> Launch:
+    """Lanes are lines if `strands` is None. Otherwise they are the channels of that many strands, or of each if 0."""
+    task, tuning, direction, inner = own.task, own.tuning, own.direction, lines.inner
+    axis, (sources, results), state = direction.axis, own.dtypes, bytes_of(partial_dtypes(task))
+    apart = axis.dilation if task.backward else direction.strands[1]
+    piece, width = round_up(even_piece(targets, piece), apart if strands else 1), inner * (strands or 1)
+    block = ceil_div(min(piece, direction.rim), apart) + 1
+    block = min(block, max(tuning.suffix_bytes // (lanes * state), piece // 8, 1))
+    grid: tuple[int, ...] = lines.count, ceil_div(targets, piece), ceil_div(width, lanes)
+    scratch_bytes = block * lanes * state
+    if strands is None:
+        grid = ceil_div(lines.count, lanes), grid[1]
+        scratch_bytes += (direction.most_sources(piece) * bytes_of(sources) + piece * bytes_of(results)) * inner * lanes
+
+    shared = common(task, task.problem, tuning, grid)
+    shared["outer"], shared["inner"], shared["axes"] = RunTime(lines.count), 1 if inner == 1 else RunTime(inner), ()
+    code = axis_code(task, task.problem._replace(axes=(axis,)), axis, tuning)
+    settings = Sweep(
+        **shared,
+        line=Line(code, task.backward, *(RunTime(n) if axis.dilation > 1 else 1 for n in direction.strands)),
+        is_first=own.is_first,
+        is_last=own.is_last,
+        tap_spacing=RunTime(prod(later.taps for later in task.problem.axes[own.dim + 1 :])),
+        sources=len(sources),
+        reads_cells=own.reads_cells,
+        pitches=(RunTime(lines.pitches[0]), RunTime(lines.pitches[1])),
+        piece=RunTime(piece),
+        piece_sources=RunTime(direction.most_sources(piece)),
+        block=RunTime(block),
+        has_unit_stride=direction.strands[0] == axis.den == 1 and not isinstance(task.problem.reduction, Norm),
+        ahead=_ahead(own, inner, lanes) if strands is not None and lanes >= tuning.sweep_lines else None,
+        lanes=lanes,
+        width=RunTime(width),
+        strands=RunTime(1 if strands else apart) if axis.dilation > 1 else 1,
+        targets=RunTime(targets),
+        first_target=RunTime(0),
+    )
+    kernel = Kernel(sweep_lines if strands is None else sweep_channels, sources + results, settings)
+    elements = lines.count * inner * (direction.most_sources(targets) + targets) * (strands or apart) // apart
+    return launch_of(kernel, scratch_bytes, 2 * elements * state, 2 * elements * step_cost(task))
+
+
+def _from(first_target: int, launch: Launch) -> Launch:
+    """Bands differ only in this number, which is the last."""
+    return launch._replace(numbers=np.append(launch.numbers[:-1], first_target))
+
+
+def _by_channels(own: Pass, lines: Lines, targets: range, lanes: int, strands: int = 0) -> Launch:
+    """Pieces are short, so that the next channels find their cache lines near."""
+    tuning = own.tuning
+    piece = max(tuning.sweep_rims * own.direction.rim, tuning.stage_bytes // lines.inner, tuning.sweep_lines)
+    return _from(targets.start, _launch(own, lines, len(targets), piece, lanes, strands))
+
+
+def _transposed_piece(own: Pass, inner: int) -> int:
+    """The targets that are transposed at once, or 0 if the windows are too long for that."""
+    tuning, (sources, results), (advance, period), rim = own.tuning, own.dtypes, own.direction.period, own.direction.rim
+    target_bytes = (bytes_of(sources) * advance / period + bytes_of(results)) * inner * line_lanes(own.task, tuning)
+    longest = int(max(tuning.suffix_bytes, footprint(own.task)) / target_bytes) - rim
+    piece = min(max(tuning.sweep_rims * rim, int(tuning.stage_bytes / target_bytes)), longest)
+    return piece if 2 * piece >= rim else 0
+
+
+def _by_lines(own: Pass, lines: Lines, targets: range, transposes: bool) -> Launch:
+    if not (transposes and (piece := _transposed_piece(own, lines.inner))):
+        return _by_channels(own, lines, targets, power_of_two_up_to(lines.inner))
+    return _from(targets.start, _launch(own, lines, len(targets), piece, line_lanes(own.task, own.tuning), None))
+
+
+def _segments(own: Pass, lines: int, inner: int, targets: range) -> tuple[int, range] | None:
+    """Too few lines are made into more, by cutting up their interiors. Gives how many of each, and the first."""
+    direction, lanes, piece = own.direction, line_lanes(own.task, own.tuning), _transposed_piece(own, inner)
+    interior = range(max(targets.start, direction.interior.start), min(targets.stop, direction.interior.stop))
+    if (
+        4 * lines >= 3 * lanes
+        or not piece
+        or max(direction.most_sources(len(interior) or 1), len(interior)) * inner < own.tuning.segmented_elements
+    ):
+        return None
+    period = direction.period[1]
+    count = lanes * max(1, len(interior) // (lanes * max(16 * piece, period)))
+    count = min(count, len(interior) // max(period, direction.rim // 2))
+    return (count, interior[: len(interior) // count // period * period]) if count > max(lines, 3) else None
+
+
+def _strand_lanes(own: Pass, inner: int) -> int:
+    """At stride 1, neighbouring strands lie side by side as channels do. 0 if that is of no use."""
+    axis = own.direction.axis
+    if axis.step > 1 or axis.den > 1 or axis.dilation * inner < 4 * own.tuning.sweep_lines:
+        return 0
+    return power_of_two_up_to(axis.dilation * inner // 8, channel_lanes(own.task, own.tuning))
+
+
+def _by_strands(own: Pass, lines: Lines, targets: range, lanes: int) -> Iterator[Launch]:
+    """Strands go together in groups within which they meet the ends of the axis alike."""
+    axis, count = own.direction.axis, min(own.direction.axis.dilation, len(targets))
+    ends = 0, axis.size, axis.count, targets.stop
+    cuts = {
+        (end + shift - targets.start) % axis.dilation
+        for end in ends
+        for shift in (0, axis.pad_lo * (-1 if own.task.backward else 1))
+    }
+    for first, stop in pairwise(sorted({0, count, *(cut for cut in cuts if cut < count)})):
+        yield _by_channels(
+            own, lines, targets[first:], lanes if (stop - first) * lines.inner >= lanes else 1, stop - first
+        )
+
+
+def likely_lanes(own: Pass, lines: int, inner: int) -> tuple[int, bool]:
+    """How many lanes will be busy, and whether by transposing."""
+    if inner >= own.tuning.sweep_lines:
+        return power_of_two_up_to(inner, channel_lanes(own.task, own.tuning)), False
+    if lanes := _strand_lanes(own, inner):
+        return lanes, False
+    lines = (_segments(own, lines, inner, range(own.direction.targets)) or (lines,))[0]
+    if 4 * lines >= own.tuning.sweep_lines and _transposed_piece(own, inner):
+        return min(lines, line_lanes(own.task, own.tuning)), True
+    return power_of_two_up_to(inner), False
+
+
+def steps_along(own: Pass, lines: Lines, targets: range, places: Places) -> Iterator[Step]:
+    inner, are_many = lines.inner, 4 * lines.count >= own.tuning.sweep_lines
+    if inner >= own.tuning.sweep_lines:
+        yield Step(_by_channels(own, lines, targets, likely_lanes(own, lines.count, inner)[0]), places)
+    elif lanes := _strand_lanes(own, inner):
+        yield from (Step(launch, places) for launch in _by_strands(own, lines, targets, lanes))
+    elif segments := _segments(own, lines.count, inner, targets):
+        (count, first), (advance, period) = segments, own.direction.period
+        launch = _by_lines(
+            own, Lines(count, inner, (len(first) // period * advance * inner, len(first) * inner)), first, True
+        )
+        sizes = [
+            pitch * ITEMSIZE[dtype] for pitch, side in zip(lines.pitches, own.dtypes, strict=True) for dtype in side
+        ]
+        for line in range(lines.count):
+            yield Step(launch, tuple((i, at + line * size) for (i, at), size in zip(places, sizes, strict=True)))
+        for end in filter(
+            None, (range(targets.start, first.start), range(first.start + count * len(first), targets.stop))
+        ):
+            is_short = (len(end) + own.direction.rim) * 256 < len(targets)  # idle lanes then cost less than a compile
+            yield Step(_by_lines(own, lines, end, are_many or is_short), places)
+    else:
+        yield Step(_by_lines(own, lines, targets, are_many), places)
+
+
+def footprint(task: Task) -> int:
+    problem = task.problem
+    return prod(problem.input_shape) * problem.itemsize + prod(problem.output_shape) * ITEMSIZE[problem.result_dtype]

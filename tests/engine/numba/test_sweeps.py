@@ -1,0 +1,91 @@
+"""Going axis by axis, between guard pages, against the mirror; and what that costs, by the plan."""
+
+from math import prod
+
+import numpy as np
+import pytest
+
+import ndpool as nd
+from benchmarks.random_calls import random_calls
+from ndpool.engine.numba import costs, plan
+from ndpool.engine.numba.strategies.passes import footprint
+from ndpool.engine.numba.task import Steps, Task, launches_of
+from ndpool.engine.numba.tuning import Tuning
+from ndpool.model.reductions import Norm
+from tests.support.guarded import guarded_kernels
+from tests.support.mirror import Case, Mirrored, assert_close
+from tests.support.random_cases import OVERLAPPING, overlapping_cases
+
+from .test_strategies import CRAMPED, GENERAL, NUMBA, without_rewrites
+
+SWEEPS = [strategy._replace(defers=None) for strategy in plan.REGISTRY if "sweeps" in strategy.name]
+
+
+def check(case, seed=0):
+    mirrored = Mirrored(case, seed)
+    for tuning in (Tuning(), CRAMPED):
+        with NUMBA.active(plan.Planner((*SWEEPS, *GENERAL), tuning)), guarded_kernels(), without_rewrites():
+            try:
+                mirrored.check_all(NUMBA)
+            except AssertionError as error:
+                error.add_note(f"{'cramped' if tuning == CRAMPED else 'default'} tuning, {case}")
+                raise
+
+
+@pytest.mark.linux
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", OVERLAPPING)
+def test_random_windows_match_the_mirror(kind):
+    for seed, case in enumerate(overlapping_cases(kind, 4)):
+        check(case, seed)
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case(nd.avg_pool1d, (1, 2, 3000), (21, 1, 10), {"count_include_pad": False}),
+        Case(nd.avg_pool1d, (1, 1, 3000), (9, 1, "same"), {"dilation": 301, "count_include_pad": False}),
+        Case(nd.max_pool3d, (1, 2, 21, 9, 40), ((5, 3, 11), 1, "same")),
+    ],
+    ids=["segments", "strands", "bands"],
+)
+def test_each_way_to_fill_the_lanes(case):
+    check(case)
+
+
+def planned(seed, elements):
+    """The random calls' forward passes, and those of their gradients that are sums."""
+    for call in random_calls(seed, 150, elements):
+        job = call.job()
+        tasks = [Task(job.squeezed, (call.dtype, job.result_dtype.name))]
+        if job.keeps.name == "NOTHING":
+            tasks.append(Task(job.gradient_problem, (job.gradient_dtype.name,) * 2, backward=True))
+        yield from ((call, task, plan.Planner().plan(task)) for task in tasks)
+
+
+def test_no_plan_merges_more_than_a_few_times_for_each_element():
+    for call, task, chosen in planned(0, 2**20):
+        numbers = prod(task.problem.input_shape) + prod(task.problem.output_shape)
+        if not isinstance(chosen.launch, Steps) and not isinstance(task.problem.reduction, Norm):
+            assert costs.direct(task, chosen, Tuning()) < 16 * numbers, str(call)
+
+
+def test_no_plan_takes_more_than_three_times_the_memory_of_its_arrays():
+    for call, task, chosen in planned(1, 2**24):
+        buffers = sum(chosen.launch.make()[0]) if isinstance(chosen.launch, Steps) else 0
+        scratch = max(launch.scratch_bytes for launch in launches_of(chosen.launch))
+        assert buffers + scratch <= 3 * footprint(task), str(call)
+
+
+@pytest.mark.parametrize("p", [0.2, 0.5, 1.5, 2.5, 7, 1e6, 1e299])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_powers_hold_over_the_whole_range(dtype, p):
+    info, rng = np.finfo(dtype), np.random.default_rng(0)
+    sizes = np.exp2(rng.uniform(info.minexp - info.nmant, info.maxexp - 12, (4000, 1)))
+    x = (sizes * np.exp2(rng.uniform(-8, 0, (4000, 4)))).astype(dtype).ravel()
+    x[:16] = [0] * 7 + [1, np.inf, 1, 2, 0, np.nan, 1, np.inf, 0]
+    with nd.use_backend("numpy"):
+        expected = nd.lp_pool(x, p, (4,))
+    with NUMBA.active():
+        assert_close(nd.lp_pool(x, p, (4,)), expected, expected / min(p, 1) if dtype == np.float64 else 0)

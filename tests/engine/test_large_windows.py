@@ -1,0 +1,94 @@
+"""Large windows and transposed arrays, on every backend: what going axis by axis or in memory order must not change."""
+
+from itertools import permutations
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import ndpool as nd
+from benchmarks.workloads import job_of
+from ndpool.engine import dispatch
+from ndpool.engine.numpy import blocks, doubling, folding, tiny
+from tests.support.mirror import CPU, Case, Mirrored, Target, assert_identical, host
+from tests.support.random_cases import OVERLAPPING, overlapping_cases
+
+
+@pytest.mark.parametrize("kind", OVERLAPPING)
+@pytest.mark.parametrize("block", [40, 2**19], ids=["bands", "whole"])
+def test_numpy_doubles_and_bands_as_the_mirror_does(kind, block, monkeypatch):
+    for module in (blocks, folding):
+        monkeypatch.setattr(module, "BLOCK_ELEMENTS", block)
+    monkeypatch.setattr(doubling, "LEAST_OVERLAP", 1)
+    monkeypatch.setattr(tiny, "MOST_CELLS", 0)
+    for seed, case in enumerate(overlapping_cases(kind, 3)):
+        with Target("numpy").active(type(dispatch.NUMPY.planner)()) as target:
+            Mirrored(case, seed).check_all(target)
+
+
+def test_nothing_is_subtracted(backend):
+    x = np.zeros(9000, np.float32)
+    x[[1000, 3000, 5000]] = 1e30, np.inf, np.nan
+    expected = np.zeros(len(x) - 499, np.float32)
+    expected[501:1001], expected[2501:3001], expected[4501:5001] = np.float32(1e30) / 500, np.inf, np.nan
+    assert_identical(nd.avg_pool1d(backend.put(x), 500, 1), expected)
+
+
+def test_the_first_of_equal_maxima_wins_in_a_large_window(backend):
+    x = np.full((70, 70), -1, np.float32)
+    x[30, 40], x[31, 30] = -0.0, 0.0
+    y, indices = map(host, nd.max_pool2d(backend.put(x), 40, 1, return_indices=True))
+    assert (indices[:, 1:] == 30 * 70 + 40).all()
+    assert np.signbit(y[:, 1:]).all()
+    assert_identical(nd.max_pool2d(backend.put(x), 40, 1), y)
+
+
+def test_a_window_far_longer_than_its_axis(backend):
+    x = np.arange(9000, dtype=np.float32)
+    assert (host(nd.max_pool1d(backend.put(x), 10**6 + 1, 1, "same")) == 8999).all()
+    assert (host(nd.avg_pool1d(backend.put(x), 10**6 + 1, 1, "same", count_include_pad=False)) == 4499.5).all()
+
+
+@pytest.mark.parametrize("kernel", [(1, 3, 3), (3, 1, 1), (1, 3, 1), (3, 1, 3), (1, 1, 1)])
+def test_axes_that_are_left_alone(backend, kernel):
+    Mirrored(Case(nd.max_pool3d, (1, 2, 5, 6, 18), (kernel, 1))).check_all(backend)
+
+
+def test_axes_that_are_left_alone_cost_nothing():
+    column, line = (job_of(nd.max_pool, np.empty(shape), (k, 1)) for shape, k in [((999, 1), (101, 1)), (999, (101,))])
+    assert column.squeezed == line.squeezed
+
+
+@pytest.mark.parametrize("function", [nd.max_pool, nd.avg_pool])
+@pytest.mark.parametrize("memory", list(permutations(range(3)))[1:])
+def test_transposed_arrays_give_the_same_result_in_the_same_order(backend, function, memory):
+    x = np.random.default_rng(0).integers(-9, 9, (67, 51, 3)).astype(np.float32)
+    turned = np.ascontiguousarray(x.transpose(memory)).transpose(np.argsort(memory))
+    y = host(function(backend.put(turned), (2, 4), axes=(0, 1)))
+    assert_identical(y, host(function(backend.put(x), (2, 4), axes=(0, 1))))
+    assert y.strides[0] > y.strides[1]
+
+
+def test_a_tie_of_zeros_follows_the_logical_order(backend):
+    x = np.tile(np.array([[-1, -0.0], [0.0, -1]], np.float32), (64, 64))
+    assert_identical(nd.max_pool2d(backend.put(np.asfortranarray(x)), 2), np.full((64, 64), -0.0, np.float32))
+
+
+@pytest.mark.parametrize("cpu", CPU)
+def test_a_fortran_array_is_not_copied_to_be_downsampled(cpu):
+    x, backend = np.asfortranarray(np.ones((256, 256), np.float32)), dispatch.require(cpu.backend)
+    with cpu.active(), mock.patch.object(backend, "copy", wraps=backend.copy) as copy:
+        nd.avg_pool2d(x, 2)
+    assert [call.args[0].size for call in copy.call_args_list] == [128 * 128]
+
+
+@pytest.mark.parametrize("cpu", CPU)
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+def test_copies_between_any_memory_orders(cpu, dtype):
+    whole = np.random.default_rng(0).integers(0, 255, (131, 205, 4)).astype(dtype)
+    views = [whole[..., :3], whole[::-1, ::2], whole.reshape(-1, 4).T, np.broadcast_to(whole[0].T, (50, 4, 205))]
+    for source in [*views, *(whole.transpose(order) for order in permutations(range(3)))]:
+        for order in "CF":
+            target = np.zeros(source.shape, dtype, order)
+            dispatch.require(cpu.backend).copy(source, target)
+            np.testing.assert_array_equal(target, source)
