@@ -25,6 +25,7 @@ TRIALS = (
     {
         "threads": (64, 128, 256),
         "planes_strip": (4, 7),
+        "max_planes_strip": (4, 7),
         "planes_tile_bytes": (16384, 32768, 49152),
         "plane_lanes": (2, 4),
     },
@@ -38,10 +39,10 @@ TRIALS = (
     {
         "tile_threads": (128, 256, 512),
         "slab_tile_bytes": (16384, 32768, 49152),
-        "scatter_channels": (32, 64, 128),
+        "scatter_channels": ((32, 16), (64, 32), (128, 64)),
     },
     {"scatter_strip": (4, 7, 10, 14), "tile_threads": (128, 256), "ordered_channels": (8, 16, 32)},
-    {"ordered_strip": (2, 4, 7)},
+    {"ordered_strip": (2, 4, 7), "box_threads": (256, 512, 1024), "gathered_windows": (0, 9, 32)},
     {"threads": (64, 128, 256), "batch": (2, 4, 8), "max_batch": (2, 4), "team_visits": (64, 256)},
 )
 
@@ -53,7 +54,7 @@ def contenders(task, device):
     settings = [dict(zip(group, values, strict=True)) for group in TRIALS for values in product(*group.values())]
     changes = [{name: value for name, value in s.items() if value != getattr(Tuning(), name)} for s in settings]
     for strategy, change in product(plan.REGISTRY, [{}, *sorted(changes, key=len)]):
-        if strategy in plan.DIRECT:
+        if strategy in plan.DIRECT or "sweeps" in strategy.name:
             continue
         # Only the current choice and its near rivals are worth their compiles.
         rival = strategy != chosen.strategy and len(change) > 1

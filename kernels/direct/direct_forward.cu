@@ -1,4 +1,4 @@
-// Max, min and average pooling of floats, for any windows. One thread owns one output element and reads its window.
+// Averages, and extremes of floats, for any windows. One thread owns one output element and reads its window.
 #include "direct/direct.cuh"
 #include "support/overflow.cuh"
 
@@ -15,15 +15,15 @@ DEVICE Total sum_window(const Window& window, Index cell, Term term) {
     }
 }
 
-extern "C" __global__ void direct_forward(const Value* __restrict__ x, Value* __restrict__ y, Tap* __restrict__ taps,
+extern "C" __global__ void direct_forward(const Value* __restrict__ x, Output* __restrict__ y, Tap* __restrict__ taps,
                                           Geometry g, Index outputs) {
     Index output = global_thread();
     if (output >= outputs) return;
     Window window(g, output);
     if (AVERAGE) {
-        Accumulator sum =
-            sum_window<Accumulator>(window, window.outer, [&](Index input) { return cast<Accumulator>(x[input]); });
-        Value mean = cast<Value>(g.scale(window.at).apply(sum));
+        auto term = [&](Index input) { return cast<Accumulator>(element(x, input)); };
+        Accumulator sum = sum_window<Accumulator>(window, window.outer, term);
+        Output mean = cast<Output>(g.scale(window.at).apply(sum));
         if (MAY_OVERFLOW && !is_finite(sum)) {
             double shrunk =
                 sum_window<double>(window, window.outer, [&](Index input) { return cast<double>(x[input]) * SHRINK; });
@@ -38,7 +38,7 @@ extern "C" __global__ void direct_forward(const Value* __restrict__ x, Value* __
             if ((FLOORED || OMIT_NAN) && value != value) return;
             if ((!FLOORED && winner == NO_TAP) || beats(value, best)) best = value, winner = tap;
         });
-        y[output] = cast<Value>(best);
+        y[output] = cast<Output>(best);
         if (KEEP_TAPS) taps[output] = winner;
     }
 }

@@ -8,8 +8,8 @@ extern "C" __global__ void integer_forward(const Value* __restrict__ x, Value* _
     Value best = 0;
     Tap winner = NO_TAP;
     Window(g, output).for_each_tap([&](Index input, Index tap) {
-        Value value = BOOL ? x[input] != 0 : x[input];  // any byte but zero is true
-        if (winner == NO_TAP || (MINIMUM ? value < best : value > best)) best = value, winner = tap;
+        Value value = element(x, input);
+        if (winner == NO_TAP || beats(value, best)) best = value, winner = tap;
     });
     y[output] = best;
     if (KEEP_TAPS) taps[output] = winner;

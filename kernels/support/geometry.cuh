@@ -76,7 +76,7 @@ struct Scale {
     // Rounding to 16 bits hides the difference. The step turns infinities into NaN; they skip it.
     DEVICE Accumulator apply(Accumulator sum) const {
         Accumulator rough = multiply(sum, inverse);
-        if (sizeof(Value) == 2) return rough;
+        if (sizeof(Output) == 2) return rough;
         Accumulator exact = multiply_add(multiply_add(rough, -divisor, sum), inverse, rough);
         return exact == exact ? exact : rough;
     }

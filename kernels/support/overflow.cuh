@@ -11,10 +11,10 @@ DEVICE bool is_finite(Accumulator value) {
 }
 
 // The quotient of a shrunken sum, by one Newton step.
-DEVICE Value unshrunk(double sum, Scale scale) {
+DEVICE Output unshrunk(double sum, Scale scale) {
     double inverse = cast<double>(scale.inverse), rough = sum * inverse;
     double exact = fma(fma(rough, -cast<double>(scale.divisor), sum), inverse, rough);
-    return cast<Value>((exact == exact ? exact : rough) * UNSHRINK);
+    return cast<Output>((exact == exact ? exact : rough) * UNSHRINK);
 }
 
 // Not unrolled, so that the rare case costs the usual one no registers.

@@ -19,6 +19,19 @@ struct BFloat16 {
     unsigned short bits;
 };
 
+// clang-format off
+template <class T> constexpr bool IS_INTEGER = T(0.5) == T(0);
+template <> constexpr bool IS_INTEGER<Half> = false;
+template <> constexpr bool IS_INTEGER<BFloat16> = false;
+// clang-format on
+
+// Any byte but zero is true.
+template <class T, class Offset>
+DEVICE T element(const T* array, Offset at) {
+    if constexpr (BOOL && IS_INTEGER<T>) return array[at] != 0;
+    else return array[at];
+}
+
 template <class To, class From>
 DEVICE To bit_cast(From from) {
     static_assert(sizeof(To) == sizeof(From));
@@ -37,6 +50,10 @@ DEVICE double reciprocal(double a) { return 1 / a; }
 // The rule of max pooling: a later value replaces the best so far if it is greater, or is NaN.
 // With MINIMUM, less takes the place of greater, here and wherever kernels speak of maxima.
 DEVICE bool beats(double later, double best) { return (MINIMUM ? later < best : later > best) || later != later; }
+template <class Integer>
+DEVICE bool beats(Integer later, Integer best) {
+    return MINIMUM ? later < best : later > best;
+}
 
 #if PTX_LEVEL
 DEVICE float add(float a, float b) {
@@ -94,12 +111,16 @@ DEVICE void convert(float from, BFloat16& to) {
 #endif
 }
 
-// Between float64 and the 16-bit formats, by way of float32.
+// From integers; and between float64 and the 16-bit formats, by way of float32.
 template <class From, class To>
 DEVICE void convert(From from, To& to) {
-    float between;
-    convert(from, between);
-    convert(between, to);
+    if constexpr (IS_INTEGER<From> || IS_INTEGER<To>) {
+        to = To(from);
+    } else {
+        float between;
+        convert(from, between);
+        convert(between, to);
+    }
 }
 
 template <class To, class From>

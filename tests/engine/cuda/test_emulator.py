@@ -83,18 +83,18 @@ def test_seeded_launch_mistakes(options, message):
         launch(REVERSE, **options)
 
 
-def _overlapping(function, backend):
+def _overlapping(function, backend, window=3):
     x = np.zeros((9, 9), np.float32)
     x[4, 4] = 1
     with nd.use_backend(backend):
-        y, pullback = nd.vjp(function, x, 3, 1)
+        y, pullback = nd.vjp(function, x, window, 1)
         pullback(y)
 
 
 USES_OF_ATOMICS = [
     ("direct_scatter.cu", lambda: _overlapping(nd.avg_pool2d, "cuda-direct")),
     ("direct_scatter.cu", lambda: _overlapping(nd.max_pool2d, "cuda-direct")),
-    ("tile_scatter.cu", lambda: _overlapping(nd.max_pool2d, "cuda")),
+    ("tile_scatter.cu", lambda: _overlapping(nd.max_pool2d, "cuda", 4)),
     ("index_scatter.cu", lambda: nd.max_pool_backward(np.ones(2), np.zeros(2, int), (3,), axes=0)),
 ]
 

@@ -11,7 +11,8 @@ from ndpool.engine.cuda import plan, source
 from ndpool.engine.cuda.strategies import direct
 from ndpool.engine.cuda.task import Task
 from ndpool.engine.cuda.tuning import Tuning
-from ndpool.model.geometry import Axis
+from ndpool.model.geometry import Axis, sliding_axis
+from ndpool.model.problem import Problem
 from ndpool.model.reductions import Extreme, Mean, Norm
 
 pytestmark = pytest.mark.nvrtc
@@ -43,11 +44,38 @@ def one_of_each(dtype):
     launches += [
         plan.Planner().plan(task._replace(problem=problem), H100).launch for task in LAYERS[0].cuda_tasks.values()
     ]
+    launches += [
+        plan.Planner(plan.DIRECT).plan(Task(p), H100).launch for p in [*others, small._replace(dtype=integers)]
+    ]
     kernels = {}
     for kernel in (launch.kernel for launch in launches if launch):
         constants = dict(kernel.constants)
         kernels.setdefault((kernel.name, constants["AVERAGE"], constants["MINIMUM"], constants["Index"]), kernel)
-    return list(kernels.values())
+    return [*kernels.values(), *of_any_reduction(dtype, integers)]
+
+
+def of_any_reduction(dtype, integers):
+    """Each kind of state: in a strip, and in the first and the last launch of a dilated sweep."""
+    large, small = (
+        Problem(4, (sliding_axis(999, k, 1, (9, 9), d, False),) * 2, 1, None, dtype) for k, d in [(99, 2), (3, 1)]
+    )
+    kinds = [
+        (Extreme(omit_nan=True), dtype),
+        (Mean(omit_nan=True), dtype),
+        (Norm(3.0), dtype),
+        (Extreme(), integers),
+        (Mean(), integers),
+    ]
+    for reduction, own in kinds:
+        tasks = [
+            Task(p._replace(reduction=reduction, dtype=own), keep_taps=isinstance(reduction, Extreme))
+            for p in (large, small)
+        ]
+        if not isinstance(reduction, Extreme):
+            tasks.append(Task(large._replace(reduction=reduction), backward=True))
+        for task in tasks:
+            launches = plan.Planner().plan(task, H100).launch.launches
+            yield from {launches[0].kernel: 0, launches[-1].kernel: 0}
 
 
 def test_every_kernel_file_is_compiled_here():
@@ -86,9 +114,16 @@ def test_no_value_is_flushed_to_zero():
     """CuPy forces flush-to-zero. What is left with it here: tests for NaN, and arithmetic on divisors."""
     for kernel in one_of_each("float32"):
         flushing = set(re.findall(r"\S*\.ftz\S*", compile_kernel(kernel, 90, "ptx").code.decode()))
-        if kernel.name.startswith("summary"):  # pow looks at a double's exponent as if it were a float
+        # pow looks at a double's exponent as if it were a float.
+        if kernel.name.startswith("summary") or dict(kernel.constants).get("NORM"):
             flushing -= {"abs.ftz.f32", "setp.lt.ftz.f32", "setp.geu.ftz.f32", "rcp.approx.ftz.f64"}
         assert flushing <= {"setp.nan.ftz.f32", "setp.num.ftz.f32", "rcp.rn.ftz.f32", "neg.ftz.f32"}, kernel
+
+
+@pytest.mark.slow
+def test_strips_and_sweeps_use_no_local_memory():
+    for kernel in of_any_reduction("float32", "uint8"):
+        assert compile_kernel(kernel, 90).local_bytes == 0, kernel
 
 
 @pytest.mark.slow

@@ -22,13 +22,14 @@ def launch_of(problem, device=H100, **options):
 
 
 @pytest.mark.parametrize("layer", layers("gpu", ("float32", "float16")), ids=str)
-def test_benchmark_layers_are_tuned_and_overlapping_maxima_use_atomics(layer):
+def test_benchmark_layers_are_tuned_and_large_overlapping_maxima_use_atomics(layer):
     for step, step_task in layer.cuda_tasks.items():
         chosen = plan.Planner().plan(step_task, H100)
         assert chosen.strategy not in plan.DIRECT
         has_atomics = "atomicAdd(" in source.read(source.FILES[chosen.launch.kernel.name])
         if step_task.problem.overlaps:
-            assert has_atomics == (layer.is_max and step == "backward")
+            is_small = layer.window.get("kernel", [4])[0] <= 3
+            assert has_atomics == (layer.is_max and step == "backward" and not is_small)
 
 
 @pytest.mark.parametrize("axes", [(2, 3), (1, 2)], ids=["first", "last"])

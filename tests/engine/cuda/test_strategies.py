@@ -24,6 +24,10 @@ CRAMPED = Tuning(
     scatter_tile_bytes=2048,
     slab_tile_bytes=4096,
     tile_threads=64,
+    box_threads=128,
+    gathered_windows=0,
+    chunk=2,
+    core_chunks=1,
     staged_planes=1,
     spread_rows=5,
     team_visits=2,
@@ -51,6 +55,11 @@ POOLS = [
     (nd.avg_pool2d, (3, 2, 1), {"count_include_pad": False, "ceil_mode": True}, PLANES, (F32,)),
     (nd.avg_pool2d, (2, 3), {"divisor_override": -3}, PLANES, (F64,)),
     (nd.avg_pool2d, ((5, 7), 1, (2, 3)), {"count_include_pad": False}, PLANES, (BF16,)),
+    (nd.max_pool2d, (3, 1, 1), {}, PLANES[2:5], (np.uint8,)),
+    (nd.min_pool2d, ((2, 5), (3, 1), "same"), {"dilation": (2, 3)}, PLANES[3:5], (np.int16, np.bool_)),
+    (nd.min_pool2d, (3, 2, 1), {"nan": "omit"}, PLANES[2:4], (F32,)),
+    (nd.avg_pool2d, (2, 2), {"ceil_mode": True}, PLANES[2:5], (np.uint16, np.int64)),
+    (nd.avg_pool2d, (3, 1, 1), {"nan": "omit"}, PLANES[2:4], (F32,)),
     (nd.lp_pool, (3, (2, 3), 1), {}, PLANES[:3], (F16,)),
     (nd.avg_pool2d, (3, 2, 1), {"nan": "omit"}, PLANES[:3], (F16,)),
     (nd.adaptive_max_pool2d, (1,), {}, [(1, 3), *PLANES, (72, 64)], (F16, F32)),
@@ -79,20 +88,25 @@ def cases(pool, dtype, layout):
 def accepted(case):
     """Each (strategy, tuning, check) with a launch of its own."""
     x = case.arrange(np.empty(case.shape, case.dtype))
-    problem = job_of(case.function, x, case.args, case.kwargs).squeezed
+    job = job_of(case.function, x, case.args, case.kwargs)
+    problem, floats = job.squeezed, job.gradient_problem
     checks = {
         ("check_values", ()): Task(problem, keep_taps=case.function is nd.darknet.maxpool_forward),
-        ("check_gradient", ()): Task(problem, backward=True),
-        ("check_gradient", (("deterministic", True),)): Task(problem, backward=True, deterministic=True),
+        ("check_gradient", ()): Task(floats, backward=True),
+        ("check_gradient", (("deterministic", True),)): Task(floats, backward=True, deterministic=True),
     }
     if not case.average:
         checks["check_indices", ()] = Task(problem, keep_taps=True)
     if problem.outer == 1:
-        checks["check_gradient", (("accumulate", True),)] = Task(problem, backward=True, accumulate=True)
+        checks["check_gradient", (("accumulate", True),)] = Task(floats, backward=True, accumulate=True)
     seen = set()
     for strategy, tuning, (check, task) in product(plan.REGISTRY, (Tuning(), CRAMPED), checks.items()):
         launch = strategy.launch(task, TINY_DEVICE, tuning)
-        if launch and launch.identity not in seen:
+        # Each of the sweeps' kernels is a compile, and test_sweeps.py has their cases.
+        is_wanted = launch and (
+            not launch.steps or (tuning != CRAMPED and case.shape[-1] in (8, 9, 16) and len(check[1]) < 1)
+        )
+        if is_wanted and launch.identity not in seen:
             seen.add(launch.identity)
             yield strategy, tuning, check
 

@@ -36,7 +36,7 @@ class EmulatedBackend(HostAllocator, CudaBackend):
         self.properties = device
         self.fresh = WeakValueDictionary()
         self.launched = []
-        self.sectors = 0
+        self.sectors = self.loads = 0
 
     def empty(self, shape, dtype):
         array = allocate(shape, dtype)
@@ -57,6 +57,7 @@ class EmulatedBackend(HostAllocator, CudaBackend):
         kernel = host_kernel(launch.kernel.source(), launch.kernel.name)
         arguments = arrays + launch.arguments
         self.sectors += kernel.launch(launch.blocks, launch.threads, arguments, launch.shared_bytes, self._take_fresh)
+        self.loads += kernel.loads
         self.launched.append(launch)
 
 

@@ -41,7 +41,7 @@ class HostKernel:
     def launch(self, blocks, threads, arguments, shared_bytes=0, is_fresh=lambda array: False):
         """Arguments are as CuPy takes them. Fresh arrays must be written in full, and not read before.
 
-        Returns the number of 32-byte sectors moved.
+        Returns the number of 32-byte sectors moved, and leaves the number of loads from global memory in `loads`.
         """
         if len(arguments) != len(self.parameters):
             raise KernelError(f"{self.name} takes {len(self.parameters)} arguments, not {len(arguments)}")
@@ -67,10 +67,11 @@ class HostKernel:
         """`parameters` is what the CUDA driver would get; `arrays` are (address, bytes, writable, fresh)."""
         if not (1 <= blocks < 2**31 and 1 <= threads <= 1024 and 0 <= shared_bytes <= SHARED_BYTES):
             raise KernelError(f"bad launch shape: {blocks} blocks, {threads} threads, {shared_bytes} shared bytes")
-        table = np.array([(*array, 0) for array in arrays], np.uint64).reshape(-1, 5)
+        table = np.array([(*array, 0, 0) for array in arrays], np.uint64).reshape(-1, 6)
         with _one_at_a_time:
             entry = self.library.emulator_entry
             error = _launcher()(entry, parameters, blocks, threads, shared_bytes, table.ctypes.data, len(table))
         if error:
             raise KernelError(f"{self.name}: {error.decode()}")
-        return int(table[:, -1].sum())
+        self.loads = int(table[:, -1].sum())
+        return int(table[:, -2].sum())

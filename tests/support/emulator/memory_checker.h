@@ -14,7 +14,7 @@ struct Moment {
 struct Array {
     uint64_t address, bytes;
     uint64_t writable, uninitialised;
-    uint64_t sectors;
+    uint64_t sectors, loads;
 };
 
 class Region {
@@ -31,6 +31,7 @@ public:
     // Returns what is wrong, or null. `block_start` is the running block's first interval.
     const char* check(uint64_t address, uint64_t size, Access access, Moment now, uint32_t block_start) {
         count_sectors(address, size, access, block_start);
+        array->loads += access == READ;
         if (!array->writable) {
             if (access != READ) return "write to an input";
             return array->uninitialised ? "read of unwritten global memory" : nullptr;

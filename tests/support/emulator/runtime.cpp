@@ -115,7 +115,7 @@ const char* emulator_launch(void (*kernel)(void**), void** kernel_arguments, uns
     emulator_builtins = {0, 0, block_threads, blocks};
     interval = *error = voted[0] = voted[1] = 0;
 
-    Array shared = {uint64_t(shared_memory), shared_bytes, true, true, 0};
+    Array shared = {uint64_t(shared_memory), shared_bytes, true, true, 0, 0};
     regions = {Region(&shared, true)};
     for (unsigned i = 0; i < array_count; ++i) regions.emplace_back(&arrays[i], false);
 

@@ -1,6 +1,7 @@
 """Carries out plans. A subclass says how to allocate and launch: launch.py does so with CuPy."""
 
 from abc import abstractmethod
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -41,10 +42,19 @@ class CudaBackend(Backend):
         return self.planner.plan(task, self.device())
 
     def forward(self, problem: Problem, x: Array, y: Array, taps: Array | None) -> None:
-        if problem.dtype != problem.result_dtype:
-            problem, x = problem._replace(dtype=problem.result_dtype), self.converted(x, y.dtype)
         launch = self._plan(Task(problem, False, taps is not None, False, False, self._is_aligned(x, y))).launch
-        self.run(launch, x, y, taps)
+        (self._sweep if launch.steps else self.run)(launch, x, y, taps)
+
+    def _sweep(self, launch: Launch, source: Array, *ends: Array) -> None:
+        """`ends` are the results, the taps, summaries to write, summaries to read and the kept input, or None."""
+        *written, summaries, x = (*ends, None, None, None, None)[:5]
+        made: dict[int | None, Array] = {}
+        for number, step in enumerate(launch.steps):
+            made[number] = self.empty((step.made_bytes,), np.uint8) if step.made_bytes else None
+            read = source if step.states is None else None, made.get(step.states), made.get(step.cores)
+            self.run(step.launch, *read, made[number], *([None] * 3 if step.made_bytes else written), summaries, x)
+            later = {earlier for own in launch.steps[number + 1 :] for earlier in (own.states, own.cores)}
+            made = {earlier: array for earlier, array in made.items() if earlier in later}
 
     def indices(self, problem: Problem, taps: Array, indices: Array, whole: bool) -> None:
         self.run(direct.taps_to_indices(problem, dtype_name(indices.dtype), whole), taps, indices)
@@ -54,13 +64,26 @@ class CudaBackend(Backend):
     ) -> None:
         launch = self._plan(Task(problem, True, False, accumulate, deterministic, self._is_aligned(dy, dx))).launch
         if problem.reduction.keeps is Keeps.INPUT:
-            summaries = self.empty((dy.size, 2), np.float64)
-            self.run(direct.summary_forward(problem, summarise=True), kept, None, summaries)
-            self.run(launch, dy, summaries, kept, dx)
+            summaries = self._summaries(problem, kept)
+            if launch.steps:
+                self._sweep(launch, dy, dx, None, None, summaries, kept)
+            else:
+                self.run(launch, dy, summaries, kept, dx)
+        elif launch.steps:
+            self._sweep(launch, dy, dx)
         elif launch.adds_to_sums:
             self._add_atomically(problem, launch, dy, kept, dx, accumulate)
         else:
             self.run(launch, dy, kept, dx)
+
+    def _summaries(self, problem: Problem, x: Array) -> Array:
+        launch = self._plan(Task(problem, summarise=True)).launch
+        summaries = self.empty((prod(problem.output_shape), 2), np.float64)
+        if launch.steps:
+            self._sweep(launch, x, None, None, summaries)
+        else:
+            self.run(launch, x, None, summaries)
+        return summaries
 
     def scatter(self, problem: Problem, dy: Array, indices: Array, dx: Array, accumulate: bool) -> None:
         launch = direct.indexed("index_scatter", problem, dtype_name(indices.dtype))
@@ -88,15 +111,15 @@ class CudaBackend(Backend):
 
     def _in_words(self, task: Task) -> str:
         plan = self._plan(task)
-        launch = plan.launch
+        launch, count = max(plan.launch.launches, key=lambda launch: launch.blocks), len(plan.launch.launches)
         return (
-            f"{plan.choice}: {launch.kernel.name}.cu on "
+            f"{plan.choice}: {launch.kernel.name}.cu {f'{count} times, on up to' if count > 1 else 'on'} "
             f"{launch.blocks} blocks of {launch.threads} threads with {launch.shared_bytes} bytes of shared memory"
         )
 
     def explain(self, problem: Problem, x: Array | None, with_indices: bool) -> list[str]:
         aligned = x is None or self._is_aligned(x, x)
-        task = Task(problem._replace(dtype=problem.result_dtype), keep_taps=with_indices, aligned=aligned)
+        task = Task(problem, keep_taps=with_indices, aligned=aligned)
         problem = problem._replace(dtype=float_for(problem.dtype))
         lines = [
             f"forward: {self._in_words(task)}",

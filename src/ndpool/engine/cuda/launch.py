@@ -83,14 +83,14 @@ class CupyBackend(CudaBackend):
         return properties(cupy.cuda.runtime.getDevice())
 
     def shortcut(self, problem: Problem, backward: bool, with_taps: bool, deterministic: bool) -> Shortcut | None:
-        if problem.dtype != problem.result_dtype or (backward and problem.reduction.keeps is Keeps.INPUT):
+        if backward and problem.reduction.keeps is Keeps.INPUT:
             return None
         task = Task(problem, backward, with_taps and not backward, False, deterministic)
 
         @cache
         def launch_on(device: int) -> Launch | None:
             launch = self.planner.plan(task, properties(device)).launch
-            return None if launch.adds_to_sums else launch
+            return None if launch.adds_to_sums or launch.steps else launch
 
         def run(device: int, stream: int, source: int, target: int, taps: int) -> bool:
             launch = launch_on(device)

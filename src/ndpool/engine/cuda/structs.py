@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ndpool.model.geometry import Axis
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import counted_cells
 
@@ -63,23 +64,23 @@ def _packed(kind: str, value: Any, index: str = "int32", accumulator: str = "flo
     return packed
 
 
-def struct(kind: str, /, **fields: Any) -> Any:
-    """For the tuned kernels, which have three axes and 32-bit indices. A Divisor is given as its value."""
-    return _packed(kind, fields)
+def struct(kind: str, index: str = "int32", /, **fields: Any) -> Any:
+    """Most tuned kernels have three axes and 32-bit indices. A Divisor is given as its value."""
+    return _packed(kind, fields, index)
 
 
 def divisor(value: int) -> Any:
     return _packed("Divisor", value)
 
 
+def axis_fields(problem: Problem, axis: Axis) -> dict[str, Any]:
+    counted = counted_cells(problem.reduction, axis)
+    same = {name: getattr(axis, name) for name in ("size", "count", "taps", "step", "den", "dilation", "span", "phase")}
+    return same | {"pad": axis.pad_lo, "counted": {"begin": counted.start, "end": counted.stop}}
+
+
 def geometry(problem: Problem, index: str, accumulator: str) -> Any:
-    axes = []
-    for axis in problem.axes:
-        counted = counted_cells(problem.reduction, axis)
-        same = {
-            name: getattr(axis, name) for name in ("size", "count", "taps", "step", "den", "dilation", "span", "phase")
-        }
-        axes.append(same | {"pad": axis.pad_lo, "counted": {"begin": counted.start, "end": counted.stop}})
+    axes = [axis_fields(problem, axis) for axis in problem.axes]
     fixed = np.array(problem.fixed_divisor or 1, accumulator)
     scale = {"divisor": fixed, "inverse": 1 / fixed}
     fields = {"fixed_scale": scale, "outer": problem.outer, "inner": problem.inner, "axis": axes}

@@ -33,11 +33,7 @@ class Task(NamedTuple):
     accumulate: bool = False
     deterministic: bool = False
     aligned: bool = True  # every array starts on a multiple of VECTOR_BYTES
-
-    @property
-    def wants_atomics(self) -> bool:
-        """Where max windows overlap, gradients are accumulated with atomicAdd unless the user asks otherwise."""
-        return self.problem.overlaps and isinstance(self.problem.reduction, Extreme) and not self.deterministic
+    summarise: bool = False  # forward: store what a gradient that keeps the input needs to know of each window
 
 
 class Launch(NamedTuple):
@@ -47,16 +43,30 @@ class Launch(NamedTuple):
     shared_bytes: int
     arguments: tuple[Any, ...]  # those that follow the arrays
     adds_to_sums: bool = False  # it needs cleared sums in global memory, in place of dx
+    steps: tuple["Step", ...] = ()  # if any, these run in its place, and it is the last of them
 
     @property
     def identity(self) -> tuple[Any, ...]:
         """Equal for launches that do the same; the arguments themselves cannot be hashed."""
         return (*self[:4], *(argument.tobytes() for argument in self.arguments))
 
+    @property
+    def launches(self) -> list["Launch"]:
+        return [step.launch for step in self.steps] or [self]
+
+
+class Step(NamedTuple):
+    """A launch of sweep.cu. What it reads of earlier steps is named by their numbers."""
+
+    launch: Launch
+    states: int | None  # None for the task's own source
+    cores: int | None
+    made_bytes: int
+
 
 def sum_dtype(problem: Problem, terms: int = 1) -> str:
     long_sum = problem.reduction.keeps is Keeps.INPUT or (isinstance(problem.reduction, Mean) and terms > FLOAT32_TERMS)
-    return "float64" if problem.dtype == "float64" or long_sum else "float32"
+    return "float64" if problem.result_dtype == "float64" or long_sum else "float32"
 
 
 def fits_int32(problem: Problem) -> bool:
@@ -82,14 +92,20 @@ def make_launch(
     *arguments: Any,
     shared_bytes: int = 0,
     terms: int = 1,
+    types: tuple[str, str] | None = None,
     **constants: int | str,
 ) -> Launch:
-    """Adds the constants and the geometry that all kernels take. `view` is the problem as the kernel sees it."""
-    index, accumulator = "int32" if fits_int32(view) else "int64", sum_dtype(view, terms)
+    """Adds the constants and the geometry that all kernels take. `view` is the problem as the kernel sees it.
+
+    `types` replaces those of indices and sums.
+    """
+    index, accumulator = types or ("int32" if fits_int32(view) else "int64", sum_dtype(view, terms))
     reduction = view.reduction
     has_taps = isinstance(reduction, Extreme) and (task.backward or task.keep_taps)
     common: dict[str, int | str] = {
         "Value": view.dtype,
+        "Output": view.result_dtype,
+        "BOOL": view.dtype == "bool",
         "Accumulator": accumulator,
         "Index": index,
         # Where taps are not stored, a type that does not depend on the window saves compiles.

@@ -1,5 +1,6 @@
 """What the tuned strategies share."""
 
+from math import prod
 from typing import Any
 
 from ndpool.model.dtypes import FLOATS
@@ -10,9 +11,7 @@ from ..structs import struct
 from ..task import INT32_LIMIT, VECTOR_BYTES, Device, Launch, Task, fits_int32, make_launch
 from ..tuning import Tuning
 
-WARP = 32
-# Tiles shrink until there are this many blocks for each multiprocessor.
-BLOCKS_PER_MULTIPROCESSOR = 4
+WARP, SECTOR_BYTES = 32, 32
 
 
 def tuned_view(task: Task) -> Problem | None:
@@ -79,9 +78,9 @@ def even_threads(items: int, most: int) -> int:
     return max(2 * WARP, round_up(ceil_div(items, ceil_div(items, most)), WARP))
 
 
-def planes_per_block(view: Problem, device: Device, fitting: int, lanes: int) -> int:
+def planes_per_block(view: Problem, device: Device, tuning: Tuning, fitting: int, lanes: int) -> int:
     """As many as fit, in whole sets of lanes, but not so many that multiprocessors go without work."""
-    spread = ceil_div(view.outer, BLOCKS_PER_MULTIPROCESSOR * device.multiprocessors)
+    spread = ceil_div(view.outer, tuning.blocks_per_multiprocessor * device.multiprocessors)
     return min(fitting // lanes * lanes, round_up(spread, lanes))
 
 
@@ -93,3 +92,9 @@ def plane_lanes(fitting: int, tuning: Tuning) -> int:
 def staged_bytes(size: int) -> int:
     """Room for a run that keeps the alignment it has in global memory."""
     return round_up(size, VECTOR_BYTES) + VECTOR_BYTES if size else 0
+
+
+def leaves_idle(task: Task, launch: Launch, device: Device, tuning: Tuning) -> bool:
+    """Whether some multiprocessors get no block, although the input is large."""
+    is_large = prod(task.problem.input_shape) >= tuning.idle_elements * device.resident_threads
+    return is_large and max(own.blocks for own in launch.launches) < device.multiprocessors

@@ -23,13 +23,15 @@ def _per_element(name: str, task: Task, shape: tuple[int, ...], terms: int = 1, 
     if blocks > MAX_BLOCKS:
         raise ValueError(f"an array of {elements} elements is more than one CUDA grid can cover")
     count = np.int32(elements) if fits_int32(task.problem) else np.int64(elements)
-    return make_launch(name, task, task.problem, blocks, THREADS, count, shared_bytes=0, terms=terms, **constants)
+    return make_launch(
+        name, task, task.problem, blocks, THREADS, count, shared_bytes=0, terms=terms, types=None, **constants
+    )
 
 
 def forward(task: Task, device: Device, tuning: Tuning) -> Launch:
     problem = task.problem
-    if problem.dtype not in FLOATS:
-        return _per_element("integer_forward", task, problem.output_shape, BOOL=problem.dtype == "bool")
+    if problem.result_dtype not in FLOATS:
+        return _per_element("integer_forward", task, problem.output_shape)
     omit_nan = isinstance(problem.reduction, Extreme) and problem.reduction.omit_nan
     return _per_element("direct_forward", task, problem.output_shape, problem.taps, OMIT_NAN=omit_nan)
 
@@ -45,7 +47,7 @@ def gather(task: Task, device: Device, tuning: Tuning) -> Launch:
 
 
 def summary(task: Task, device: Device, tuning: Tuning) -> Launch | None:
-    return summary_forward(task.problem, summarise=False) if task.problem.reduction.keeps is Keeps.INPUT else None
+    return _summary_forward(task.problem, task.summarise) if task.problem.reduction.keeps is Keeps.INPUT else None
 
 
 def summary_gather(task: Task, device: Device, tuning: Tuning) -> Launch | None:
@@ -59,8 +61,7 @@ def _with_norm(problem: Problem, launch: Launch) -> Launch:
     return launch._replace(arguments=(*launch.arguments, np.float64(p)))
 
 
-@lru_cache(maxsize=1024)
-def summary_forward(problem: Problem, summarise: bool) -> Launch:
+def _summary_forward(problem: Problem, summarise: bool) -> Launch:
     own_divisor = isinstance(problem.reduction, Mean) and problem.reduction.divisor is None
     flags = {"SUMMARISE": summarise, "OWN_DIVISOR": own_divisor}
     return _with_norm(problem, _per_element("summary_forward", Task(problem), problem.output_shape, 1, **flags))

@@ -6,7 +6,15 @@ from ndpool.model.reductions import Mean
 from ..structs import struct
 from ..task import Device, Launch, Task, lanes_for, make_launch, sum_dtype
 from ..tuning import Tuning
-from .common import even_threads, plane_lanes, planes_per_block, staged_bytes, tuned_view, window_constants
+from .common import (
+    SECTOR_BYTES,
+    even_threads,
+    plane_lanes,
+    planes_per_block,
+    staged_bytes,
+    tuned_view,
+    window_constants,
+)
 
 
 def separable(task: Task, device: Device, tuning: Tuning) -> Launch | None:
@@ -41,11 +49,12 @@ def separable(task: Task, device: Device, tuning: Tuning) -> Launch | None:
             strips += 1
         return even_piece(all_strips, strips)
 
-    # Bands read the rows that they share twice. Narrow the slab rather than let that exceed a half.
+    # Bands read the rows that they share twice. Narrow the slab rather than let that grow.
     all_strips = ceil_div(height.count, strip)
     strips = tallest_band()
-    while slab * view.itemsize > 32 and (
-        2 * rows_read(strips) > 3 * strips * strip or sum(regions(1, strips)) > device.shared_bytes_per_block
+    while slab * view.itemsize > SECTOR_BYTES and (
+        rows_read(strips) > tuning.separable_rereads * strips * strip
+        or sum(regions(1, strips)) > device.shared_bytes_per_block
     ):
         slab //= 2
         strips = tallest_band()
@@ -54,7 +63,7 @@ def separable(task: Task, device: Device, tuning: Tuning) -> Launch | None:
     else:
         fitting = max(1, tuning.separable_tile_bytes // sum(regions(1, all_strips))) if strips == all_strips else 1
         lanes = plane_lanes(fitting if view.itemsize == 2 else min(fitting, 2), tuning)  # two words of registers
-        count = planes_per_block(view, device, fitting, lanes)
+        count = planes_per_block(view, device, tuning, fitting, lanes)
     values, taps, lines = regions(count, strips)
     if values + taps + lines > device.shared_bytes_per_block:
         return None

@@ -8,6 +8,7 @@ from ..structs import struct
 from ..task import Device, Launch, Task, lanes_for, make_launch
 from ..tuning import Tuning
 from .common import (
+    SECTOR_BYTES,
     even_threads,
     plane_lanes,
     planes_per_block,
@@ -21,7 +22,10 @@ from .common import (
 
 def _small_view(task: Task, tuning: Tuning) -> Problem | None:
     view = tuned_view(task)
-    if view is None or view.is_global or view.taps > tuning.small_taps or (task.backward and task.wants_atomics):
+    if view is None or view.is_global or view.taps > tuning.small_taps:
+        return None
+    is_crowded = isinstance(view.reduction, Extreme) and view.windows_per_cell > tuning.gathered_windows
+    if task.backward and is_crowded and not task.deterministic:
         return None
     small = all(a.den == 1 and a.taps <= tuning.small_extent and a.step <= tuning.small_stride for a in view.axes)
     return with_height(view) if small else None
@@ -37,7 +41,8 @@ def _strip(task: Task, view: Problem, tuning: Tuning) -> int:
     _, height, width = view.axes
     if view.inner == 1 and height.taps == height.step == 1:
         return tuning.line_strip if width.step <= 2 or not task.backward else tuning.line_strip // 2
-    overlap = 0 if 4 * height.taps <= 5 * height.step else 1 if height.taps < 2 * height.step else 2
+    slight, much = tuning.overlaps
+    overlap = 0 if height.taps <= slight * height.step else 1 if height.taps < much * height.step else 2
     if task.backward:
         return tuning.gather_strips[overlap if height.step * width.step == 1 else min(overlap, 1)]
     return tuning.strips[overlap]
@@ -54,7 +59,7 @@ def rows(task: Task, device: Device, tuning: Tuning) -> Launch | None:
     _, height, width = view.axes
     vector = lanes_for(view, width.size)
     # Narrow vectors and wide halos leave too much to single loads.
-    if vector * view.itemsize < 8 or vector % width.step or width.taps - width.step > vector:
+    if vector * view.itemsize < tuning.least_vector_bytes or vector % width.step or width.taps - width.step > vector:
         return None
     lanes = vector // width.step
     if width.count > width.size // width.step:
@@ -79,7 +84,7 @@ def rows(task: Task, device: Device, tuning: Tuning) -> Launch | None:
 
 def has_ragged_rows(task: Task, device: Device, tuning: Tuning) -> bool:
     """Rows that end inside a 32-byte sector are better written as one stream, which `planes` does in 2-D."""
-    return bool(task.problem.axes[-1].size * task.problem.itemsize % 32 and planes(task, device, tuning))
+    return bool(task.problem.axes[-1].size * task.problem.itemsize % SECTOR_BYTES and planes(task, device, tuning))
 
 
 def channels(task: Task, device: Device, tuning: Tuning) -> Launch | None:
@@ -107,8 +112,9 @@ def planes(task: Task, device: Device, tuning: Tuning) -> Launch | None:
     if view is None or view.inner > 1 or view.axes[0] != UNIT or task.accumulate:
         return None
     _, height, width = view.axes
-    # A patch of gradients has to fit in registers.
-    strip = min(tuning.planes_strip, max(1, 16 // (height.step * width.step))) if task.backward else tuning.planes_strip
+    patch_rows = max(1, tuning.patch_cells // (height.step * width.step))
+    forward_rows = tuning.max_planes_strip if isinstance(view.reduction, Extreme) else tuning.planes_strip
+    strip = min(tuning.planes_strip, patch_rows) if task.backward else forward_rows
     taps_size = view.tap_bytes if isinstance(view.reduction, Extreme) and (task.backward or task.keep_taps) else 0
 
     def regions(planes: int, strips: int) -> tuple[int, int, int]:
@@ -128,7 +134,7 @@ def planes(task: Task, device: Device, tuning: Tuning) -> Launch | None:
     fitting = tuning.planes_tile_bytes // sum(regions(1, all_strips))
     lanes = plane_lanes(fitting, tuning)
     if fitting:
-        count, strips = planes_per_block(view, device, fitting, lanes), all_strips
+        count, strips = planes_per_block(view, device, tuning, fitting, lanes), all_strips
     else:
         count, strips = 1, 1
         while sum(regions(1, strips + 1)) <= tuning.planes_tile_bytes:

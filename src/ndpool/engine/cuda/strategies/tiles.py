@@ -109,7 +109,7 @@ def _cut(view: Problem, device: Device, tuning: Tuning, channels: int, size: Cal
     boxes = Boxes(view, layers, tuple(cells))
     if channels_last or prod(cells) < view.cells:
         return boxes
-    boxes = boxes._replace(layers=planes_per_block(view, device, budget // size(boxes), 1))
+    boxes = boxes._replace(layers=planes_per_block(view, device, tuning, budget // size(boxes), 1))
     while size(boxes) > budget:  # more layers may also need to be staged
         boxes = boxes._replace(layers=boxes.layers - 1)
     return boxes
@@ -128,17 +128,21 @@ def scatter(task: Task, device: Device, tuning: Tuning) -> Launch | None:
         slices, rows, _ = boxes.windows
         windows = (boxes.layers - 1) * view.windows + ((slices - 1) * height.count + rows) * width.count
         # A box's run of dy may span much that it does not need.
-        if view.inner > 1 or boxes.layers < tuning.staged_planes or windows > 2 * boxes.layers * prod(boxes.windows):
+        if (
+            view.inner > 1
+            or boxes.layers < tuning.staged_planes
+            or windows > tuning.staged_excess * boxes.layers * prod(boxes.windows)
+        ):
             return 0, 0
         return staged_bytes(windows * view.itemsize), staged_bytes(windows * view.tap_bytes)
 
-    channels = tuning.scatter_channels // (2 if crowded or depth != UNIT else 1)
+    channels = tuning.scatter_channels[crowded or depth != UNIT]
     boxes = _cut(view, device, tuning, channels, lambda boxes: boxes.sums_bytes + sum(staged(boxes)))
     if boxes is None:
         return None
     (gradients, taps), (slices, rows, columns) = staged(boxes), boxes.windows
     strips = ceil_div(rows, tuning.scatter_strip)
-    most = tuning.tile_threads * (1 if view.inner > 1 and crowded else 2)
+    most = tuning.tile_threads if view.inner > 1 and crowded else tuning.box_threads
     threads = even_threads(max(boxes.layers * slices * strips * columns, most // 2), most)
     return boxes.launch(
         "tile_scatter",
@@ -151,6 +155,13 @@ def scatter(task: Task, device: Device, tuning: Tuning) -> Launch | None:
         MERGE_RUNS=crowded,
         DENSE=all(axis.den == 1 and axis.step <= tuning.small_stride for axis in view.axes),
     )
+
+
+def rereads_much(task: Task, device: Device, tuning: Tuning) -> bool:
+    """Each box visits all the windows that reach into it, which are many if they are longer than it."""
+    view = _max_view(task, tuning)
+    boxes = view and _cut(view, device, tuning, tuning.scatter_channels[0], lambda boxes: boxes.sums_bytes)
+    return boxes is not None and prod(boxes.windows) > tuning.most_visits * prod(boxes.cells)
 
 
 def ordered(task: Task, device: Device, tuning: Tuning) -> Launch | None:
@@ -167,7 +178,7 @@ def ordered(task: Task, device: Device, tuning: Tuning) -> Launch | None:
     boxes = _cut(view, device, tuning, tuning.ordered_channels, size)
     if boxes is None:
         return None
-    most = 2 * tuning.tile_threads
+    most = tuning.box_threads
     threads = even_threads(max(boxes.layers * max(boxes.cells[1], boxes.windows[2]), tuning.threads), most)
     numbers = np.int32(boxes.windows[2] | 1), np.int32(size(boxes))
     strip = tuning.ordered_strip if view.inner > 1 else tuning.scatter_strip

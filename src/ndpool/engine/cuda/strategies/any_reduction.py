@@ -1,0 +1,216 @@
+"""Every reduction and dtype, at any alignment: small windows in strips, and the others one axis at a time."""
+
+from collections.abc import Callable
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ndpool.engine.sweeping import Direction, sweep_order
+from ndpool.model.dtypes import FLOAT32_TERMS, FLOATS, ITEMSIZE
+from ndpool.model.geometry import ceil_div
+from ndpool.model.problem import Problem
+from ndpool.model.reductions import Extreme, Mean, Norm
+
+from ..structs import axis_fields, divisor, struct
+from ..task import INT32_LIMIT, SAME_RANGE, Device, Launch, Step, Task, fits_int32, make_launch, sum_dtype
+from ..tuning import Tuning
+from .common import leaves_idle, window_constants, with_height
+from .direct import MAX_BLOCKS
+
+
+def _state_constants(task: Task) -> dict[str, Any]:
+    reduction = task.problem.reduction
+    return {
+        "BACKWARD": task.backward,
+        "NORM": isinstance(reduction, Norm),
+        "OMIT_NAN": not isinstance(reduction, Norm) and reduction.omit_nan,
+        "OWN_DIVISOR": isinstance(reduction, Mean) and reduction.divisor is None,
+        "SUMMARISE": task.summarise,
+    }
+
+
+def strips(task: Task, device: Device, tuning: Tuning) -> Launch | None:
+    view = task.problem
+    if task.summarise or len(view.axes) > 3 or view.taps > min(tuning.small_taps, FLOAT32_TERMS):
+        return None
+    view = with_height(view.in_3d())
+    if not all(a.den == 1 and a.taps <= tuning.small_extent and a.step <= tuning.small_extent for a in view.axes):
+        return None
+    depth, height, width = view.axes
+    strip = 1 if height.dilation > 1 else max(1, (tuning.any_strip_rows - height.taps) // height.step + 1)
+    count = ceil_div(height.count, strip)
+    blocks = ceil_div(view.outer * depth.count * count * width.count * view.inner, tuning.threads)
+    if not fits_int32(view):
+        return None
+    types = "int32", "float64" if view.result_dtype == "float64" else "float32"
+    constants = window_constants(view) | _state_constants(task) | {"CLIPPED": True}
+    return make_launch(
+        "strips", task, view, blocks, tuning.threads, divisor(count), types=types, STRIP=strip, **constants
+    )
+
+
+class Runs(NamedTuple):
+    """Of one strand; see Sweep in sweep.cu."""
+
+    sources: int
+    targets: int
+    rise: int
+    low: int
+    high: int
+    fall: int
+
+    @staticmethod
+    def along(direction: Direction) -> "Runs":
+        axis, (stride, period, _) = direction.axis, direction.strands
+        if axis.dilation > 1 and direction.backward:
+            return Runs(
+                ceil_div(axis.count, period), ceil_div(axis.size, axis.dilation), 1, stride - axis.taps, stride, stride
+            )
+        if axis.dilation > 1:
+            return Runs(ceil_div(axis.size, axis.dilation), ceil_div(axis.count, period), stride, 0, axis.taps, 1)
+        origin = axis.phase - axis.pad_lo * axis.den
+        if direction.backward:
+            return Runs(
+                axis.count,
+                axis.size,
+                axis.den,
+                axis.step - origin - axis.span,
+                axis.step - origin + axis.den - 1,
+                axis.step,
+            )
+        return Runs(axis.size, axis.count, axis.step, origin, origin + axis.span + axis.den - 1, axis.den)
+
+    def core(self, group: int) -> int:
+        """The sources that so many neighbouring targets are sure to share, or less than none if there is a gap."""
+        return (self.high - self.low - (group - 1) * self.rise) // self.fall
+
+    def of_cores(self, group: int, chunk: int) -> "Runs":
+        """The whole chunks in the core of each group."""
+        low = self.low + (group - 1) * self.rise + (chunk - 1) * self.fall
+        counts = ceil_div(self.sources, chunk), ceil_div(self.targets, group)
+        return Runs(*counts, self.rise * group, low, self.high, self.fall * chunk)
+
+
+def _state_bytes(task: Task, index: str, accumulator: str) -> int:
+    """Follows each_field in states.cuh."""
+    problem, number = task.problem, ITEMSIZE[accumulator]
+    match problem.reduction:
+        case Extreme():
+            return (number if problem.dtype in FLOATS else problem.itemsize) + task.keep_taps * ITEMSIZE[index]
+        case Norm():
+            return 2 * number
+        case Mean(omit_nan=omit_nan):
+            extras = ((problem.dtype, accumulator) in SAME_RANGE) * number + omit_nan * 2 * ITEMSIZE[index]
+            return number + (0 if task.backward else extras)
+
+
+class Sweeper:
+    """Collects the steps."""
+
+    def __init__(self, task: Task, view: Problem, tuning: Tuning) -> None:
+        self.task, self.view, self.tuning, self.steps = task, view, tuning, list[Step]()
+        self.shape = list(view.output_shape if task.backward else view.input_shape)
+        # Groups and chunks reach past the ends, and taps count from the start of the axis.
+        reach = max((axis.size + axis.pad_lo + axis.span + axis.step) * axis.den for axis in view.axes)
+        elements = view.outer * view.inner * prod(max(axis.size, axis.count) for axis in view.axes)
+        taps = max(axis.size * (view.taps // axis.taps) for axis in view.axes) + view.taps
+        is_small = fits_int32(view) and max(4 * tuning.chunk * reach, 2 * elements, task.keep_taps * taps) < INT32_LIMIT
+        self.types = (
+            "int32" if is_small else "int64",
+            sum_dtype(view, view.windows_per_cell if task.backward else view.taps),
+        )
+
+    def sweep(self, dim: int, is_last: bool) -> None:
+        self.dim, self.direction = dim, Direction(self.view.axes[dim], self.task.backward)
+        apart = self.direction.axis.dilation if self.task.backward else self.direction.strands[1]
+        self.strands, self.is_last = min(apart, self.direction.targets), is_last
+        self._reduce(Runs.along(self.direction), len(self.steps) - 1 if self.steps else None, is_whole=True)
+        self.shape[dim + 1] = self.direction.targets
+
+    def _reduce(self, runs: Runs, states: int | None, is_whole: bool) -> int:
+        """`is_whole` says that the runs are those of the axis itself. Returns the number of the last step."""
+        tuning, chunk, cores = self.tuning, self.tuning.chunk, None
+        is_dense = runs.rise <= tuning.group_stride * runs.fall
+        most = min(runs.targets, tuning.norm_group) if isinstance(self.view.reduction, Norm) else runs.targets
+        group = next((n for n in tuning.groups if is_dense and n <= most and runs.core(n) >= 0), 1)
+        if runs.core(group) > tuning.core_chunks * chunk and runs.sources > chunk:
+            coarse = runs.of_cores(group, chunk)
+            chunks = self._add(Runs(runs.sources, coarse.sources, chunk, 0, chunk, 1), 1, states, None, is_whole, True)
+            cores = self._reduce(coarse, chunks, is_whole=False)
+        return self._add(runs, group, states, cores, is_whole, False)
+
+    def _add(
+        self, runs: Runs, group: int, states: int | None, cores: int | None, is_whole: bool, makes_chunks: bool
+    ) -> int:
+        task, view, direction, strands = self.task, self.view, self.direction, self.strands
+        lines, inner, groups = (
+            prod(self.shape[: self.dim + 1]),
+            prod(self.shape[self.dim + 2 :]),
+            ceil_div(runs.targets, group),
+        )
+        ends_axis, (_, period, inverse) = is_whole and not makes_chunks, direction.strands
+        targets = direction.targets if ends_axis else runs.targets * strands
+        fields = runs._asdict() | {
+            "sources": direction.sources if is_whole else runs.sources * strands,
+            "targets": targets,
+        }
+        sweep = struct(
+            "Sweep",
+            self.types[0],
+            **fields,
+            axis=axis_fields(view, direction.axis),
+            inner=inner,
+            strands=strands,
+            groups=groups,
+            period=period,
+            common=direction.axis.dilation // period,
+            lines=lines,
+            inverse=inverse,
+            tap_spacing=prod(axis.taps for axis in view.axes[self.dim + 1 :]) * task.keep_taps,
+            starts_axis=is_whole,
+            ends_axis=ends_axis,
+            makes_chunks=makes_chunks,
+        )
+        finishes, threads = ends_axis and self.is_last, self.tuning.threads
+        launch = make_launch(
+            "sweep",
+            task,
+            view,
+            ceil_div(lines * groups * strands * inner, threads),
+            threads,
+            sweep,
+            np.float64(view.reduction.p if isinstance(view.reduction, Norm) else 0),
+            types=self.types,
+            GROUP=group,
+            CHUNK=self.tuning.chunk,
+            DILATED=direction.axis.dilation > 1,
+            READS_INPUT=states is None,
+            FINISHES=finishes,
+            **_state_constants(task),
+        )
+        self.steps.append(
+            Step(launch, states, cores, 0 if finishes else lines * targets * inner * _state_bytes(task, *self.types))
+        )
+        return len(self.steps) - 1
+
+
+def sweeps(task: Task, device: Device, tuning: Tuning) -> Launch | None:
+    view = task.problem.flattened()
+    sweeper, dims = Sweeper(task, view, tuning), sweep_order(view, task.backward, task.keep_taps)
+    for dim in dims:
+        sweeper.sweep(dim, dim == dims[-1])
+    if any(step.launch.blocks > MAX_BLOCKS for step in sweeper.steps):
+        return None
+    return sweeper.steps[-1].launch._replace(steps=tuple(sweeper.steps))
+
+
+def is_slow(plan: Callable[..., Launch | None], task: Task, device: Device, tuning: Tuning) -> bool:
+    """Whether a strategy that goes through whole windows would visit elements often, or leave multiprocessors idle."""
+    problem, launch = task.problem, plan(task, device, tuning)
+    if task.backward:  # gathering looks at dilated windows that step over a cell too
+        visits = problem.cells * problem.windows_per_cell
+    else:
+        visits = problem.windows * prod(min(axis.taps, ceil_div(axis.size, axis.dilation)) for axis in problem.axes)
+    is_idle = launch is not None and leaves_idle(task, launch, device, tuning)
+    return is_idle or visits > tuning.most_visits * (problem.cells + problem.windows)
