@@ -16,8 +16,9 @@ import numpy as np
 import ndpool
 
 from . import record
+from .facts import RESULTS, head_commit, versions
 from .random_calls import ELEMENTS, random_calls
-from .run import RESULTS, head_commit, progress, versions
+from .staged import progress
 
 MOST_COPIES, MOST_MEMORY, MOST_COMPILE = 15, 3, 2
 ROUNDS, SCALED_EVERY = 3, 10

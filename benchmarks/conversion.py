@@ -10,8 +10,8 @@ import ndpool
 from ndpool.convert import Limits, to_onnx
 
 from .cpu import Cpu
+from .facts import save_table
 from .record import markdown
-from .run import save_table
 
 SHAPE, SIZE, ROUNDS = (1, 512, 64, 64), 6, 41
 

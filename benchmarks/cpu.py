@@ -5,6 +5,7 @@ import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 
@@ -37,6 +38,7 @@ class Cpu:
     workers = 1
     dtypes = ("float32",)
     packages = ("numba", "torch", "onnxruntime")
+    stages: ClassVar = {"all": ("torch", "onnxruntime")}  # the peers must take turns with ndpool
 
     def __init__(self):
         self.threads = thread_count()
@@ -58,7 +60,7 @@ class Cpu:
     def microseconds(self, run):
         return interleaved([run])[0]
 
-    def side_by_side(self, runs, bandwidth):
+    def side_by_side(self, runs):
         """The runs' times, and the bandwidth just then, which on a shared machine drifts by half within a benchmark."""
         source, target = np.ones((2, self.threads, COPY_BYTES // self.threads), np.uint8)
         with ThreadPoolExecutor(self.threads) as pool:
@@ -67,23 +69,21 @@ class Cpu:
 
     def bandwidth(self):
         """Bytes read and written per microsecond, by all threads copying arrays far larger than the caches."""
-        return self.side_by_side([], None)[1]
-
-    def warm_peers(self, layer):
-        import torch
-
-        torch.set_num_threads(self.threads)
+        return self.side_by_side([])[1]
 
     def release_memory(self):
         pass
 
-    def peers(self, layer, x, dy):
+    def peer(self, name, layer, x, dy):
+        import torch
+
         from .onnx_peer import onnx_pass
         from .torch_peer import torch_pass
 
-        yield "torch", torch_pass(layer, x, dy)
-        if dy is None:
-            yield "onnxruntime", onnx_pass(layer, x, self.threads)
+        torch.set_num_threads(self.threads)
+        if name == "torch":
+            return torch_pass(layer, x, dy)
+        return onnx_pass(layer, x, self.threads) if dy is None else None
 
     def details(self, layer, run, training):
         return {}

@@ -16,8 +16,9 @@ import ndpool
 
 from . import ROOT
 from .cpu import Cpu, interleaved
+from .facts import save_table
 from .record import markdown
-from .run import ndpool_pass, save_table
+from .run import ndpool_pass
 from .workloads import LAYOUTS, Layer, layers
 
 RNG = np.random.default_rng(0)

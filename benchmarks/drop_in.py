@@ -21,8 +21,8 @@ import ndpool
 
 from . import record
 from .cpu import Cpu
+from .facts import RESULTS, head_commit, versions
 from .networks import NETWORKS
-from .run import RESULTS, head_commit, versions
 from .workloads import LAYOUTS, layers
 
 MODES = ("torch", "enable", "replace_pools")

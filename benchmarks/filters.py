@@ -8,7 +8,6 @@ import argparse
 import os
 from functools import partial
 from itertools import groupby, product
-from statistics import geometric_mean
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +16,8 @@ import ndpool
 
 from . import record
 from .cpu import Cpu, interleaved
-from .run import RESULTS, head_commit, progress, versions
+from .facts import RESULTS, head_commit, versions
+from .staged import progress
 
 GREY, RGB, VOLUME, SERIES = (3000, 4000), (1500, 2000, 3), (128, 256, 256), (5_000_000,)
 HOPELESS = 5  # a peer that takes this many times the best one's time is timed only once
@@ -35,6 +35,10 @@ class Work(NamedTuple):
     def __str__(self):
         omitting = ", omitting NaN" * self.has_nan
         return f"{self.dtype} {self.shape}, {self.op} {self.window}, stride {self.stride}{omitting}"
+
+    @property
+    def identity(self):
+        return {"group": self.group, "work": str(self)}
 
     @property
     def rank(self):
@@ -55,21 +59,36 @@ class Work(NamedTuple):
     def peers(self, x):
         return dict((self._filters if self.stride < self.window else self._downsamplers)(x))
 
+    @property
+    def _size_and_kept(self):
+        return (self.window,) * self.rank, (slice(None, None, self.stride),) * self.rank
+
+    def through(self, ndimage, x):
+        """SciPy's module or CuPy's, which have no strides."""
+        size, kept = self._size_and_kept
+        origin = -(self.window // 2) if self.stride == self.window else (self.window - 1) // 2 * (self.rank == 1)
+        options = {"axes": tuple(range(self.rank)), "origin": origin}
+        if self.op == "max":
+            return lambda: ndimage.maximum_filter(x, size, **options)[kept]
+        return lambda: ndimage.uniform_filter(x, size, np.result_type(x.dtype, np.float32), **options)[kept]
+
+    @property
+    def inside(self):
+        """Of the result."""
+        rim = self.window // self.stride
+        return tuple(slice(rim, size // self.stride - rim) for size in self.shape[: self.rank])
+
     def _filters(self, x):
         import bottleneck
         import cv2
         from scipy import ndimage
 
-        size, kept = (self.window,) * self.rank, (slice(None, None, self.stride),) * self.rank
+        size, kept = self._size_and_kept
         if self.rank == 1:
             yield "bottleneck", partial(getattr(bottleneck, f"move_{self.op}"), x, self.window, min_count=1)
         if self.has_nan:
             return
-        options = {"axes": tuple(range(self.rank)), "origin": (self.window - 1) // 2 if self.rank == 1 else 0}
-        if self.op == "max":
-            yield "scipy", lambda: ndimage.maximum_filter(x, size, **options)[kept]
-        else:
-            yield "scipy", lambda: ndimage.uniform_filter(x, size, np.result_type(x, np.float32), **options)[kept]
+        yield "scipy", self.through(ndimage, x)
         if self.rank == 2 and self.op == "max":
             yield "opencv", lambda: cv2.dilate(x, np.ones(size, np.uint8))[kept]
         elif self.rank == 2:
@@ -109,9 +128,8 @@ def workload():
 def checked_seconds(work, name, run, expected):
     from .cliffs import seconds
 
-    results, rim = [], work.window // work.stride
+    results, inside = [], work.inside
     took = seconds(lambda: results.append(run()))
-    inside = (slice(rim, -rim),) * work.rank
     rounding = 0.51 if results[0].dtype.kind == "u" and work.op == "mean" else 0
     # Bottleneck's running sums drift, by this much in float32.
     np.testing.assert_allclose(results[0][inside], expected[inside], 0.05 if name == "bottleneck" else 1e-4, rounding)
@@ -126,27 +144,13 @@ def measure(work):
     close = [name for name in peers if times[name] < HOPELESS * min(times.values()) and times[name] < 1e5]
     own, *others = interleaved([ours, *(peers[name] for name in close)])
     times |= dict(zip(close, others, strict=True))
-    return {
-        "group": work.group,
-        "work": str(work),
-        "us": round(own),
-        "peers_us": {n: round(t) for n, t in times.items()},
-    }
+    return work.identity | {"us": round(own), "peers_us": {name: round(us) for name, us in times.items()}}
 
 
 def tables(result):
     peers = sorted({peer for row in result["rows"] for peer in row["peers_us"]})
-
-    def lead(row):
-        return min(row["peers_us"].values()) / row["us"]
-
-    def line(name, rows):
-        ratios = [[row["peers_us"][peer] / row["us"] for row in rows if peer in row["peers_us"]] for peer in peers]
-        means, worst = [f"{geometric_mean(own):.1f}x" if own else "" for own in ratios], min(rows, key=lead)
-        return [name, str(len(rows)), *means, f"{geometric_mean(map(lead, rows)):.2f}x", f"{lead(worst):.2f}x"]
-
     groups = [(name, list(rows)) for name, rows in groupby(result["rows"], lambda row: row["group"])]
-    lines = [line(*group) for group in [*groups, ("all", result["rows"])]]
+    lines = [[name, str(len(rows)), *record.leads(rows, peers)] for name, rows in [*groups, ("all", result["rows"])]]
     return [record.markdown(["", "rows", *peers, "best peer", "on the worst row"], lines)]
 
 

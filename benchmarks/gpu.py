@@ -1,9 +1,11 @@
 """Timing and peers on a GPU."""
 
 import os
+import sys
 import time
 import timeit
-from contextlib import suppress
+from functools import cache
+from typing import ClassVar
 from unittest import mock
 
 import cupy
@@ -19,6 +21,16 @@ _stall = cupy.RawKernel(
     "stall",
 )
 HOST_CYCLES_PER_CALL = 1_500_000
+COPY_BYTES = 2**30
+
+
+@cache
+def _bandwidth():
+    """Bytes read and written per microsecond by a large copy on the device."""
+    gpu = Gpu()
+    source = gpu.random(COPY_BYTES // 4, "float32")
+    target = cupy.empty_like(source)
+    return 2 * COPY_BYTES / gpu.microseconds(lambda: target.data.copy_from_device_async(source.data, COPY_BYTES))
 
 
 class Gpu:
@@ -26,6 +38,7 @@ class Gpu:
     reference = "cuda-direct"
     dtypes = ("float32", "float16")
     packages = ("cupy", "torch")
+    stages: ClassVar = {"ndpool": (), "eager": ("torch", "cudnn"), "compiled": ("torch.compile",)}
 
     def __init__(self):
         self.rng = cupy.random.default_rng(0)
@@ -46,7 +59,7 @@ class Gpu:
 
     def adopt(self, result):
         """A peer's result as a CuPy array."""
-        return cupy.from_dlpack(result)
+        return result if isinstance(result, cupy.ndarray) else cupy.from_dlpack(result)
 
     def microseconds(self, run, rounds=3, most_calls=8):
         """Device time per call, back to back. The GPU is held until the host has queued them all."""
@@ -64,38 +77,36 @@ class Gpu:
         calls = int(np.clip(5000 / timed(1), 1, most_calls))
         return float(np.median([timed(calls) for _ in range(rounds)]))
 
-    def side_by_side(self, runs, bandwidth):
-        return [self.microseconds(run) for run in runs], bandwidth
+    def wall_microseconds(self, run, wait, rounds=5, calls=20):
+        """Per call, as a program sees it: wait(the last result) ends a round."""
+
+        def timed():
+            start = time.perf_counter()
+            for _ in range(calls):
+                result = run()
+            wait(result)
+            return (time.perf_counter() - start) * 1e6 / calls
+
+        timed()
+        return float(np.median([timed() for _ in range(rounds)]))
+
+    def side_by_side(self, runs):
+        return [self.microseconds(run) for run in runs], self.bandwidth()
 
     def bandwidth(self):
-        """Bytes read and written per microsecond by a device-to-device copy of 1 GiB."""
-        source = self.random(2**28, "float32")
-        target = cupy.empty_like(source)
-        copy_time = self.microseconds(lambda: target.data.copy_from_device_async(source.data, source.nbytes))
-        return 2 * source.nbytes / copy_time
-
-    def warm_peers(self, layer):
-        x, dy = (layer.create(cupy.zeros, shape) for shape in (layer.shape, layer.pooling.output_shape))
-        for gradient in (None, dy):
-            for _, run in self.peers(layer, x, gradient):
-                with suppress(RuntimeError):  # the timed run reports it
-                    if run:
-                        run()
+        return _bandwidth()
 
     def release_memory(self):
-        import torch
-
-        torch.cuda.synchronize()
-        torch.cuda.empty_cache()
+        cupy.cuda.Device().synchronize()
+        if torch := sys.modules.get("torch"):  # the first stage saves its import
+            torch.cuda.empty_cache()
         cupy.get_default_memory_pool().free_all_blocks()
 
-    def peers(self, layer, x, dy):
+    def peer(self, name, layer, x, dy):
         from .cudnn_peer import cudnn_pass
         from .torch_peer import torch_pass
 
-        yield "torch", torch_pass(layer, x, dy)
-        yield "torch.compile", torch_pass(layer, x, dy, compiled=True)
-        yield "cudnn", cudnn_pass(layer, x, dy)
+        return cudnn_pass(layer, x, dy) if name == "cudnn" else torch_pass(layer, x, dy, name == "torch.compile")
 
     def details(self, layer, run, training):
         """`run` checks and times one of ndpool's own variants."""

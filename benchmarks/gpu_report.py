@@ -1,10 +1,12 @@
 """Does everything that needs a GPU, offline and with nothing installed: python benchmarks/gpu_report.py --out DIR.
 
-Each part has its own process, log and time limit, so one that fails does not stop the others.
+It goes breadth first. Each part has its own process, log and time limit, so one that fails does not stop the others,
+and each saves as it goes. The summary names what is missing, and --resume goes on with that.
 """
 
 import argparse
 import importlib.util
+import json
 import os
 import shutil
 import signal
@@ -14,7 +16,14 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-ROOT = Path(__file__).resolve().parents[1]
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+from benchmarks import ROOT, record
+from benchmarks.facts import source_digest
+
+PYTHON = [sys.executable, "-m"]
+NOTHING_LEFT = 5  # pytest's status when every test has passed before
+LEAST_SECONDS = 15  # a part that would get less is not started
 
 
 class Part(NamedTuple):
@@ -23,43 +32,34 @@ class Part(NamedTuple):
     seconds: float
 
 
-def parts(out, benchmark_options):
-    """The limits add up to less than eight minutes."""
-    pytest = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "-q",
-        "-m",
-        "gpu",
-        "--no-skips",
-        "-p",
-        "no:cacheprovider",
-        "-p",
-        "no:benchmark",
-    ]
+def parts(out, resume=False, benchmark_options=()):
+    """The limits of the first three add up to less than eight minutes."""
+    pytest = [*PYTHON, "pytest", "-q", "-m", "gpu", "--no-skips", "-p", "no:cacheprovider", "-p", "no:benchmark"]
     if importlib.util.find_spec("xdist"):
-        pytest += ["-n", str(min(len(os.sched_getaffinity(0)), 12))]
+        pytest += ["-n", str(min(len(os.sched_getaffinity(0)), 12)), "--dist", "worksteal"]
 
     def sanitized(tool):
         sanitizer = shutil.which("compute-sanitizer")
         options = ["--tool", tool, "--target-processes", "all", "--error-exitcode", "1"]
         # The 16-bit cases reach every strategy, and have the most intricate alignment.
-        return sanitizer and [
-            sanitizer,
-            *options,
-            *pytest,
-            "--exact-allocations",
-            "tests/engine/cuda/test_strategies.py",
-            "-k",
-            "float16",
-        ]
+        tests = ["--exact-allocations", "tests/engine/cuda/test_strategies.py", "-k", "float16"]
+        return sanitizer and [sanitizer, *options, *pytest, *tests]
+
+    def stage(module, name, is_first=False):
+        options = ["--stage", name, "--out", str(out), *["--resume"] * (resume or not is_first), *benchmark_options]
+        return [*PYTHON, *f"benchmarks.{module}".split(), *options]
 
     return [
-        Part("tests", pytest, 70),
-        Part("benchmark", [sys.executable, "-m", "benchmarks.run", "gpu", "--out", str(out), *benchmark_options], 300),
-        Part("memcheck", sanitized("memcheck"), 54),
-        Part("racecheck", sanitized("racecheck"), 54),
+        Part("tests", [*pytest, f"--passed={out / source_digest()}.passed"], 200),
+        Part("ndpool", stage("run gpu", "ndpool", is_first=True), 140),
+        Part("eager", stage("run gpu", "eager"), 130),
+        Part("calls", stage("gpu_calls", "torch", is_first=True), 90),
+        Part("calls-jax", stage("gpu_calls", "jax"), 90),
+        Part("filters", stage("gpu_filters", "ndpool", is_first=True), 120),
+        Part("filters-peers", stage("gpu_filters", "peers"), 120),
+        Part("compiled", stage("run gpu", "compiled"), 480),
+        Part("memcheck", sanitized("memcheck"), 150),
+        Part("racecheck", sanitized("racecheck"), 150),
     ]
 
 
@@ -74,30 +74,67 @@ def run_part(part, log):
     try:
         status = process.wait(part.seconds)
     except subprocess.TimeoutExpired:
-        return f"FAILED: stopped after {part.seconds} s"
+        return "UNFINISHED: stopped at its time limit"
     finally:
         if process.poll() is None:
             os.killpg(process.pid, signal.SIGKILL)  # its workers too, or they would disturb the next part
             process.wait()
-    return f"FAILED with status {status}" if status else "passed"
+    is_done = status == 0 or (status == NOTHING_LEFT and any(log.parent.glob("*.passed")))
+    return "passed" if is_done else f"FAILED with status {status}"
 
 
-def report(all_parts, out):
-    """Returns whether nothing failed."""
+def summary(verdicts, out):
+    records = [json.loads(path.read_text()) for path in sorted(out.glob("*.json"))]
+    missing = [line for result in records for line in record.missing(result)]
+    return "".join(f"{line}\n" for line in [*(f"{name}: {verdict}" for name, verdict in verdicts.items()), *missing])
+
+
+def report(all_parts, out, seconds=float("inf")):
+    """Returns whether all is done and nothing failed."""
     out.mkdir(parents=True, exist_ok=True)
-    lines = []
-    for part in all_parts:
-        start, log = time.monotonic(), out / f"{part.name}.log"
-        lines.append(f"{part.name}: {run_part(part, log)} ({time.monotonic() - start:.0f} s)")
-        if part.command:
-            print(*log.read_text(errors="replace").splitlines()[-14:], sep="\n")
-        print(lines[-1], end="\n\n", flush=True)
-        (out / "summary.txt").write_text("\n".join(lines) + "\n")
-    return not any("FAILED" in line for line in lines)
+    verdicts, end = {part.name: "UNFINISHED: not started" for part in all_parts}, time.monotonic() + seconds
+    try:
+        for part in all_parts:
+            start, log = time.monotonic(), out / f"{part.name}.log"
+            if end - start < LEAST_SECONDS:
+                break
+            verdicts[part.name] = "UNFINISHED: interrupted"
+            (out / "summary.txt").write_text(summary(verdicts, out))
+            verdict = run_part(part._replace(seconds=min(part.seconds, end - start)), log)
+            verdicts[part.name] = f"{verdict} ({time.monotonic() - start:.0f} s)"
+            if part.command:
+                print(*log.read_text(errors="replace").splitlines()[-14:], sep="\n")
+            print(f"{part.name}: {verdicts[part.name]}\n", flush=True)
+    finally:
+        (out / "summary.txt").write_text(summary(verdicts, out))
+        print(summary(verdicts, out), end="", flush=True)
+    return all(verdict.startswith(("passed", "skipped")) for verdict in verdicts.values())
+
+
+def main(argv=None):
+    parser = argparse.ArgumentParser(description=__doc__, epilog="Other options go to the benchmarks.")
+    parser.add_argument("--out", type=Path, required=True, help="the folder for the logs and the records")
+    parser.add_argument("--resume", type=Path, metavar="DIR", help="the folder of an earlier run, or of its records")
+    parser.add_argument("--parts", nargs="+", default=(), help="only these, by their names in the summary")
+    parser.add_argument("--seconds", type=float, default=float("inf"), help="a limit for all parts together")
+    options, others = parser.parse_known_args(argv)
+    out = options.out.resolve()
+    if options.resume and not options.resume.is_dir():
+        parser.error(f"{options.resume} is not a folder")
+    chosen = parts(out, bool(options.resume), others)
+    if unknown := set(options.parts) - {part.name for part in chosen}:
+        parser.error(f"unknown parts {sorted(unknown)}; there are {[part.name for part in chosen]}")
+    out.mkdir(parents=True, exist_ok=True)
+    if not options.resume:
+        (out / f"{source_digest()}.passed").unlink(missing_ok=True)
+    elif options.resume.resolve() != out:
+        for path in (*options.resume.glob("*.json"), *options.resume.glob("*.passed")):
+            shutil.copyfile(path, out / path.name)
+    signal.signal(
+        signal.SIGTERM, lambda *_: sys.exit(1)
+    )  # so that the running part is stopped, and the summary written
+    return not report([part for part in chosen if part.name in (options.parts or [part.name])], out, options.seconds)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, epilog="Other options go to benchmarks.run.")
-    parser.add_argument("--out", type=Path, required=True, help="the folder for the logs and the record")
-    options, others = parser.parse_known_args()
-    sys.exit(not report(parts(options.out.resolve(), others), options.out.resolve()))
+    sys.exit(main())

@@ -8,10 +8,6 @@ from pathlib import Path
 from statistics import geometric_mean
 
 
-def _best_peer(row):
-    return min(row["peers_us"].values())
-
-
 def _group(row):
     return row["pass"], row["dtype"], row["layout"].replace("_", " ")
 
@@ -28,9 +24,32 @@ def save(record, path):
         return "[\n  " + ",\n  ".join(map(json.dumps, value)) + "\n ]" if is_rows else json.dumps(value)
 
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(
-        "{\n" + ",\n".join(f" {json.dumps(key)}: {spelled(value)}" for key, value in record.items()) + "\n}\n"
+    fields, draft = (
+        (f" {json.dumps(key)}: {spelled(value)}" for key, value in record.items()),
+        path.with_suffix(".part"),
     )
+    draft.write_text("{\n" + ",\n".join(fields) + "\n}\n")
+    draft.replace(path)  # a run may be killed at any moment
+
+
+def missing(record):
+    """A line for each stage that has rows left."""
+    return [
+        f"missing from {record['kind']}, {stage}: {len(names)} ({'; '.join(names[:3])}{'; ...' * (len(names) > 3)})"
+        for stage, names in record.get("missing", {}).items()
+        if names
+    ]
+
+
+def mean_ratio(ratios, digits=1):
+    return f"{geometric_mean(ratios):.{digits}f}x" if ratios else ""
+
+
+def leads(rows, peers):
+    """Over each peer on the rows that it ran, over the best peer, and the least of those."""
+    ratios = [[row["peers_us"][peer] / row["us"] for row in rows if peer in row["peers_us"]] for peer in peers]
+    bests = [min(row["peers_us"].values()) / row["us"] for row in rows if row["peers_us"]]
+    return [*map(mean_ratio, ratios), mean_ratio(bests, 2), mean_ratio(sorted(bests)[:1], 2)]
 
 
 def markdown(header, lines):
@@ -77,13 +96,8 @@ def summary(record):
     peers = _peers(record)
 
     def line(name, rows):
-        def speedup(peer):
-            ratios = [row["peers_us"][peer] / row["us"] for row in rows if peer in row["peers_us"]]
-            return f"{geometric_mean(ratios):.1f}x" if ratios else ""
-
-        floors, bests = [row["floor_us"] / row["us"] for row in rows], [_best_peer(row) / row["us"] for row in rows]
-        shares = f"{geometric_mean(floors):.0%}", f"{min(floors):.0%}"
-        return [name, *shares, *map(speedup, peers), f"{geometric_mean(bests):.2f}x", f"{min(bests):.2f}x"]
+        floors = [row["floor_us"] / row["us"] for row in rows]
+        return [name, f"{geometric_mean(floors):.0%}", f"{min(floors):.0%}", *leads(rows, peers)]
 
     groups = [(", ".join(key), list(rows)) for key, rows in groupby(sorted(record["rows"], key=_group), _group)]
     header = ["", "of copy speed", "on the worst layer", *peers, "best peer", "on the worst layer"]
@@ -141,6 +155,6 @@ if __name__ == "__main__":
     parser.add_argument("--chart", type=Path)
     options = parser.parse_args()
     record = json.loads(options.file.read_text())
-    print(table(record), summary(record), sep="\n\n")
+    print(table(record), summary(record), *missing(record), sep="\n\n")
     if options.chart:
         chart(record, options.chart)

@@ -31,7 +31,11 @@ def compiled_function(layer):
 
 def torch_pass(layer, x, dy, compiled=False):
     """Runs forward, or if dy is given forward and backward, on the same memory as ndpool."""
-    function, x = compiled_function(layer) if compiled else torch_function(layer), torch.from_dlpack(x)
+    return pass_of(compiled_function(layer) if compiled else torch_function(layer), x, dy)
+
+
+def pass_of(function, x, dy):
+    x = torch.from_dlpack(x)
     if dy is None:
         return lambda: function(x)
     x, dy = x.requires_grad_(), torch.from_dlpack(dy)

@@ -1,9 +1,8 @@
 """Processes that compile side by side, and then take turns to be timed."""
 
 import multiprocessing
-import traceback
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from queue import SimpleQueue
 
 SPAWN = multiprocessing.get_context("spawn")  # CUDA does not survive a fork
@@ -24,18 +23,17 @@ class Workers(ExitStack):
             self.idle.put(self.enter_context(ProcessPoolExecutor(1, SPAWN)))
 
     def assign(self, prepare, items):
-        """Yields once for each item. One that fails here still has an owner, and can fail again by itself."""
+        """An item that fails here still has an owner, and can fail again by itself. One worker has nothing to gain."""
 
         def prepare_one(item):
             self.owners[item] = self.idle.get()
-            try:
-                self.call(item, prepare, item)
-            except Exception:
-                traceback.print_exc()
+            if self.count > 1:
+                with suppress(Exception):
+                    self.call(item, prepare, item)
             self.idle.put(self.owners[item])
 
         with ThreadPoolExecutor(self.count) as threads:
-            yield from threads.map(prepare_one, items)
+            list(threads.map(prepare_one, items))
 
     def call(self, item, function, *arguments):
         return self.owners[item].submit(function, *arguments).result()

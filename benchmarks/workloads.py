@@ -91,6 +91,28 @@ class Layer(NamedTuple):
         return self.least_bytes(False) if step == "forward" else self.least_bytes(True) / 2
 
 
+class Pass(NamedTuple):
+    """A row of a record."""
+
+    layer: Layer
+    training: bool
+
+    @property
+    def identity(self):
+        layer, step = self.layer, "training" if self.training else "forward"
+        return {"case": layer.name, "pass": step, "dtype": layer.dtype, "layout": layer.layout, "batch": layer.shape[0]}
+
+    def arrays(self, random):
+        """The input, and for training a gradient."""
+        layer = self.layer
+        x = layer.create(random, layer.shape)
+        return x, layer.create(random, layer.pooling.output_shape) if self.training else None
+
+
+def passes(chosen):
+    return [Pass(layer, training) for layer in chosen for training in (False, True)]
+
+
 def layers(kind, dtypes, names=(), batch=None):
     """`kind` is "cpu" or "gpu", which differ in batch size."""
     cases = json.loads(Path(__file__).with_name("workloads.json").read_text())["cases"]

@@ -1,5 +1,6 @@
 import os
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -20,9 +21,27 @@ def pytest_addoption(parser):
     parser.addoption(
         "--exact-allocations", action="store_true", help="no CuPy memory pool, so that a sanitizer sees array bounds"
     )
+    parser.addoption("--passed", type=Path, help="a file that lists the tests that pass; those in it are not run again")
+
+
+class Passed:
+    def __init__(self, config):
+        self.path, self.is_worker = config.getoption("--passed"), hasattr(config, "workerinput")
+
+    def pytest_collection_modifyitems(self, config, items):
+        done = set(self.path.read_text().splitlines()) if self.path.exists() else set()
+        config.hook.pytest_deselected(items=[item for item in items if item.nodeid in done])
+        items[:] = [item for item in items if item.nodeid not in done]
+
+    def pytest_runtest_logreport(self, report):
+        if report.when == "call" and report.passed and not self.is_worker:
+            with self.path.open("a") as file:
+                print(report.nodeid, file=file)
 
 
 def pytest_configure(config):
+    if config.getoption("--passed"):
+        config.pluginmanager.register(Passed(config))
     if config.getoption("--exact-allocations"):
         import cupy
 

@@ -1,15 +1,13 @@
 """The benchmarks' logic. No time is asserted."""
 
 import json
-import sys
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from benchmarks import ROOT, docs, evidence, gpu_report, record, run
+from benchmarks import ROOT, cliffs, docs, evidence, filters, record, run, staged
 from benchmarks.cpu import Cpu
-from benchmarks.gpu_report import Part
 from benchmarks.workloads import layers
 from ndpool.engine.cuda import plan
 from tests.support.emulator.backend import TINY_DEVICE, EmulatedBackend
@@ -18,25 +16,26 @@ from tests.support.emulator.backend import TINY_DEVICE, EmulatedBackend
 class QuickCpu(Cpu):
     workers = 2
 
-    def side_by_side(self, functions, bandwidth):
-        return [2.0 for function in functions if function() is not None], bandwidth
+    def side_by_side(self, functions):
+        return [2.0 for function in functions if function() is not None], 1000.0
 
-    def bandwidth(self):
-        return 1000.0
+
+def journal_of(machine, names, out, resume=False):
+    return staged.Journal(run.suite(machine, layers("cpu", ["float32"], names, batch=1)), out, "abc", resume)
 
 
 @pytest.mark.slow
 def test_a_run_checks_every_peer_and_writes_the_record(tmp_path):
-    chosen = layers("cpu", ["float32"], ["tiny-yolo", "resnet-head", "inception"], batch=1)
-    assert run.run(QuickCpu, chosen, tmp_path, "abc") == 0
+    assert journal_of(QuickCpu, ["tiny-yolo", "resnet-head", "inception"], tmp_path).fill("all") == 0
     (saved,) = (json.loads(path.read_text()) for path in tmp_path.iterdir())
-    assert (saved["kind"], saved["commit"], len(saved["rows"])) == ("cpu", "abc", 12)
+    assert (saved["kind"], saved["commit"], len(saved["rows"]), saved["missing"]) == ("cpu", "abc", 12, {"all": []})
     assert not any("peers_that_differ" in row for row in saved["rows"])
     assert saved["rows"][0] == {
         "case": "tiny-yolo",
         "pass": "forward",
         "dtype": "float32",
         "layout": "channels_first",
+        "batch": 1,
         "strategy": "rows",
         "us": 2.0,
         "floor_us": round(2 * 512 * 13 * 13 * 4 / 1000, 1),
@@ -48,46 +47,40 @@ def test_a_run_checks_every_peer_and_writes_the_record(tmp_path):
 
 class WrongCpu(QuickCpu):
     def adopt(self, result):
-        return result + 1
+        return np.asarray(result) + 1
 
 
 @pytest.mark.slow
 def test_a_wrong_result_is_not_timed(tmp_path, capsys):
-    assert run.run(WrongCpu, layers("cpu", ["float32"], ["resnet-head"], batch=1), tmp_path, "") == 4
+    journal = journal_of(WrongCpu, ["resnet-head"], tmp_path)
+    assert (journal.fill("all"), len(journal.result["missing"]["all"]), journal.result["rows"]) == (4, 4, [])
     assert "differs from the numpy backend" in capsys.readouterr().err
 
 
-def test_a_failing_part_of_the_gpu_report_does_not_stop_the_others(tmp_path):
-    def python(code):
-        return [sys.executable, "-c", code]
-
-    parts = [
-        Part("fails", python("raise SystemExit(3)"), 60),
-        Part("hangs", python("import time; time.sleep(600)"), 0.2),
-        Part("absent", None, 60),
-        Part("works", python("import ndpool; print('hello')"), 60),
-    ]
-    assert not gpu_report.report(parts, tmp_path)
-    verdicts = [line.split(" (")[0] for line in (tmp_path / "summary.txt").read_text().splitlines()]
-    assert verdicts == [
-        "fails: FAILED with status 3",
-        "hangs: FAILED: stopped after 0.2 s",
-        "absent: skipped: its tool is not installed",
-        "works: passed",
-    ]
-    assert (tmp_path / "works.log").read_text() == "hello\n"
-    assert gpu_report.report(parts[2:], tmp_path)
+def test_a_record_of_other_code_is_not_resumed(tmp_path):
+    journal = journal_of(QuickCpu, ["vgg"], tmp_path)
+    for source, kept in [(journal.result["source"], "old"), ("other", "abc")]:
+        record.save(journal.result | {"commit": "old", "source": source}, journal.path)
+        assert journal_of(QuickCpu, ["vgg"], tmp_path, resume=True).result["commit"] == kept
 
 
 @pytest.mark.slow
-def test_the_gpu_report_fits_in_eight_minutes_and_fails_without_a_gpu(tmp_path, monkeypatch):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    tests, benchmark, *_ = parts = gpu_report.parts(tmp_path, [])
-    assert sum(part.seconds for part in parts) < 8 * 60
-    assert not gpu_report.report(
-        [tests._replace(command=[*tests.command, "-x", "tests/engine/cuda/test_gpu.py"]), benchmark], tmp_path
-    )
-    assert all("finds no GPU" in (tmp_path / f"{name}.log").read_text() for name in ("tests", "benchmark"))
+def test_the_filters_check_and_time_each_kind_of_peer(monkeypatch):
+    monkeypatch.setattr(filters, "interleaved", lambda runs: [1.0] * len(runs))
+    small = {filters.GREY: (30, 40), filters.RGB: (20, 30, 3), filters.VOLUME: (8, 10, 12), filters.SERIES: (600,)}
+    chosen = [work for work in filters.workload() if work.window in (2, 3, 100, 101) and work.dtype != "uint16"]
+    rows = [filters.measure(w._replace(shape=small[w.shape])) for w in chosen if w.window < small[w.shape][0] // 2]
+    assert {peer for row in rows for peer in row["peers_us"]} == {"bottleneck", "opencv", "scikit-image", "scipy"}
+    assert f"| all | {len(rows)} |" in filters.tables({"rows": rows})[0]
+
+
+@pytest.mark.slow
+def test_the_cliff_finder_checks_what_it_times():
+    rows = cliffs.find(0, 6, 2**12)
+    assert ["tenfold_copies" in row for row in rows] == [True] + [False] * 5
+    assert max(rows, key=lambda row: row["copies"])["call"] in cliffs.tables({"rows": rows})[1].splitlines()[2]
+    with pytest.raises(AssertionError):
+        cliffs.check("a call", np.float32([1.0001]), np.float32([1]))
 
 
 @pytest.mark.nvrtc

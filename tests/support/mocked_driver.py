@@ -32,7 +32,7 @@ ATTRIBUTES = {
     runtime.cudaDevAttrMaxSharedMemoryPerBlock: 48 * 1024,
 }
 STREAM = 0x5EED
-ONLY_NOTED = ["free", "freeHost", "_ensure_context", "eventRecord", "eventDestroy"]
+ONLY_NOTED = ["free", "freeHost", "_ensure_context", "eventRecord", "eventSynchronize", "eventDestroy"]
 ONLY_NOTED += ["streamDestroy", "streamWaitEvent", "streamSynchronize", "deviceSynchronize"]
 
 
@@ -67,6 +67,7 @@ class Driver:
                 "getDevice": lambda *_: self.device,
                 "setDevice": lambda device, *_: setattr(self, "device", device),
                 "deviceGetAttribute": lambda attribute, *_: ATTRIBUTES.get(attribute, 1),
+                "memGetInfo": lambda *_: (2**33, 2**33),
                 "malloc": self.malloc,
                 "hostAlloc": self.malloc,
                 "memcpy": self.memcpy,
@@ -144,7 +145,7 @@ class Plugin:
         return self.driver
 
 
-def main():
+def installed():
     mock = Driver()
     mock.install()
     from ndpool.engine.cuda import launch, sharing
@@ -158,13 +159,19 @@ def main():
         return real(address, size, owner, device_id)
 
     launch.raw_kernel, sharing.pointer_to = raw_kernel, pointer_to
-    return pytest.main(["-q", "-p", "no:cacheprovider", *sys.argv[1:]], [Plugin(mock)])
+    return mock
 
 
-if __name__ == "__main__":
+def leave_with(main):
     try:
         status = main()
+    except SystemExit as stop:
+        status = int(bool(stop.code))
     except BaseException:
         abort()
     sys.stdout.flush()
     os._exit(status)  # CuPy's destructors would call the pretend driver after Python has taken it apart
+
+
+if __name__ == "__main__":
+    leave_with(lambda: pytest.main(["-q", "-p", "no:cacheprovider", *sys.argv[1:]], [Plugin(installed())]))

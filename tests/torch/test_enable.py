@@ -209,6 +209,29 @@ def test_gradients_that_pytorch_refuses_to_make_deterministic(name):
     torch.testing.assert_close(first, function(x), check_device=False)
 
 
+@pytest.mark.gpu
+def test_a_training_step_is_captured_on_a_side_stream():
+    if nd.backends()["cuda"] or not torch.cuda.is_available():
+        pytest.skip("needs a GPU, CuPy and a CUDA build of PyTorch")
+
+    def step():
+        leaf = x.detach().requires_grad_()
+        y = F.max_pool2d(leaf, 3, 2, 1)
+        return y.detach(), torch.autograd.grad(y, leaf, y.detach())[0]
+
+    x, side, graph = torch.zeros(4, 8, 33, 33, device="cuda"), torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    side.wait_stream(torch.cuda.current_stream())
+    with at_any_size(), enable() as enabled:
+        with torch.cuda.stream(side):
+            step()
+        with torch.cuda.graph(graph, stream=side):
+            captured = step()
+    x.normal_()
+    graph.replay()
+    assert enabled.served >= 2
+    torch.testing.assert_close(captured, step())
+
+
 @CHECKPOINT_CASES
 def test_a_checkpoint_may_be_recomputed_where_it_would_not_be_served(pool, kind, backward_under):
     with at_any_size():
