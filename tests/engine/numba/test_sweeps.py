@@ -19,16 +19,17 @@ from tests.support.random_cases import OVERLAPPING, overlapping_cases
 from .test_strategies import CRAMPED, GENERAL, NUMBA, without_rewrites
 
 SWEEPS = [strategy._replace(defers=None) for strategy in plan.REGISTRY if "sweeps" in strategy.name]
+DEFAULT, SCANNING = Tuning(), CRAMPED._replace(scan_taps=1, scan_positions=4)
 
 
-def check(case, seed=0):
+def check(case, seed=0, tunings=(DEFAULT, CRAMPED)):
     mirrored = Mirrored(case, seed)
-    for tuning in (Tuning(), CRAMPED):
+    for tuning in tunings:
         with NUMBA.active(plan.Planner((*SWEEPS, *GENERAL), tuning)), guarded_kernels(), without_rewrites():
             try:
                 mirrored.check_all(NUMBA)
             except AssertionError as error:
-                error.add_note(f"{'cramped' if tuning == CRAMPED else 'default'} tuning, {case}")
+                error.add_note(f"{case} with {tuning}")
                 raise
 
 
@@ -37,7 +38,7 @@ def check(case, seed=0):
 @pytest.mark.parametrize("kind", OVERLAPPING)
 def test_random_windows_match_the_mirror(kind):
     for seed, case in enumerate(overlapping_cases(kind, 4)):
-        check(case, seed)
+        check(case, seed, (DEFAULT, SCANNING if seed % 2 else CRAMPED))
 
 
 @pytest.mark.linux
@@ -47,11 +48,20 @@ def test_random_windows_match_the_mirror(kind):
         Case(nd.avg_pool1d, (1, 2, 3000), (21, 1, 10), {"count_include_pad": False}),
         Case(nd.avg_pool1d, (1, 1, 3000), (9, 1, "same"), {"dilation": 301, "count_include_pad": False}),
         Case(nd.max_pool3d, (1, 2, 21, 9, 40), ((5, 3, 11), 1, "same")),
+        Case(nd.max_pool1d, (1, 3, 700), (101, 1, 30), last=True),
     ],
-    ids=["segments", "strands", "bands"],
+    ids=["segments", "strands", "bands", "scans"],
 )
 def test_each_way_to_fill_the_lanes(case):
     check(case)
+
+
+@pytest.mark.parametrize("dtype", [np.uint16, np.int16])
+@pytest.mark.parametrize("window", [(31, 31), (128, 256), (129, 256)])
+def test_means_of_integers_are_exact_on_both_sides_of_32_bit_sums(dtype, window):
+    for value in (np.iinfo(dtype).max, np.iinfo(dtype).min + 1):
+        with NUMBA.active():
+            assert (nd.avg_pool2d(np.full((140, 270), value, dtype), window, 1) == value).all()
 
 
 def planned(seed, elements):

@@ -78,6 +78,9 @@ class Mean(Reducer):
         return (shrunk(self.k, values),)
 
     def finish(self, state: State, counted: Number) -> State:
+        if self.dtype == "int32":  # the result is float32, so the digits that a reciprocal loses are rounded off
+            divisor = splat(counted if self.k.divisor is None else self.k.divisor, "float64")
+            return (state[0].to("float64") * (1 / divisor),)
         return (quotient(self.k, state[0], self.divisor(counted, state[0].lanes)),)
 
 

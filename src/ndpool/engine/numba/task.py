@@ -47,6 +47,9 @@ class Task(NamedTuple):
         selects |= reduction == Norm(inf)
         terms = problem.windows_per_cell if self.backward else 1 if selects else problem.taps // self.sums
         is_exact = problem.dtype not in FLOATS and problem.taps << 8 * problem.itemsize <= 2**24
+        is_integer_sum = isinstance(reduction, Mean) and problem.dtype not in FLOATS and not reduction.omit_nan
+        if is_integer_sum and not (is_exact or self.backward) and problem.taps << 8 * problem.itemsize <= 2**31:
+            return "int32"
         needs_float64 = (
             (isinstance(reduction, Norm) and not selects)
             or (terms > FLOAT32_TERMS and not is_exact)

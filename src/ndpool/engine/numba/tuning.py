@@ -39,6 +39,9 @@ class Tuning(NamedTuple):
     stage_bytes: int = 65536  # of transposed lines
     suffix_bytes: int = 2**21  # this much scratch is allowed however small the array
     band_bytes: int = 2**21  # left by one sweep for the next
+    scan_taps: int = 64  # from this many on, a few lines are scanned and not transposed
+    scan_bytes: int = 256  # of states that a scan takes at once
+    scan_positions: int = 16
     segmented_elements: int = 16384  # a line this long is worth cutting into a segment for each lane
 
     gather_windows: int = 9  # with more over a cell, a maximum's gradient is scattered

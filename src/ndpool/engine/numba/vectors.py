@@ -168,7 +168,8 @@ def constant(numbers: Any, dtype: str = "int64") -> Value:
 
 def splat(number: Number, dtype: str, lanes: int = 1) -> Value:
     value = number.to(dtype) if isinstance(number, Value) else constant(number, dtype)
-    return value if value.lanes == lanes else value.pick([0] * lanes)
+    assert 1 in (value.lanes, lanes) or value.lanes == lanes, (value.lanes, lanes)
+    return value.pick([0] * lanes) if value.lanes == 1 else value
 
 
 def _alike(*numbers: Number, lanes: int = 1) -> list[Value]:
@@ -216,11 +217,22 @@ def _call(name: str, result: Any, arguments: list[Any]) -> Any:
 
 def interleave(parts: Sequence[Value]) -> Value:
     """Lane 0 of each part, then lane 1 of each, and so on."""
-    lanes, joined = parts[0].lanes, splat(0, parts[0].dtype, parts[0].lanes * len(parts))
+    return _blended(parts, [divmod(lane, len(parts))[::-1] for lane in range(parts[0].lanes * len(parts))])
+
+
+def joined(parts: Sequence[Value]) -> Value:
+    """One after the other."""
+    size = parts[0].lanes
+    return _blended(parts, [divmod(lane, size) for lane in range(size * len(parts))]) if parts[1:] else parts[0]
+
+
+def _blended(parts: Sequence[Value], sources: Sequence[tuple[int, int]]) -> Value:
+    """Each source is the number of a part and of its lane."""
+    result = splat(0, parts[0].dtype, len(sources))
     for p, part in enumerate(parts):
-        own = constant([lane % len(parts) == p for lane in range(lanes * len(parts))], MASK)
-        joined = select(own, part.pick([lane // len(parts) for lane in range(lanes * len(parts))]), joined)
-    return joined
+        is_own = constant([number == p for number, _ in sources], MASK)
+        result = select(is_own, part.pick([lane for _, lane in sources]), result)
+    return result
 
 
 def transpose(rows: Sequence[Value]) -> list[Value]:
@@ -285,21 +297,31 @@ class Pointer:
         )
 
 
+def split(value: Value) -> list[Value]:
+    """Into lengths that are powers of two. LLVM would carry any other vector through a loop lane by lane."""
+    size = value.lanes & -value.lanes
+    if size in (1, value.lanes):
+        return [value]
+    return [value.pick(range(first, first + size)) for first in range(0, value.lanes, size)]
+
+
 class Variable:
     """Values that change in a loop. They end up in registers."""
 
     def __init__(self, *initial: Number) -> None:
         self.like = [_alike(number)[0] for number in initial]
-        self.slots = [cgutils.alloca_once(_builder, value.llvm.type) for value in self.like]
+        self.slots = [[cgutils.alloca_once(_builder, part.llvm.type) for part in split(value)] for value in self.like]
         self.set(*initial)
 
     def set(self, *numbers: Number) -> None:
-        for number, like, slot in zip(numbers, self.like, self.slots, strict=True):
-            _builder.store(_alike(number, like)[0].llvm, slot)
+        for number, like, slots in zip(numbers, self.like, self.slots, strict=True):
+            for part, slot in zip(split(_alike(number, like)[0]), slots, strict=True):
+                _builder.store(part.llvm, slot)
 
     @property
     def values(self) -> tuple[Value, ...]:
-        return tuple(Value(_builder.load(slot), like.dtype) for like, slot in zip(self.like, self.slots, strict=True))
+        pairs = zip(self.like, self.slots, strict=True)
+        return tuple(joined([Value(_builder.load(slot), like.dtype) for slot in slots]) for like, slots in pairs)
 
     @property
     def value(self) -> Value:

@@ -15,7 +15,22 @@ from ndpool.model.reductions import Extreme, Mean
 
 from ..axes import Span, each_tap, first_tap, flat, piece
 from ..reducers import State, Term, reducer_for
-from ..vectors import Number, Pointer, Value, Variable, constant, divide_up, larger, loop, select, smaller, splat, when
+from ..vectors import (
+    Number,
+    Pointer,
+    Value,
+    Variable,
+    constant,
+    divide_up,
+    joined,
+    larger,
+    loop,
+    select,
+    smaller,
+    splat,
+    split,
+    when,
+)
 from .common import Boxes, counted, prefetch, sweep
 
 
@@ -137,12 +152,13 @@ class Rows:
     def _down_then_across(self, strip: Strip, columns: Columns) -> list[State]:
         """Shuffles once for all rows, which pays at long strides. Only for results that no order changes much."""
         reducer = self.reducer
-        totals = [Variable(*reducer.start(values.lanes)) for values in columns.load(self.blank)]
+        totals = [[Variable(*reducer.start(part.lanes)) for part in split(row)] for row in columns.load(self.blank)]
         for line, _ in self._each_line(strip, columns.start):
             prefetch(line, self.k.ahead, columns.lanes * self.k.inner * self.width.step * (columns.lanes > 1))
-            for total, values in zip(totals, columns.load(line), strict=True):
-                total.set(*reducer.add(total.values, [Term(values)]))
-        terms = columns.terms([total.value for total in totals])
+            for parts, values in zip(totals, columns.load(line), strict=True):
+                for total, part in zip(parts, split(values), strict=True):
+                    total.set(*reducer.add(total.values, [Term(part)]))
+        terms = columns.terms([joined([total.value for total in parts]) for parts in totals])
         return [reducer.add(reducer.start(columns.lanes * self.k.inner), terms)]
 
     def pool(self, strip: Strip, columns: Columns) -> None:

@@ -2,10 +2,11 @@
 
 Targets are taken in blocks whose runs all reach across one split. Each target is then a suffix that ends at the
 split, merged with a prefix that starts there (van Herk, Gil and Werman). So every source is merged at most twice,
-in order, and nothing is subtracted.
+in order, and nothing is subtracted. A few long lines have nothing to put side by side, and are scanned instead: the
+lanes then hold neighbouring positions.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -15,8 +16,23 @@ from ndpool.model.dtypes import ITEMSIZE
 from ..axes import piece
 from ..lines import Line
 from ..partials import Place, partials_for
+from ..reducers import State
 from ..settings import Settings
-from ..vectors import Number, Pointer, Value, Variable, divide_up, larger, loop, select, smaller, transpose, while_
+from ..vectors import (
+    MASK,
+    Number,
+    Pointer,
+    Value,
+    Variable,
+    constant,
+    divide_up,
+    larger,
+    loop,
+    select,
+    smaller,
+    transpose,
+    while_,
+)
 from .common import prefetch, vectors
 
 BLOCK = 8  # lines and elements that are transposed at once
@@ -39,6 +55,7 @@ class Sweep(Settings):
     has_unit_stride: bool  # whether to have tighter loops for targets that move by one source
     ahead: Number | None  # how many elements ahead to prefetch
     lanes: int
+    scanned: int  # neighbouring positions that are taken at once where possible, if the lanes are all the channels
     width: Number  # elements that lie side by side and are swept alike
     strands: Number  # that are walked one by one
     targets: Number
@@ -77,57 +94,92 @@ class Sweeper:
         others = end - 1 - begin
         return select(bound(end - 1) - bound(begin) == others, others, 0) if self.k.has_unit_stride else 0
 
+    def _batches(self, count: Number) -> Iterator[tuple[Number, int]]:
+        """Covers so many positions: how many are done, and how many to take."""
+        most = self.k.scanned
+        whole = larger(count, 0) // most * most if most > 1 else 0
+        for done in loop(0, whole, most) if most > 1 else ():
+            yield done, most
+        for done in loop(whole, count):
+            yield done, 1
+
     def _keep_suffixes(self, split: Value, begin: Value, end: Value) -> None:
         self.running.set(*self.empty)
         reached, steady = Variable(split), self._steady(self.strand.start, begin, end)
         for back in loop(1, end - begin - steady + 1):
-            start = self.strand.start(end - back)
-            for _ in while_(lambda: reached.value > start):  # noqa: B023
-                reached.set(reached.value - 1)
-                self._take(reached.value, is_later=False)
-            self._keep(end - back - begin)
-        for back in loop(1, steady + 1) if self.k.has_unit_stride else ():
-            self._take(reached.value - back, is_later=False)
-            self._keep(steady - back)
+            start, before = self.strand.start(end - back), reached.value
+            for done, count in self._batches(before - start):
+                self._take(before - done - count, count, is_later=False)
+            reached.set(smaller(before, start))
+            self._keep(end - back - begin, self.running.values)
+        for done, count in self._batches(steady) if self.k.has_unit_stride else ():
+            self._keep(steady - done - count, self._take(reached.value - done - count, count, is_later=False))
 
     def _join_prefixes(self, split: Value, begin: Value, end: Value) -> None:
         self.running.set(*self.empty)
         reached, steady = Variable(split), self._steady(self.strand.stop, begin, end)
         for target in loop(begin, end - steady):
-            stop = self.strand.stop(target)
-            for _ in while_(lambda: reached.value < stop):  # noqa: B023
-                self._take(reached.value, is_later=True)
-                reached.set(reached.value + 1)
-            self._finish(target, target - begin, stop - 1)
-        for row in loop(0, steady) if self.k.has_unit_stride else ():
-            self._take(split + row, is_later=True)
-            self._finish(begin + row + 1, row + 1, split + row)
+            stop, before = self.strand.stop(target), reached.value
+            for done, count in self._batches(stop - before):
+                self._take(before + done, count, is_later=True)
+            reached.set(larger(before, stop))
+            self._finish(target, 1, target - begin, stop - 1, self.running.values)
+        for row, count in self._batches(steady) if self.k.has_unit_stride else ():
+            self._finish(begin + row + 1, count, row + 1, split + row, self._take(split + row, count, is_later=True))
 
-    def _read(self, source: Value) -> list[Value]:
+    def _each(self, first: Value, count: int) -> Value:
+        """In each lane, the number of its position."""
+        return first + constant([lane // self.k.lanes for lane in range(count * self.k.lanes)]) if count > 1 else first
+
+    def _read(self, source: Value, count: int) -> list[Value]:
         at = self.strand.position(source) * self.pitch
-        return [array.load(at, self.k.lanes) for array in self.arrays[: self.k.sources]]
+        return [array.load(at, count * self.k.lanes) for array in self.arrays[: self.k.sources]]
 
-    def _take(self, source: Value, is_later: bool) -> None:
-        k, place = self.k, Place(self.strand.position(source), source)
+    def _take(self, source: Value, count: int, is_later: bool) -> State:
+        """Merges that many sources into the running state, and gives what it was after each."""
+        k, sources = self.k, self._each(source, count)
         for array in self.arrays[: k.sources] if k.ahead is not None else ():
-            prefetch(array, place.position * self.pitch + k.ahead, k.lanes)
-        pair = self.running.values, self.partials.source(self._read(source), place)
-        self.running.set(*self.partials.merge(*(pair if is_later else pair[::-1])))
+            prefetch(array, self.strand.position(source) * self.pitch + k.ahead, count * k.lanes)
 
-    def _keep(self, row: Value) -> None:
-        for suffixes, part in zip(self.suffixes, self.running.values, strict=True):
+        def merge(near: State, far: State) -> State:
+            return self.partials.merge(near, far) if is_later else self.partials.merge(far, near)
+
+        states = self.partials.source(self._read(source, count), Place(self.strand.position(sources), sources))
+        states, before = _scan(states, merge, count, k.lanes, is_later), self.running.values
+        last = (count - 1) * k.lanes if is_later else 0
+        self.running.set(*merge(before, _picked(states, range(last, last + k.lanes))))
+        return merge(_picked(before, [*range(k.lanes)] * count), states)
+
+    def _keep(self, row: Value, state: State) -> None:
+        for suffixes, part in zip(self.suffixes, state, strict=True):
             suffixes.store(row * self.k.lanes, part)
 
-    def _finish(self, target: Value, row: Value, last_source: Value) -> None:
-        k, place = self.k, Place(self.first + target * self.k.line.strands, self.strand.corner(target))
-        at, suffix = place.position * self.pitch, tuple(part.load(row * k.lanes, k.lanes) for part in self.suffixes)
+    def _finish(self, target: Value, count: int, row: Value, last_source: Value, prefix: State) -> None:
+        k, targets, lanes = self.k, self._each(target, count), count * self.k.lanes
+        place = Place(self.first + targets * k.line.strands, self.strand.corner(targets))
+        at = (self.first + target * k.line.strands) * self.pitch
         for array in self.arrays[k.sources :] if k.ahead is not None else ():
-            prefetch(array, at + k.ahead, k.lanes)
-        cells = self.arrays[k.sources].load(at, k.lanes).to(k.working) if k.reads_cells else None
-        state = self.partials.merge(suffix, self.running.values)
-        results = self.partials.target(state, place, partial(self._read, last_source), cells)
+            prefetch(array, at + k.ahead, lanes)
+        cells = self.arrays[k.sources].load(at, lanes).to(k.working) if k.reads_cells else None
+        state = self.partials.merge(tuple(part.load(row * k.lanes, lanes) for part in self.suffixes), prefix)
+        results = self.partials.target(state, place, partial(self._read, last_source, count), cells)
         for array, values in zip(self.arrays[k.sources + k.reads_cells :], results, strict=True):
             array.store(at, values)
+
+
+def _picked(state: State, lanes: Sequence[int]) -> State:
+    return tuple(part.pick(lanes) for part in state)
+
+
+def _scan(state: State, merge: Callable[[State, State], State], count: int, channels: int, forwards: bool) -> State:
+    """Each position takes in all before it, or after it, with a reach that doubles."""
+    lanes = range(count * channels)
+    for doubling in range(count.bit_length() - 1):
+        shift = (-channels if forwards else channels) << doubling
+        has_neighbour = [lane + shift in lanes for lane in lanes]
+        merged = merge(_picked(state, [(lane + shift) % len(lanes) for lane in lanes]), state)
+        state = tuple(select(constant(has_neighbour, MASK), *pair) for pair in zip(merged, state, strict=True))
+    return state
 
 
 def _targets(k: Sweep, number: Value) -> tuple[Value, Value]:

@@ -96,6 +96,23 @@ def _ahead(own: Pass, inner: int, lanes: int) -> RunTime:
     return RunTime(own.direction.most_sources(1) * inner + own.tuning.run_prefetch_bytes // own.task.problem.itemsize)
 
 
+def _scanned(own: Pass, inner: int) -> int:
+    """The positions that a scan along the line takes at once, or 1 where there is none."""
+    tuning, axis = own.tuning, own.direction.axis
+    if inner > tuning.few_channels or axis.dilation > 1 or axis.taps < tuning.scan_taps:
+        return 1
+    most = tuning.scan_bytes // (inner * bytes_of(partial_dtypes(own.task)))
+    return power_of_two_up_to(most, tuning.scan_positions)
+
+
+def _scans(own: Pass, lines: int, inner: int) -> bool:
+    """Whether that beats transposing. Only at stride 1 are the targets made together too."""
+    axis, are_few = own.direction.axis, 4 * lines < 3 * line_lanes(own.task, own.tuning)
+    if _scanned(own, inner) == 1:
+        return False
+    return (are_few and axis.step == axis.den) or not _transposed_piece(own, inner)
+
+
 @lru_cache(maxsize=64)
 def _launch(own: Pass, lines: Lines, targets: int, piece: int, lanes: int, strands: int | None) -> Launch:
     """Lanes are lines if `strands` is None. Otherwise they are the channels of that many strands, or of each if 0."""
@@ -103,8 +120,9 @@ def _launch(own: Pass, lines: Lines, targets: int, piece: int, lanes: int, stran
     axis, (sources, results), state = direction.axis, own.dtypes, bytes_of(partial_dtypes(task))
     apart = axis.dilation if task.backward else direction.strands[1]
     piece, width = round_up(even_piece(targets, piece), apart if strands else 1), inner * (strands or 1)
+    scanned = _scanned(own, inner) if strands == 0 and lanes == inner else 1
     block = ceil_div(min(piece, direction.rim), apart) + 1
-    block = min(block, max(tuning.suffix_bytes // (lanes * state), piece // 8, 1))
+    block = min(block, max(tuning.suffix_bytes // (lanes * state), piece // (8 if scanned == 1 else 3), 1))
     grid: tuple[int, ...] = lines.count, ceil_div(targets, piece), ceil_div(width, lanes)
     scratch_bytes = block * lanes * state
     if strands is None:
@@ -127,8 +145,11 @@ def _launch(own: Pass, lines: Lines, targets: int, piece: int, lanes: int, stran
         piece_sources=RunTime(direction.most_sources(piece)),
         block=RunTime(block),
         has_unit_stride=direction.strands[0] == axis.den == 1 and not isinstance(task.problem.reduction, Norm),
-        ahead=_ahead(own, inner, lanes) if strands is not None and lanes >= tuning.sweep_lines else None,
+        ahead=_ahead(own, inner, lanes)
+        if strands is not None and (lanes >= tuning.sweep_lines or scanned > 1)
+        else None,
         lanes=lanes,
+        scanned=scanned,
         width=RunTime(width),
         strands=RunTime(1 if strands else apart) if axis.dilation > 1 else 1,
         targets=RunTime(targets),
@@ -147,7 +168,10 @@ def _from(first_target: int, launch: Launch) -> Launch:
 def _by_channels(own: Pass, lines: Lines, targets: range, lanes: int, strands: int = 0) -> Launch:
     """Pieces are short, so that the next channels find their cache lines near."""
     tuning = own.tuning
-    piece = max(tuning.sweep_rims * own.direction.rim, tuning.stage_bytes // lines.inner, tuning.sweep_lines)
+    advance, period = own.direction.period
+    least = tuning.stage_bytes // lines.inner
+    least = max(least, tuning.sweep_lines) if lanes >= tuning.sweep_lines else least // ceil_div(advance, period)
+    piece = max(tuning.sweep_rims * own.direction.rim, least)
     return _from(targets.start, _launch(own, lines, len(targets), piece, lanes, strands))
 
 
@@ -211,6 +235,8 @@ def likely_lanes(own: Pass, lines: int, inner: int) -> tuple[int, bool]:
         return power_of_two_up_to(inner, channel_lanes(own.task, own.tuning)), False
     if lanes := _strand_lanes(own, inner):
         return lanes, False
+    if _scans(own, lines, inner):  # each doubling is one more merge
+        return max(1, _scanned(own, inner) // 4) * inner, False
     lines = (_segments(own, lines, inner, range(own.direction.targets)) or (lines,))[0]
     if 4 * lines >= own.tuning.sweep_lines and _transposed_piece(own, inner):
         return min(lines, line_lanes(own.task, own.tuning)), True
@@ -223,6 +249,8 @@ def steps_along(own: Pass, lines: Lines, targets: range, places: Places) -> Iter
         yield Step(_by_channels(own, lines, targets, likely_lanes(own, lines.count, inner)[0]), places)
     elif lanes := _strand_lanes(own, inner):
         yield from (Step(launch, places) for launch in _by_strands(own, lines, targets, lanes))
+    elif _scans(own, lines.count, inner):
+        yield Step(_by_channels(own, lines, targets, inner), places)
     elif segments := _segments(own, lines.count, inner, targets):
         (count, first), (advance, period) = segments, own.direction.period
         launch = _by_lines(

@@ -9,7 +9,7 @@ from math import prod
 
 from ndpool.engine.sweeping import Direction, sweep_order
 from ndpool.model.dtypes import ITEMSIZE
-from ndpool.model.geometry import even_piece, round_up
+from ndpool.model.geometry import ceil_div, even_piece, round_up
 
 from ..lines import EXACT_BELOW
 from ..task import Step, Steps, Task
@@ -50,7 +50,11 @@ class Bands:
         allowed = max(targets * footprint(self.task) // (plane_bytes * self.buffers), 1 if is_first else rim)
         rows, lanes = even_piece(targets, min(wanted, allowed)), line_lanes(self.task, tuning)
         are_lanes = is_first and len(self.shapes[0]) == 3 and 2 * rows >= lanes
-        return min(round_up(rows, lanes), targets) if are_lanes else rows
+        if not are_lanes:
+            return rows
+        # Each block of the sweep down a band reads a whole window, however few rows are left for it.
+        choices = round_up(rows, lanes), max(rows // lanes, 1) * lanes
+        return min(targets, min(choices, key=lambda rows: ceil_div(rows, rim + 1) / rows))
 
     @property
     def buffer_bytes(self) -> list[int]:
