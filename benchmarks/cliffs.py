@@ -45,10 +45,11 @@ def extra_bytes(run):
     return peak - held
 
 
-def check(call, actual, expected):
+def check(call, actual, expected, terms=1):
+    """Narrower results are summed in float64. Its own sums drift with the root of their length."""
     for own, right in zip(*(r if isinstance(r, tuple) else (r,) for r in (actual, expected)), strict=True):
         eps = np.finfo(right.dtype).eps if right.dtype.kind == "f" else 0
-        slack = 1 if right.dtype == np.float16 else 16
+        slack = {"float16": 1, "float64": max(16, terms**0.5)}.get(right.dtype.name, 16)
         np.testing.assert_allclose(own, right, slack * eps, eps and np.finfo(right.dtype).tiny, err_msg=str(call))
 
 
@@ -60,7 +61,8 @@ def measure(call, is_scaled):
     with ndpool.use_backend("numba"):
         run, numbers, size = call.prepared()
         first = seconds(run)
-        check(call, run(), expected)
+        problem = call.job().problem
+        check(call, run(), expected, max(problem.taps, problem.windows_per_cell))
         own, copy = beside_a_copy(run, numbers)
         row = {
             "call": str(call),
