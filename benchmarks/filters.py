@@ -54,6 +54,8 @@ class Work(NamedTuple):
         function, is_filter = ndpool.max_pool if self.op == "max" else ndpool.avg_pool, self.stride < self.window
         padding = 0 if not is_filter else [(self.window - 1, 0)] if self.rank == 1 else self.window // 2
         options = {"axes": tuple(range(self.rank)), "nan": "omit" if self.has_nan else "propagate"}
+        if self.has_nan and self.op == "mean":  # as Bottleneck's is, at the start of the series
+            options["count_include_pad"] = False
         return partial(function, x, self.window, self.stride, padding, **options)
 
     def peers(self, x):

@@ -45,6 +45,16 @@ def test_a_window_of_only_nan_has_index_minus_one(target):
     assert host(nd.adaptive_max_pool1d(x, 2, True, **OMIT)[1]).tolist() == [-1, 2]
 
 
+@pytest.mark.parametrize("size", [1, 40])
+def test_a_norms_gradient_beside_an_infinity_inside_a_window_or_under_none(target, size):
+    for cells, slopes in [
+        ([3, -4, INF, 0, 0, NAN], [0.6, -0.8, 0, 0, 0, 0]),
+        ([3, -4, 1, -INF, 2, 1], [0.6, -0.8, 0, -1, 0, 0]),
+    ]:
+        y, pullback = nd.vjp(nd.lp_pool, target.put(np.float32(cells * size)), 2, (2,), 3)
+        assert_close(pullback(target.put(np.ones(y.shape, np.float32))), np.float32(slopes * size), 0)
+
+
 def test_signalling_nan_is_omitted_too(target):
     x = np.array([0x7F800001, 0x3F800000] * 16, np.uint32).view(np.float32)
     assert host(nd.max_pool1d(target.put(x), 2, **OMIT)).tolist() == [1] * 16

@@ -93,6 +93,8 @@ OVERLAPPING = {
     "norm-2": ((nd.lp_pool, np.float64, 2), {}),
     "norm-2.5-dilated": ((nd.lp_pool, np.float32, 2.5), DILATED),
     "norm-inf": ((nd.lp_pool, np.float32, np.inf), {}),
+    "mean-omitting-padded": ((nd.avg_pool, np.float32), OMIT),
+    "norm-3-of-integers": ((nd.lp_pool, np.int16, 3), {}),  # which hold no infinity to end the plain powers
 }
 
 

@@ -6,6 +6,8 @@ vectors.py, compiled by numba in compiling.py, and run on the threads of threads
 
 from collections.abc import Callable
 from functools import lru_cache
+from math import prod
+from typing import Any
 
 import numpy as np
 from numba import __version__ as numba_version
@@ -89,8 +91,8 @@ class NumbaBackend(HostAllocator, Backend):
 
         return run
 
-    def _plan_and_run(self, problem: Problem, *arrays: Array, backward: bool = False, summarise: bool = False) -> None:
-        task = Task(problem, _dtypes(*arrays), backward, summarise)
+    def _plan_and_run(self, problem: Problem, *arrays: Array, **options: Any) -> None:
+        task = Task(problem, _dtypes(*arrays), **options)
         if self._run(self.planner.plan(task).launch, *arrays):
             self._mend(task, *arrays)
 
@@ -113,18 +115,26 @@ class NumbaBackend(HostAllocator, Backend):
     def backward(
         self, problem: Problem, dy: Array, kept: Array, dx: Array, accumulate: bool, deterministic: bool
     ) -> None:
-        read = [dy] if kept is None else [dy, kept]
+        read, has_infinity = [dy] if kept is None else [dy, kept], False
         if problem.reduction.keeps is Keeps.INPUT:
-            summaries = np.empty((2 if isinstance(problem.reduction, Norm) else 1, dy.size))
-            self._plan_and_run(problem, kept, *summaries, summarise=True)
+            summaries, has_infinity = self._summaries(problem, kept)
             read += list(summaries)
         target = self._sums_for(dx) if accumulate else dx
         if transposed := rewrites.transposed(problem):
             self._plan_and_run(transposed, dy, target)
         else:
-            self._plan_and_run(problem, target, *read, backward=True)
+            self._plan_and_run(problem, target, *read, backward=True, has_infinity=has_infinity)
         if accumulate:
             np.add(dx, target, out=dx, casting="unsafe")
+
+    def _summaries(self, problem: Problem, x: Array, has_infinity: bool = False) -> tuple[Array, bool]:
+        """Plain powers cannot tell an infinite cell's share, so a norm that meets one starts again with ratios."""
+        reduction, is_plain = problem.reduction, Task(problem, (), has_infinity=has_infinity).has_plain_powers
+        summaries = np.empty((2 if isinstance(reduction, Norm) and not is_plain else 1, prod(problem.output_shape)))
+        self._plan_and_run(problem, x, *summaries, summarise=True, has_infinity=has_infinity)
+        if isinstance(reduction, Norm) and is_plain and (summaries == (0 if reduction.p > 1 else np.inf)).any():
+            return self._summaries(problem, x, has_infinity=True)
+        return summaries, has_infinity
 
     def _sums_for(self, dx: Array) -> Array:
         """Kernels may store a result twice, so they cannot add into dx. 16-bit gradients are also rounded only once."""

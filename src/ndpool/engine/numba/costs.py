@@ -48,7 +48,7 @@ def _merge_weight(task: Task, lanes: int, tuning: Tuning) -> float:
     reduction, registers = task.problem.reduction, max(1, lanes / (2 * task.vector(tuning)))
     if not isinstance(reduction, Norm):
         return registers * (TAPS if task.keeps_taps else 1) * (OMITTING if reduction.omit_nan else 1)
-    is_plain = (reduction.p in (1, inf) or task.has_plain_powers) and not (task.backward or task.summarise)
+    is_plain = task.has_plain_powers or (reduction.p in (1, inf) and not (task.backward or task.summarise))
     return registers * (ANY_POWER if reduction.p not in COMPILED_POWERS else 1 if is_plain else RESCALING)
 
 

@@ -95,4 +95,6 @@ class SpreadNorm(Spread):
 
 
 def partials_for(k: Any) -> Pooled | Spread:
-    return Pooled(k) if not k.line.backward else SpreadNorm(k) if isinstance(k.reduction, Norm) else Spread(k)
+    if not k.line.backward:
+        return Pooled(k)
+    return SpreadNorm(k) if isinstance(k.reduction, Norm) and not k.has_plain_powers else Spread(k)

@@ -85,25 +85,27 @@ class Mean(Reducer):
 
 
 class MeanWithoutNan(Reducer):
-    """The sum, the number of NaNs, and the number of other cells."""
+    """The sum and the number of its terms, and if padding counts, the number of NaNs."""
 
     def __init__(self, k: Settings) -> None:
         super().__init__(k)
-        self.count_dtype = "int64" if k.is_vast else "int32"
+        self.rule, self.count_dtype = cast(reductions.Mean, k.reduction), "int64" if k.is_vast else "int32"
 
     def start(self, lanes: int, first_tap: Number = 0) -> State:
-        return splat(0, self.dtype, lanes), *(splat(0, self.count_dtype, lanes),) * 2
+        return splat(0, self.dtype, lanes), *(splat(0, self.count_dtype, lanes),) * (1 + self.rule.count_padding)
 
     def of(self, term: Term) -> State:
         values, one = self.cleaned(term), splat(1, self.count_dtype)
         nan, real = is_nan(values), select(term.inside, one, 0)
-        return select(nan, 0, shrunk(self.k, values)), select(nan, one, 0), select(nan, 0, real)
+        state = select(nan, 0, shrunk(self.k, values)), select(nan, 0, real), select(nan, one, 0)
+        return state[: 2 + self.rule.count_padding]
 
     def finish(self, state: State, counted: Number) -> State:
-        total, nans, others = state
-        is_given = cast(reductions.Mean, self.k.reduction).divisor
-        divisor = self.divisor(counted, total.lanes) - (0 if is_given else nans.to(self.dtype))
-        return (1 / divisor,) if self.k.summarise else (select(others > 0, quotient(self.k, total, divisor), np.nan),)
+        total, terms, *nans = state
+        divisor = self.divisor(counted, total.lanes) if nans or self.rule.divisor else terms.to(self.dtype)
+        if nans:
+            divisor -= nans[0].to(self.dtype)
+        return (1 / divisor,) if self.k.summarise else (select(terms > 0, quotient(self.k, total, divisor), np.nan),)
 
 
 def norm_type(k: Settings) -> Number:
@@ -122,7 +124,7 @@ def ratio_raised(k: Settings, part: Value, whole: Value, exponent: Number) -> Va
 
 
 class PlainNorm(Reducer):
-    """For powers that float64 holds."""
+    """For powers that float64 holds. A cell's slope is its window's summary times |x| ** (p - 1)."""
 
     def start(self, lanes: int, first_tap: Number = 0) -> State:
         return (splat(0, self.dtype, lanes),)
@@ -131,7 +133,7 @@ class PlainNorm(Reducer):
         return (raised(self.k, math("fabs", values), norm_type(self.k)),)
 
     def finish(self, state: State, counted: Number) -> State:
-        return (raised(self.k, state[0], 1 / norm_type(self.k)),)
+        return (raised(self.k, state[0], 1 / norm_type(self.k) - int(self.k.summarise)),)
 
 
 class LargestMagnitude(Reducer):
@@ -237,9 +239,7 @@ def reducer_for(k: Settings) -> Reducer:
         case reductions.Mean(omit_nan=omit_nan):
             return MeanWithoutNan(k) if omit_nan else Mean(k)
         case reductions.Norm(p):
-            if k.summarise:
-                return ScaledNorm(k)
-            if not isinstance(p, Value) and p in (1, np.inf):
+            if not (k.summarise or isinstance(p, Value)) and p in (1, np.inf):
                 return PlainNorm(k) if p == 1 else LargestMagnitude(k)
             return PlainNorm(k) if k.has_plain_powers else ScaledNorm(k)
         case unknown:

@@ -6,7 +6,7 @@ from typing import Any, assert_never
 from ndpool.model.reductions import Extreme, Keeps, Mean, Norm
 
 from .overflow import quotient, shrunk
-from .reducers import ratio_raised
+from .reducers import raised, ratio_raised
 from .settings import Settings
 from .vectors import Number, Pointer, Value, is_nan, math, select, splat
 
@@ -39,6 +39,8 @@ class Shares:
                 )
             case Mean():
                 return gradients * read(self.kept[1])
+            case Norm() if k.has_plain_powers:
+                return gradients * read(self.kept[1])
             case Norm(p):
                 return gradients * read(self.kept[1]) * ratio_raised(k, math("fabs", cells), read(self.kept[2]), p - 1)
             case unknown:
@@ -57,7 +59,9 @@ def finished(k: Settings, total: Value, cells: Any) -> Value:
             return total if k.divisor is None else quotient(k, total, splat(k.divisor, k.working))
         case Mean():
             return select(is_nan(cells), 0, total)
-        case Norm():
+        case Norm(p):
+            if k.has_plain_powers:  # a cell under no window may hold anything
+                total = select(total == 0, 0, total * raised(k, math("fabs", cells), p - 1))
             return select(cells == 0, 0, select(cells < 0, 0 - total, total))
         case unknown:
             assert_never(unknown)

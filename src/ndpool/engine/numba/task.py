@@ -31,6 +31,7 @@ class Task(NamedTuple):
     backward: bool = False
     summarise: bool = False  # forward: store what a gradient that keeps the input needs to know of each window
     shrinks: bool = False  # see overflow.py
+    has_infinity: bool = False  # whether the input that a norm's gradient keeps is known to
     sums: int = 1  # how many running sums share a window's terms
 
     @property
@@ -64,8 +65,24 @@ class Task(NamedTuple):
     @property
     def has_plain_powers(self) -> bool:
         reduction = self.problem.reduction
-        is_narrow = self.problem.result_dtype != "float64"
+        is_narrow = self.problem.result_dtype != "float64" and not self.has_infinity
         return isinstance(reduction, Norm) and is_narrow and PLAIN_POWERS[0] <= reduction.p <= PLAIN_POWERS[1]
+
+    @property
+    def counts_nans(self) -> bool:
+        """A mean that omits them needs their number only if padding is in its divisor."""
+        match self.problem.reduction:
+            case Mean(omit_nan=True, count_padding=True, divisor=None):
+                return any(axis.pad_lo or axis.pad_hi for axis in self.problem.axes)
+        return False
+
+    @property
+    def divisor(self) -> int | None:
+        """None if the kernel must count each window's taps."""
+        reduction = self.problem.reduction
+        if not isinstance(reduction, Mean):
+            return 1
+        return (reduction.divisor or 1) if reduction.omit_nan and not self.counts_nans else self.problem.fixed_divisor
 
     def vector(self, tuning: Tuning) -> int:
         """The lanes of one register."""
@@ -121,13 +138,13 @@ def axis_code(task: Task, view: Problem, axis: Axis, tuning: Tuning, fixed: bool
     )
 
 
-def _compiled_in(reduction: Reduction) -> Reduction:
+def _compiled_in(reduction: Reduction, counts_nans: bool) -> Reduction:
     """Less of what differs between calls that can share a kernel."""
     match reduction:
         case Extreme():
             return reduction
         case Mean(divisor=divisor, omit_nan=omit_nan):
-            return Mean(divisor=1 if divisor and omit_nan else None, omit_nan=omit_nan)
+            return Mean(counts_nans, 1 if divisor and omit_nan else None, omit_nan)
         case Norm(p):
             return Norm(p if p in COMPILED_POWERS else cast(float, RunTime(p, "float64")))
         case unknown:
@@ -136,7 +153,7 @@ def _compiled_in(reduction: Reduction) -> Reduction:
 
 def common(task: Task, view: Problem, tuning: Tuning, grid: Sequence[int], fixed_axes: int = 0) -> Common:
     """`view` is the problem as the kernel sees it. The windows of its last `fixed_axes` axes are compiled in."""
-    divisor, first_fixed = view.fixed_divisor if isinstance(view.reduction, Mean) else 1, len(view.axes) - fixed_axes
+    divisor, first_fixed = task._replace(problem=view).divisor, len(view.axes) - fixed_axes
     return Common(
         grid=tuple(map(RunTime, grid)),
         outer=RunTime(view.outer),
@@ -144,7 +161,7 @@ def common(task: Task, view: Problem, tuning: Tuning, grid: Sequence[int], fixed
         axes=tuple(axis_code(task, view, axis, tuning, i >= first_fixed) for i, axis in enumerate(view.axes)),
         dtype=view.dtype,
         working=task.working,
-        reduction=_compiled_in(view.reduction),
+        reduction=_compiled_in(view.reduction, task.counts_nans),
         divisor=None if divisor is None else RunTime(divisor),
         tap_bytes=view.tap_bytes if task.keeps_taps else 1,
         keeps_taps=task.keeps_taps,

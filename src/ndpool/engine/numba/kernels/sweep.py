@@ -8,7 +8,6 @@ lanes then hold neighbouring positions.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from ndpool.model.dtypes import ITEMSIZE
@@ -68,7 +67,7 @@ class Sweeper:
     def __init__(self, k: Sweep) -> None:
         self.k, self.partials = k, partials_for(k)
         self.empty = self.partials.start(k.lanes)
-        self.running = Variable(*self.empty)
+        self.running, self.scans_ends = Variable(*self.empty), k.has_unit_stride and k.scanned > 1
         self.suffixes = [k.worker.allocate(part.dtype, k.block * k.lanes) for part in self.empty]
 
     def sweep(self, arrays: Sequence[Pointer], pitch: Number, first: Value, stop: Value) -> None:
@@ -85,6 +84,9 @@ class Sweeper:
             begin = done.value
             split = strand.stop(begin)
             end = smaller(larger(strand.starting_before(split), begin + 1), smaller(begin + k.block, count))
+            if self.scans_ends:  # within a block, each bound then moves with every target or with none
+                for turn in (0 - strand.low, strand.sources - strand.high):
+                    end = select((turn > begin) & (turn < end), turn, end)
             self._keep_suffixes(split, begin, end)
             self._join_prefixes(split, begin, end)
             done.set(end)
@@ -93,6 +95,13 @@ class Sweeper:
         """How many of the block's targets are known to move that bound by exactly one source: all but one, or none."""
         others = end - 1 - begin
         return select(bound(end - 1) - bound(begin) == others, others, 0) if self.k.has_unit_stride else 0
+
+    def _still(self, bound: Callable[[Value], Value], begin: Value, end: Value) -> Number:
+        """The same for targets that do not move it, as it has met an end of the axis."""
+        return select(bound(end - 1) == bound(begin), end - 1 - begin, 0) if self.scans_ends else 0
+
+    def _repeated(self, state: State, count: int) -> State:
+        return _picked(state, [*range(self.k.lanes)] * count)
 
     def _batches(self, count: Number) -> Iterator[tuple[Number, int]]:
         """Covers so many positions: how many are done, and how many to take."""
@@ -106,7 +115,8 @@ class Sweeper:
     def _keep_suffixes(self, split: Value, begin: Value, end: Value) -> None:
         self.running.set(*self.empty)
         reached, steady = Variable(split), self._steady(self.strand.start, begin, end)
-        for back in loop(1, end - begin - steady + 1):
+        still = self._still(self.strand.start, begin, end)
+        for back in loop(1, end - begin - steady - still + 1):
             start, before = self.strand.start(end - back), reached.value
             for done, count in self._batches(before - start):
                 self._take(before - done - count, count, is_later=False)
@@ -114,11 +124,14 @@ class Sweeper:
             self._keep(end - back - begin, self.running.values)
         for done, count in self._batches(steady) if self.k.has_unit_stride else ():
             self._keep(steady - done - count, self._take(reached.value - done - count, count, is_later=False))
+        for row, count in self._batches(still) if self.scans_ends else ():
+            self._keep(row, self._repeated(self.running.values, count))
 
     def _join_prefixes(self, split: Value, begin: Value, end: Value) -> None:
         self.running.set(*self.empty)
         reached, steady = Variable(split), self._steady(self.strand.stop, begin, end)
-        for target in loop(begin, end - steady):
+        still = self._still(self.strand.stop, begin, end)
+        for target in loop(begin, end - steady - still):
             stop, before = self.strand.stop(target), reached.value
             for done, count in self._batches(stop - before):
                 self._take(before + done, count, is_later=True)
@@ -126,14 +139,16 @@ class Sweeper:
             self._finish(target, 1, target - begin, stop - 1, self.running.values)
         for row, count in self._batches(steady) if self.k.has_unit_stride else ():
             self._finish(begin + row + 1, count, row + 1, split + row, self._take(split + row, count, is_later=True))
+        for row, count in self._batches(still) if self.scans_ends else ():
+            self._finish(begin + row + 1, count, row + 1, split - 1, self._repeated(self.running.values, count))
 
     def _each(self, first: Value, count: int) -> Value:
         """In each lane, the number of its position."""
         return first + constant([lane // self.k.lanes for lane in range(count * self.k.lanes)]) if count > 1 else first
 
-    def _read(self, source: Value, count: int) -> list[Value]:
+    def _read(self, source: Value, count: int) -> State:
         at = self.strand.position(source) * self.pitch
-        return [array.load(at, count * self.k.lanes) for array in self.arrays[: self.k.sources]]
+        return tuple(array.load(at, count * self.k.lanes) for array in self.arrays[: self.k.sources])
 
     def _take(self, source: Value, count: int, is_later: bool) -> State:
         """Merges that many sources into the running state, and gives what it was after each."""
@@ -148,7 +163,7 @@ class Sweeper:
         states, before = _scan(states, merge, count, k.lanes, is_later), self.running.values
         last = (count - 1) * k.lanes if is_later else 0
         self.running.set(*merge(before, _picked(states, range(last, last + k.lanes))))
-        return merge(_picked(before, [*range(k.lanes)] * count), states)
+        return merge(self._repeated(before, count), states)
 
     def _keep(self, row: Value, state: State) -> None:
         for suffixes, part in zip(self.suffixes, state, strict=True):
@@ -162,7 +177,7 @@ class Sweeper:
             prefetch(array, at + k.ahead, lanes)
         cells = self.arrays[k.sources].load(at, lanes).to(k.working) if k.reads_cells else None
         state = self.partials.merge(tuple(part.load(row * k.lanes, lanes) for part in self.suffixes), prefix)
-        results = self.partials.target(state, place, partial(self._read, last_source, count), cells)
+        results = self.partials.target(state, place, lambda: self._repeated(self._read(last_source, 1), count), cells)
         for array, values in zip(self.arrays[k.sources + k.reads_cells :], results, strict=True):
             array.store(at, values)
 

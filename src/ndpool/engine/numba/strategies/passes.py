@@ -17,7 +17,7 @@ from ..compiling import Kernel
 from ..kernels.sweep import Sweep, sweep_channels, sweep_lines
 from ..lines import Line
 from ..settings import RunTime
-from ..task import Launch, Step, Task, axis_code, common, launch_of, power_of_two_up_to, step_cost
+from ..task import COMPILED_POWERS, Launch, Step, Task, axis_code, common, launch_of, power_of_two_up_to, step_cost
 from ..tuning import Tuning
 
 Places = tuple[tuple[int, int], ...]
@@ -60,13 +60,13 @@ def partial_dtypes(task: Task) -> tuple[str, ...]:
     match problem.reduction:
         case Extreme():
             return (working, f"uint{8 * max(ITEMSIZE[working], problem.tap_bytes)}")[: 1 + task.keeps_taps]
-        case Norm(p) if task.backward or task.summarise or not (task.has_plain_powers or p in (1, float("inf"))):
+        case Norm(p) if not task.has_plain_powers and (task.backward or task.summarise or p not in (1, float("inf"))):
             return working, working
         case Norm(p):
             return (working if p < float("inf") else f"int{8 * ITEMSIZE[working]}",)
         case Mean(omit_nan=omit_nan):
-            counts = ("int64" if problem.taps >= 2**31 else "int32",) * 2 * omit_nan
-            return (working,) if task.backward else (working, *counts, *[working] * (problem.fixed_divisor is None))
+            counts = ("int64" if problem.taps >= 2**31 else "int32",) * (omit_nan + task.counts_nans)
+            return (working,) if task.backward else (working, *counts, *[working] * (task.divisor is None))
 
 
 def bytes_of(dtypes: tuple[str, ...]) -> int:
@@ -101,6 +101,10 @@ def _scanned(own: Pass, inner: int) -> int:
     tuning, axis = own.tuning, own.direction.axis
     if inner > tuning.few_channels or axis.dilation > 1 or axis.taps < tuning.scan_taps:
         return 1
+    if isinstance(rule := own.task.problem.reduction, Norm) and not (
+        rule.p in COMPILED_POWERS or own.task.has_plain_powers
+    ):
+        return 1  # a power in each of a scan's merges would take seconds to compile
     most = tuning.scan_bytes // (inner * bytes_of(partial_dtypes(own.task)))
     return power_of_two_up_to(most, tuning.scan_positions)
 
@@ -144,7 +148,8 @@ def _launch(own: Pass, lines: Lines, targets: int, piece: int, lanes: int, stran
         piece=RunTime(piece),
         piece_sources=RunTime(direction.most_sources(piece)),
         block=RunTime(block),
-        has_unit_stride=direction.strands[0] == axis.den == 1 and not isinstance(task.problem.reduction, Norm),
+        has_unit_stride=direction.strands[0] == axis.den == 1
+        and (scanned > 1 or not isinstance(task.problem.reduction, Norm)),
         ahead=_ahead(own, inner, lanes)
         if strands is not None and (lanes >= tuning.sweep_lines or scanned > 1)
         else None,
