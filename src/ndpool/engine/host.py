@@ -34,6 +34,11 @@ def fastest_dims(array: Array) -> list[int]:
     return sorted((dim for dim, n in enumerate(array.shape) if n > 1), key=lambda dim: abs(array.strides[dim]))
 
 
+def is_worth_tiling(source: Array) -> bool:
+    """Not if it is small, or broadcast, as the gradient of a sum is."""
+    return bool(source.size >= TILED_ELEMENTS and source.strides[fastest_dims(source)[0]])
+
+
 class HostAllocator(Allocator):
     def device_of(self, array: Array) -> AbstractContextManager[Any]:
         return np.errstate(all="ignore")  # infinities and NaN are data here, as they are on a GPU
@@ -56,7 +61,7 @@ class HostAllocator(Allocator):
 
     def copy(self, source: Array, target: Array) -> None:
         """NumPy follows the target's order. In strips, the source's lines are still in the cache when it returns."""
-        if source.size < TILED_ELEMENTS or (dim := fastest_dims(target)[0]) == fastest_dims(source)[0]:
+        if not is_worth_tiling(source) or (dim := fastest_dims(target)[0]) == fastest_dims(source)[0]:
             return super().copy(source, target)
         strip = max(STRIP, TILED_ELEMENTS * source.shape[dim] // source.size)
         for start in range(0, source.shape[dim], strip):

@@ -15,7 +15,7 @@ from numba import config
 
 from ndpool.engine.arrays import Array, dtype_name
 from ndpool.engine.backend import Backend, Shortcut
-from ndpool.engine.host import TILED_ELEMENTS, HostAllocator, check_range, fastest_dims
+from ndpool.engine.host import HostAllocator, check_range, fastest_dims, is_worth_tiling
 from ndpool.model.dtypes import float_for
 from ndpool.model.geometry import round_up
 from ndpool.model.problem import Problem
@@ -69,7 +69,7 @@ class NumbaBackend(HostAllocator, Backend):
         return threads.run(launch.kernel.compiled, count, padded, launch.numbers, launch.scratch_bytes, launch.is_long)
 
     def copy(self, source: Array, target: Array) -> None:
-        if source.size < TILED_ELEMENTS or source.dtype != target.dtype or source.itemsize not in (1, 2, 4, 8):
+        if not is_worth_tiling(source) or source.dtype != target.dtype or source.itemsize not in (1, 2, 4, 8):
             return super().copy(source, target)
         dim = fastest_dims(target)[0]
         if dim == fastest_dims(source)[0] and source.shape[dim] >= self.planner.tuning.tile_side:
