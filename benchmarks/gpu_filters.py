@@ -48,7 +48,7 @@ def peers(work, x):
 
     if not work.has_nan and prod(work.shape) * work.window <= MOST_VISITS:
         yield "ndimage", lambda: work.through(ndimage, x)
-    if work.stride == work.window:
+    if work.stride == work.window and not (work.has_nan and work.op == "max"):  # nanmax waits for the GPU
         blocks = [n for size in work.shape[: work.rank] for n in (size // work.window, work.window)]
         reduce, within = getattr(cupy, "nan" * work.has_nan + work.op), tuple(range(1, len(blocks), 2))
         yield "reshape", lambda: partial(reduce, x.reshape(*blocks, *work.shape[work.rank :]), within)

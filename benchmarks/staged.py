@@ -5,6 +5,7 @@ import json
 import sys
 import traceback
 from collections.abc import Callable
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -56,12 +57,14 @@ def _untimed(machine_type, measure, item):
 
 
 class Journal:
-    def __init__(self, suite, out, commit, resume=False):
+    def __init__(self, suite, out, commit, resume=False, may_start=True):
         self.suite, machine = suite, suite.machine()
         prefix = "" if suite.kind == machine.kind else suite.kind
         self.path, source = record.path_for(out, f"{prefix} {machine.name()}"), source_digest()
         self.result = json.loads(self.path.read_text()) if resume and self.path.exists() else {}
         if self.result.get("source") != source:
+            if not may_start:
+                raise SystemExit(f"{self.path} holds no first stage for this code, which later stages need")
             if self.result:
                 print(f"{self.path.name} measured other code, and is started again")
             facts = {"kind": suite.kind, "device": machine.name(), "commit": commit, "source": source}
@@ -87,11 +90,11 @@ class Journal:
         record.save(self.result, self.path)
 
     def fill(self, stage):
-        """Workers compile side by side, and are timed one at a time. Returns the number of rows that failed."""
-        machine_type, measure, failures = self.suite.machine, self.suite.stages[stage], 0
+        """Workers compile side by side, and are timed one at a time. Returns the number of rows left."""
+        machine_type, measure = self.suite.machine, self.suite.stages[stage]
         is_first, missing = stage == next(iter(self.suite.stages)), self.result["missing"][stage]
         items = [item for item in self.suite.items if name_of(item) in missing and (is_first or self._row(item))]
-        with Workers(machine_type().workers) as workers, progress(total=len(items), desc=stage) as bar:
+        with closing(Workers(machine_type().workers)) as workers, progress(total=len(items), desc=stage) as bar:
             for start in range(0, len(items), WAVE * workers.count):
                 wave = items[start : start + WAVE * workers.count]
                 workers.assign(partial(_untimed, machine_type, measure), wave)
@@ -100,9 +103,8 @@ class Journal:
                         self._add(stage, item, workers.call(item, _timed, machine_type, measure, item))
                     except Exception:
                         print(f"{name_of(item)} failed:", traceback.format_exc(), file=sys.stderr)
-                        failures += 1
                     bar.update()
-        return failures
+        return sum(name_of(item) in missing for item in self.suite.items)
 
 
 def parser_for(description):
@@ -111,7 +113,7 @@ def parser_for(description):
     parser.add_argument("--batch", type=int, help="in place of each layer's own")
     parser.add_argument("--out", type=Path, default=RESULTS, help="the folder for the record")
     parser.add_argument("--commit", default=head_commit(), help="for a copy of the tree that has no repository")
-    parser.add_argument("--stage", help="only this one")
+    parser.add_argument("--stage", help="only this one; a later stage adds to the record of the first")
     parser.add_argument("--resume", action="store_true", help="go on from the record in that folder")
     return parser
 
@@ -122,12 +124,13 @@ def require(backend):
 
 
 def run(suite, options, tables):
-    """Returns whether a row failed."""
+    """Returns whether a row is left."""
     if options.stage not in (None, *suite.stages):
         raise SystemExit(f"unknown stage {options.stage}; there are {list(suite.stages)}")
-    journal = Journal(suite, options.out, options.commit, options.resume)
-    failures = sum(journal.fill(stage) for stage in ([options.stage] if options.stage else suite.stages))
+    is_later = options.stage in list(suite.stages)[1:]
+    journal = Journal(suite, options.out, options.commit, options.resume or is_later, not is_later)
+    left = sum(journal.fill(stage) for stage in ([options.stage] if options.stage else suite.stages))
     if journal.result["rows"]:
         print(*tables(journal.result), sep="\n\n")
     print(*record.missing(journal.result), f"Saved {journal.path}", sep="\n")
-    return failures > 0
+    return left > 0

@@ -1,6 +1,9 @@
 """The benchmarks' logic. No time is asserted."""
 
 import json
+import os
+from concurrent.futures import BrokenExecutor
+from contextlib import closing
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,6 +11,7 @@ import pytest
 
 from benchmarks import ROOT, cliffs, docs, evidence, filters, record, run, staged
 from benchmarks.cpu import Cpu
+from benchmarks.workers import Workers
 from benchmarks.workloads import layers
 from ndpool.engine.cuda import plan
 from tests.support.emulator.backend import TINY_DEVICE, EmulatedBackend
@@ -52,9 +56,29 @@ class WrongCpu(QuickCpu):
 
 @pytest.mark.slow
 def test_a_wrong_result_is_not_timed(tmp_path, capsys):
-    journal = journal_of(WrongCpu, ["resnet-head"], tmp_path)
-    assert (journal.fill("all"), len(journal.result["missing"]["all"]), journal.result["rows"]) == (4, 4, [])
+    suite = run.suite(WrongCpu, layers("cpu", ["float32"], ["resnet-head"], batch=1)[:1])
+    journal = staged.Journal(suite._replace(items=suite.items[:1]), tmp_path, "")
+    assert (journal.fill("all"), len(journal.result["missing"]["all"]), journal.result["rows"]) == (1, 1, [])
     assert "differs from the numpy backend" in capsys.readouterr().err
+
+
+def test_a_worker_that_dies_is_replaced():
+    with closing(Workers(1)) as workers:
+        workers.assign(None, ["a"])
+        with pytest.raises(BrokenExecutor):
+            workers.call("a", os._exit, 1)
+        assert workers.call("a", abs, -2) == 2
+
+
+def test_a_later_stage_never_replaces_a_record(tmp_path):
+    suite = run.suite(QuickCpu, layers("cpu", ["float32"], ["vgg"]))
+    suite = suite._replace(stages=suite.stages | {"later": None})
+    path, options = staged.Journal(suite, tmp_path, "").path, ["--stage", "later", "--out", str(tmp_path)]
+    assert staged.run(suite, staged.parser_for("").parse_args(options), None), "its rows are all left"
+    path.write_text('{"source": "other"}')
+    with pytest.raises(SystemExit, match="no first stage"):
+        staged.run(suite, staged.parser_for("").parse_args(options), None)
+    assert path.read_text() == '{"source": "other"}'
 
 
 def test_a_record_of_other_code_is_not_resumed(tmp_path):

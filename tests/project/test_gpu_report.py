@@ -29,7 +29,7 @@ def test_a_failing_part_does_not_stop_the_others(tmp_path):
         "absent: skipped: its tool is not installed",
         "works: passed",
     ]
-    assert (tmp_path / "works.log").read_text() == "hello\n"
+    assert (tmp_path / "log.txt").read_text() == "== fails\n== hangs\n== works\nhello\n"
     assert gpu_report.report(parts[2:], tmp_path)
 
 
@@ -41,7 +41,7 @@ def test_the_first_three_parts_fit_in_eight_minutes_and_fail_without_a_gpu(tmp_p
     assert not gpu_report.report(
         [tests._replace(command=[*tests.command, "-x", "tests/engine/cuda/test_gpu.py"]), benchmark], tmp_path
     )
-    assert all("finds no GPU" in (tmp_path / f"{name}.log").read_text() for name in ("tests", "ndpool"))
+    assert ["finds no GPU" in log for log in (tmp_path / "log.txt").read_text().split("== ndpool\n")] == [True, True]
 
 
 def test_parts_that_the_time_left_out_are_named(tmp_path):
@@ -81,8 +81,12 @@ def test_the_whole_report_cut_short_and_resumed(tmp_path):
         done.stdout
     )
     assert done.returncode == 0
-    assert " passed" not in (tmp_path / "second" / "tests.log").read_text()
-    assert (tmp_path / "second" / "racecheck.log").read_text().startswith("under racecheck")
+    log = (tmp_path / "second" / "log.txt").read_text()
+    assert " passed" not in log.split("== ndpool")[0]
+    assert "== racecheck\nunder racecheck" in log
+    assert rehearse("third", "--resume", tmp_path / "second", "--parts", "memcheck")[1][0].startswith(
+        "memcheck: passed before"
+    )
 
     layers, calls, filters = (second[kind]["rows"] for kind in ("gpu", "gpu-calls", "gpu-filters"))
     assert (len(layers), layers[0]["us"], len(calls)) == (8, 123.0, 4)
