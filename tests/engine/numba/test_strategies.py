@@ -21,6 +21,7 @@ NUMBA = Target("numba")
 GENERAL = [strategy for strategy in plan.REGISTRY if strategy.name in ("channels", "gather-channels")]
 # Units and tiles this small put their boundaries inside test-sized planes.
 CRAMPED = Tuning(
+    separable_long_row=2,
     unit_bytes=96,
     burst_bytes=64,
     separable_tile_bytes=64,

@@ -28,6 +28,7 @@ class Tuning(NamedTuple):
 
     separable_taps: int = 16  # from this many taps on, windows of stride 1 are reduced one axis at a time
     separable_radix: int = 5  # the most terms in one pass along the width
+    separable_long_row: int = 16  # from this many vectors in a row, two go side by side
     van_herk_rows: int = 7
     separable_tile_bytes: int = 131072
     separable_line_bytes: int = 2048

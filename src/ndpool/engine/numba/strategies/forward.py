@@ -110,8 +110,10 @@ def separable(task: Task, tuning: Tuning) -> Launch | None:
         return None
 
     lanes, selects = task.vector(tuning), isinstance(view.reduction, Extreme)
-    wide = lanes * tuning.block_vectors
     whole_pixels = view.inner <= tuning.few_channels
+    if whole_pixels and not task.keeps_taps and width.count >= tuning.separable_long_row * lanes:
+        lanes *= 2  # which halves the loops around each window's few merges
+    wide = lanes * tuning.block_vectors
     slab = view.inner if whole_pixels else power_of_two_up_to(view.inner, wide)
     element_bytes = ITEMSIZE[task.working] + task.keeps_taps * max(ITEMSIZE[task.working], view.tap_bytes)
 
