@@ -81,6 +81,13 @@ def test_no_plan_merges_more_than_a_few_times_for_each_element():
             assert costs.direct(task, chosen, Tuning()) < 16 * numbers, str(call)
 
 
+@pytest.mark.parametrize(
+    ("shape", "dtype", "window"), [((2000, 2000), "u1", 31), ((900, 900), "u2", 31), ((10**6,), "f4", 101)]
+)
+def test_large_means_are_swept(shape, dtype, window):
+    assert "forward: sweeps" in nd.explain(nd.avg_pool, np.empty(shape, dtype), (window,) * len(shape), 1)
+
+
 def test_no_plan_takes_more_than_three_times_the_memory_of_its_arrays():
     for call, task, chosen in planned(1, 2**24):
         buffers = sum(chosen.launch.make()[0]) if isinstance(chosen.launch, Steps) else 0

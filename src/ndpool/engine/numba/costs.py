@@ -64,6 +64,7 @@ def direct(task: Task, plan: Plan[Any], tuning: Tuning) -> float:
         written *= width.count / width.size / max(1, leading[-1].step // leading[-1].den if leading else 1)
         across = ceil_div(width.taps, lanes)
     elif name == "separable":
+        lanes = task.vector(tuning)  # two at once save on its loops, and not on the merges of a large window
         down = rows // prod(axis.step for axis in leading)
         across = 3 + 2 * across.bit_length() if isinstance(problem.reduction, Extreme) else across + down
         written, rows = problem.outer * problem.cells * problem.inner / lanes, 1
