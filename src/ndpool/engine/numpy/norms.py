@@ -36,8 +36,7 @@ def _along(axis: Axis, p: float, largest: Array, sums: Array) -> State:
 
 def _stages(problem: Problem, p: float, x: Array) -> tuple[list[Array], Array]:
     """m before and after each axis, and the final s."""
-    largest = [np.abs(x.astype(np.float64))]
-    sums = np.ones_like(largest[0])
+    largest, sums = [np.abs(x, dtype=np.float64)], np.broadcast_to(1.0, x.shape)
     for dim, axis in in_order(problem):
         top, sums = (a.swapaxes(0, dim) for a in _along(axis, p, largest[-1].swapaxes(0, dim), sums.swapaxes(0, dim)))
         largest.append(top)
@@ -47,7 +46,7 @@ def _stages(problem: Problem, p: float, x: Array) -> tuple[list[Array], Array]:
 def norm(problem: Problem, x: Array) -> Array:
     p = cast(Norm, problem.reduction).p
     if p == 1:
-        return window_sums(problem, np.abs(x.astype(np.float64)))
+        return window_sums(problem, np.abs(x, dtype=np.float64))
     (*_, largest), sums = _stages(problem, p, x)
     return np.where(largest == 0, 0, largest * sums ** (1 / p))
 
