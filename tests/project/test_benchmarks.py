@@ -56,9 +56,8 @@ class WrongCpu(QuickCpu):
 
 @pytest.mark.slow
 def test_a_wrong_result_is_not_timed(tmp_path, capsys):
-    suite = run.suite(WrongCpu, layers("cpu", ["float32"], ["resnet-head"], batch=1)[:1])
-    journal = staged.Journal(suite._replace(items=suite.items[:1]), tmp_path, "")
-    assert (journal.fill("all"), len(journal.result["missing"]["all"]), journal.result["rows"]) == (1, 1, [])
+    journal = journal_of(WrongCpu, ["resnet-head"], tmp_path)
+    assert (journal.fill("all"), len(journal.result["missing"]["all"]), journal.result["rows"]) == (4, 4, [])
     assert "differs from the numpy backend" in capsys.readouterr().err
 
 

@@ -38,7 +38,7 @@ def check(case, seed=0, tunings=(DEFAULT, CRAMPED)):
 @pytest.mark.parametrize("kind", OVERLAPPING)
 def test_random_windows_match_the_mirror(kind):
     for seed, case in enumerate(overlapping_cases(kind, 4)):
-        check(case, seed, (DEFAULT, SCANNING if seed % 2 else CRAMPED))
+        check(case, seed, (DEFAULT, CRAMPED, SCANNING)[: 2 + seed % 2])
 
 
 @pytest.mark.linux
