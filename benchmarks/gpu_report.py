@@ -143,9 +143,8 @@ def main(argv=None):
         for path in (*options.resume.glob("*.json"), *options.resume.glob(passed_file(out).name)):
             if path.suffix != ".json" or json.loads(path.read_text())["kind"].startswith("gpu"):
                 shutil.copyfile(path, out / path.name)
-    signal.signal(
-        signal.SIGTERM, lambda *_: sys.exit(1)
-    )  # so that the running part is stopped, and the summary written
+    # So that the running part is stopped, and the summary written.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     return not report([part for part in chosen if part.name in (options.parts or [part.name])], out, options.seconds)
 
 

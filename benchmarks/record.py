@@ -24,10 +24,8 @@ def save(record, path):
         return "[\n  " + ",\n  ".join(map(json.dumps, value)) + "\n ]" if is_rows else json.dumps(value)
 
     path.parent.mkdir(parents=True, exist_ok=True)
-    fields, draft = (
-        (f" {json.dumps(key)}: {spelled(value)}" for key, value in record.items()),
-        path.with_suffix(".part"),
-    )
+    fields = (f" {json.dumps(key)}: {spelled(value)}" for key, value in record.items())
+    draft = path.with_suffix(".part")
     draft.write_text("{\n" + ",\n".join(fields) + "\n}\n")
     draft.replace(path)  # a run may be killed at any moment
 
