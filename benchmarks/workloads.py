@@ -18,8 +18,9 @@ LAYOUTS = ("channels_first", "channels_last")
 
 def job_of(function, x, args=(), kwargs=None):
     """What the engine makes of function(x, *args, **kwargs)."""
-    builder, kwargs = builder_of(function, kwargs or {})
-    return prepare(builder.call(x.shape, tuple(args), kwargs), x.shape, x.strides, x.dtype)
+    builder, kwargs = builder_of(function, dict(kwargs or {}))
+    args = builder.split(tuple(args), kwargs)[0]
+    return prepare(builder.call(x.shape, args, kwargs), x.shape, x.strides, x.dtype)
 
 
 class Layer(NamedTuple):

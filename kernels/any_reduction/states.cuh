@@ -1,18 +1,7 @@
 // A State stands for part of one window, whatever the reduction and the dtype. For a gradient it stands for some of
 // the windows over one cell. The default one is empty.
 #pragma once
-#include "direct/summary.cuh"
-
-// What a kernel reads and writes beside its sources. Only those that the reduction uses are given.
-struct Ends {
-    const Geometry& g;
-    double p;
-    const Summary* summaries;  // a gradient's
-    const Value* x;            // likewise
-    Output* results;
-    Tap* taps;
-    Summary* summarised;
-};
+#include "statistics/merging.cuh"
 
 // Templates, since each exists only for some types.
 template <class Key = Choice<IS_INTEGER<Value>, Value, Accumulator>>
@@ -158,7 +147,10 @@ struct Shares {
     }
 };
 
-using State = Choice<BACKWARD, Shares<>, Choice<AVERAGE, Total<>, Choice<NORM, Powers, Extremum<>>>>;
+using Average = Choice<WEIGHTED, WeightedMean<>, Choice<IS_INTEGER<Output>, RoundedMean<>, Total<>>>;
+using Statistic = Choice<VARIANCE, Deviations, Choice<TALLY, Tally, Choice<SUM, ExactSum<>, Extremum<>>>>;
+using Pooled = Choice<AVERAGE, Average, Choice<NORM, Powers, Statistic>>;
+using State = Choice<BACKWARD, Shares<>, Choice<AMONG_PRESENT, Present<Pooled>, Pooled>>;
 
 template <class S = State>
 DEVICE S empty_state(const Ends& ends) {

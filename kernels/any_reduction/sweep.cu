@@ -48,12 +48,13 @@ struct Strand {
 extern "C" __global__ void sweep(const Value* __restrict__ input, const unsigned char* __restrict__ states,
                                  const unsigned char* __restrict__ cores, unsigned char* __restrict__ made,
                                  Output* __restrict__ results, Tap* __restrict__ taps, double* __restrict__ summarised,
-                                 const double* __restrict__ summaries, const Value* __restrict__ x, Geometry g, Sweep s,
-                                 double p) {
+                                 const double* __restrict__ summaries, const Value* __restrict__ x,
+                                 const unsigned char* __restrict__ where, const Weight* __restrict__ weights,
+                                 Geometry g, Rule rule, Sweep s, double p) {
     Index thread = global_thread(), line = thread;
     Index channel = s.inner.peel(line), own = DILATED ? s.strands.peel(line) : 0, group = s.groups.peel(line);
     if (line >= s.lines) return;
-    Ends ends{g, p, (const Summary*)summaries, x, results, taps, (Summary*)summarised};
+    Ends ends{g, p, (const Summary*)summaries, x, results, taps, (Summary*)summarised, {rule, where, weights}};
     Strand strand(s, own);
 
     auto numerator = [&](int i, Index offset) { return (group * GROUP + i) * s.rise + offset + strand.shift; };

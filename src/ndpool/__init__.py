@@ -33,6 +33,7 @@ from .api.pooling import (
     min_pool2d,
     min_pool3d,
 )
+from .api.statistics import median_pool, mode_pool, quantile_pool, std_pool, sum_pool, var_pool
 from .engine.dispatch import backends, use_backend
 from .version import __version__ as __version__
 
@@ -76,10 +77,16 @@ __all__ = [
     "max_unpool1d",
     "max_unpool2d",
     "max_unpool3d",
+    "median_pool",
     "min_pool",
     "min_pool1d",
     "min_pool2d",
     "min_pool3d",
+    "mode_pool",
+    "quantile_pool",
+    "std_pool",
+    "sum_pool",
     "use_backend",
+    "var_pool",
     "vjp",
 ]

@@ -12,6 +12,7 @@ from ndpool.model.reductions import Extreme, Mean
 from ndpool.model.windows import Explicit
 from tests.support.mirror import Case, assert_close, assert_identical, awkward_values
 from tests.support.random_cases import torch_case, wider_case
+from tests.support.statistics import KINDS, draw
 
 dask, da = pytest.importorskip("dask"), pytest.importorskip("dask.array")
 
@@ -62,6 +63,29 @@ def test_chunks_smaller_than_a_window(case):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("kind", KINDS)
+def test_statistics_with_missing_cells_and_any_padding(kind):
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        case = draw(rng, kind, size=9)
+        x = da.from_array(case.x, random_chunks(rng, case.x.shape))
+        more = {"return_indices": True} if "max" in kind or "min" in kind else {}
+        options = {
+            name: da.from_array(value, random_chunks(rng, value.shape)) if name == "where" else value
+            for name, value in case.options.items()
+        }
+        results = case.function(x, **options, **more), case.run(**more)
+        for lazy, expected in zip(*results, strict=True) if more else [results]:
+            assert (lazy.dtype, lazy.shape) == (expected.dtype, expected.shape)
+            rounding = 0 if expected.dtype.kind in "biu" else 1e-2 if expected.itemsize == 2 else 1e-6
+            np.testing.assert_allclose(lazy.compute().astype("f8"), expected.astype("f8"), rounding, err_msg=str(case))
+
+
+def test_a_periodic_axis_keeps_its_chunks():
+    y = nd.avg_pool1d(da.from_array(np.array([3.0, 0, 0, 0, 0, 6]), 2), 3, 1, "same", padding_mode="wrap")
+    assert (y.chunks, y.compute().tolist()) == (((2, 2, 2),), [3, 1, 0, 0, 2, 3])
+
+
 def test_on_a_cluster():
     from distributed import Client, LocalCluster
 
@@ -151,7 +175,8 @@ def test_chunks_on_a_gpu():
         (lambda x: nd.avg_pool_backward(x, (16,), (2,)), TypeError, "no gradients"),
         (lambda x: nd.max_pool1d(x, 9), ValueError, "does not fit"),
         (lambda x: nd.max_pool1d(x[x > 0], 2), ValueError, "compute_chunk_sizes"),
-        (lambda x: nd.max_pool1d(da.ma.masked_less(x, 0), 2), TypeError, "masked"),
+        (lambda x: nd.avg_pool1d(x, 2, where=np.ones(1234, bool)), ValueError, "does not broadcast"),
+        (lambda x: nd.avg_pool1d(x.astype("u1"), 2, nodata=-1), ValueError, "nodata=-1 does not fit"),
         (lambda x: nd.max_pool1d(x, 2, out=np.ones(4)), TypeError, "out cannot be used"),
     ],
 )

@@ -7,6 +7,7 @@ from jax import numpy as jnp
 from jax.test_util import check_grads
 
 import ndpool as nd
+from tests.adapters import statistic_calls
 from tests.support.mirror import assert_close
 
 X = np.random.default_rng(0).normal(size=(2, 3, 9, 10)).astype(np.float32)
@@ -93,6 +94,28 @@ def test_gradients_and_tangents_over_a_batch(call):
     for of_batch, alone in zip(batched, jax.jit(derivatives)(X / 2), strict=True):
         np.testing.assert_allclose(of_batch[1], alone, 1e-5, 1e-6)
     assert_close(np.asarray(batched[0][0]), np.asarray(call(jnp.asarray(X))), 1)
+
+
+@pytest.mark.parametrize("call", statistic_calls.CALLS.values(), ids=statistic_calls.CALLS)
+def test_statistics_and_missing_cells(call):
+    x, where = statistic_calls.data(2), jnp.asarray(statistic_calls.WHERE)
+    gradients = jax.jit(jax.vmap(jax.grad(lambda x: jnp.sin(call(x, where)).sum())))(x.astype(np.float32))
+    np.testing.assert_allclose(gradients[1], statistic_calls.gradient_by_differences(call, x[1]), atol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["weighted", "std", "quantile"])
+def test_statistics_to_the_second_order_in_both_directions(name):
+    with jax.enable_x64():
+        x, where = jnp.asarray(statistic_calls.data()), jnp.asarray(statistic_calls.WHERE)
+        check_grads(jax.jit(lambda x: statistic_calls.CALLS[name](x, where)), (x,), 2, eps=1e-6)
+
+
+def test_a_mode_has_no_gradient_and_a_mean_any_dtype():
+    x = jnp.array([1, 1, 2, 4], jnp.bfloat16)
+    assert not jax.grad(lambda x: nd.mode_pool(x, (4,)).sum())(x).any()
+    y, dx = jax.value_and_grad(lambda x: nd.avg_pool1d(x, 4, dtype=jnp.float32).sum())(x)
+    assert (y.dtype, y, dx.dtype, dx.tolist()) == (jnp.float32, 2, jnp.bfloat16, [0.25] * 4)
 
 
 def test_subnormals_are_kept_inside_and_afterwards():

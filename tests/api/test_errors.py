@@ -69,7 +69,7 @@ def test_bad_arguments(function, arguments, kind, text):
     [
         (lambda: nd.max_pool2d(X.astype(complex), 2), TypeError, "complex128"),
         (lambda: nd.max_pool2d(X.astype(object), 2), TypeError, "object"),
-        (lambda: nd.max_pool2d(np.ma.masked_array(X), 2), TypeError, "masked"),
+        (lambda: nd.vjp(nd.max_pool2d, np.ma.masked_array(X), 2), TypeError, "masked"),
         (lambda: nd.max_pool2d([np.ma.masked_array(X[0])], 2), TypeError, "masked"),
         (lambda: nd.avg_pool2d(X.astype("u1"), 2, out=DY.astype("u1")), TypeError, "needs float32"),
         (lambda: nd.max_pool2d(X, 2, out=as_strided(DY.copy(), strides=(72, 36, 8, 4))), ValueError, "overlaps itself"),

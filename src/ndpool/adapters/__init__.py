@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from . import dlpack
+from ndpool.engine.arrays import on_gpu
+
+from . import convertible, dlpack
 from .base import NATIVE, Adapter
 
 
@@ -31,13 +33,34 @@ def _dask() -> Adapter:
     return ADAPTER
 
 
-KINDS = (("torch", "Tensor", _torch), ("jax", "Array", _jax), ("dask.array", "Array", _dask))
+def _masked() -> Adapter:
+    from .masked import ADAPTER
+
+    return ADAPTER
+
+
+def _xarray() -> Adapter:
+    from .xarray.adapter import ADAPTER
+
+    return ADAPTER
+
+
+KINDS = (
+    ("torch", "Tensor", _torch),
+    ("jax", "Array", _jax),
+    ("dask.array", "Array", _dask),
+    ("numpy.ma", "MaskedArray", _masked),
+    ("xarray", "DataArray", _xarray),
+    ("xarray", "Dataset", _xarray),
+)
 
 
 def adapter_for(array: Any) -> Adapter:
-    if type(array) is np.ndarray:
+    if type(array) is np.ndarray or on_gpu(array):
         return NATIVE
     for module, name, load in KINDS:
         if isinstance(array, getattr(sys.modules.get(module), name, ())):
             return load()
-    return dlpack.ADAPTER if dlpack.is_foreign(array) else NATIVE
+    if dlpack.is_foreign(array):
+        return dlpack.ADAPTER
+    return convertible.ADAPTER if convertible.is_convertible(array) else NATIVE

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, Protocol
 
 from ndpool.engine.arrays import Array, as_array
 from ndpool.model.call import Call
+from ndpool.model.windows import Shape
 
 NOWHERE_ELSE = nullcontext()
 
@@ -29,7 +30,31 @@ class Home:
 HERE = Home()
 
 
+class Function(Protocol):
+    """A pooling function, for adapters that call it again on what their arrays hold."""
+
+    rank: int | None
+
+    def by_name(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]: ...
+
+    def plan(self, shape: Shape, arguments: dict[str, Any]) -> Call: ...
+
+    def of_any_rank(self) -> "Function": ...
+
+    def run_call(self, call: Call, input: Any) -> Any: ...
+
+    def run(self, input: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
+
+
 class Adapter:
+    is_wrapper = False  # whether a pooling function leaves the call to `unwrap`, before it reads any argument
+
+    def unwrap(self, function: Function, input: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+    def is_masked(self, input: Any) -> bool:
+        return False
+
     def view(self, name: str, array: Any) -> Array:
         """A NumPy or CuPy array on the same memory. On a GPU, CuPy's current stream may use it at once."""
         return as_array(name, array)

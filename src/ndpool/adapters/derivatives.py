@@ -1,30 +1,17 @@
-"""Derivatives made of pooling calls and elementwise operations, for libraries that differentiate those further."""
+"""Derivatives of the classic reductions, made of steps that their library can differentiate further."""
 
 from dataclasses import replace
 from math import inf
-from typing import Any, Protocol, assert_never
+from typing import Any, Protocol
 
+from ndpool.engine.slopes import Selecting
 from ndpool.model.call import Call, Move, moving
 from ndpool.model.reductions import Extreme, Mean, Norm
 
 
-class Library(Protocol):
-    xp: Any  # for where, sign, isnan and nan_to_num
-
-    def run(self, call: Call, x: Any, *operands: Any) -> Any:
-        """The values alone."""
-
+class Library(Selecting, Protocol):
     def locate(self, call: Call, taps: Any, like: Any) -> Any:
         """The indices, within the pooled axes of an input of that shape."""
-
-    def spread(self, call: Call, dy: Any, kept: Any, like: Any) -> Any:
-        """The gradient, for an input of that shape and layout."""
-
-    def constant(self, array: Any) -> Any: ...
-
-    def widened(self, array: Any) -> Any: ...
-
-    def cast(self, array: Any, like: Any) -> Any: ...
 
 
 def tangent(library: Library, call: Call, dx: Any, kept: Any) -> Any:
@@ -43,9 +30,13 @@ def tangent(library: Library, call: Call, dx: Any, kept: Any) -> Any:
             has_numbers = ~xp.isnan(library.run(call, xp.where(nans, others, 0)))
             return xp.where(has_numbers, library.run(call, xp.where(nans, others, dx)), 0)
         case Norm(p):
-            return library.cast(_norm_tangent(library, call, p, library.widened(dx), library.widened(kept))[0], dx)
-        case unknown:
-            assert_never(unknown)
+            return library.cast(_norm_tangent(library, call, p, *_widened(library, dx, kept))[0], dx)
+        case other:
+            raise NotImplementedError(f"{other} has its derivatives in engine/slopes.py")
+
+
+def _widened(library: Library, *arrays: Any) -> list[Any]:
+    return [library.converted(array, "float64") for array in arrays]
 
 
 def _norm_tangent(library: Library, call: Call, p: float, dx: Any, x: Any) -> tuple[Any, Any, Any]:
@@ -71,7 +62,7 @@ def curvature(library: Library, call: Call, dx: Any, x: Any, dy: Any) -> Any:
     """
     if not isinstance(call.operation, Norm):
         return None
-    like, p, (dx, x, dy) = dx, call.operation.p, map(library.widened, (dx, x, dy))
+    like, p, (dx, x, dy) = dx, call.operation.p, _widened(library, dx, x, dy)
     moved, norms, nonzero = _norm_tangent(library, call, p, dx, x)
     # The same as G(dy) / x, which for p = 2 is smooth at zero too.
     own = library.spread(_summing(call), dy / norms, None, x) if p == 2 else library.spread(call, dy, x, x) / nonzero

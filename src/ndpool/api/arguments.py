@@ -3,13 +3,12 @@
 import operator
 import sys
 from collections.abc import Sequence
-from numbers import Real
-from typing import Any, Literal, NamedTuple, cast
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from ndpool.model.borders import MODES
 from ndpool.model.messages import brief
-from ndpool.model.reductions import Extreme, Mean, Norm, Reduction
 from ndpool.model.windows import LARGEST_PRODUCT, MOST_DIMENSIONS, Adaptive, Pads, Shape, Sliding, resized
 
 MAX_RANK = 6
@@ -36,6 +35,7 @@ class Arguments(NamedTuple):
 
     shape: tuple[int, ...]
     rank: int | None = None  # the number of pooled axes, where the function's name fixes it
+    is_masked: bool = False
 
     def complaint(self, name: str, value: Any, reason: str) -> str:
         return f"{name}={brief(value)} {reason} (input shape {brief(self.shape)})"
@@ -110,7 +110,22 @@ class Arguments(NamedTuple):
             pads.append((self.integer("padding", padding, pair[0], 0), self.integer("padding", padding, pair[1], 0)))
         return tuple(pads)
 
-    def sliding(self, axes: Any, kernel_size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: Any) -> Sliding:
+    def modes(self, padding_mode: Any, rank: int) -> tuple[str | None, ...]:
+        modes = tuple(self.spread("padding_mode", padding_mode, rank))
+        if not all(mode is None or (isinstance(mode, str) and mode in MODES) for mode in modes):
+            raise ValueError(self.complaint("padding_mode", padding_mode, f"must be None or one of {MODES}"))
+        return tuple([mode and str(mode) for mode in modes]) if any(modes) else ()
+
+    def sliding(
+        self,
+        axes: Any,
+        kernel_size: Any,
+        stride: Any,
+        padding: Any,
+        dilation: Any,
+        ceil_mode: Any,
+        padding_mode: Any = None,
+    ) -> Sliding:
         dims = self.dims(axes, "kernel_size", kernel_size)
         rank = len(dims)
         kernel = self.per_axis("kernel_size", kernel_size, rank)
@@ -122,6 +137,7 @@ class Arguments(NamedTuple):
             self.pads(padding, rank),
             self.per_axis("dilation", dilation, rank),
             self.flag("ceil_mode", ceil_mode),
+            () if padding_mode is None else self.modes(padding_mode, rank),
         )
 
     def adaptive(self, axes: Any, output_size: Any) -> Adaptive:
@@ -154,34 +170,8 @@ class Arguments(NamedTuple):
             raise ValueError(self.complaint("padding", padding, "leaves no output"))
         return resized(self.shape, dims, sizes), dims
 
-    def omits(self, nan: Any) -> bool:
-        if not isinstance(nan, str) or nan not in ("propagate", "omit"):
-            raise ValueError(self.complaint("nan", nan, "must be 'propagate' or 'omit'"))
-        return nan == "omit"
-
     def indices(self, return_indices: Any) -> Literal["plane"] | None:
         return "plane" if self.flag("return_indices", return_indices) else None
-
-    def extreme(self, minimum: bool, nan: Any) -> Reduction:
-        return Extreme(minimum, self.omits(nan))
-
-    def average(self, count_include_pad: Any, divisor_override: Any, nan: Any) -> Reduction:
-        divisor = None
-        if divisor_override is not None:
-            divisor = self.integer("divisor_override", divisor_override, divisor_override, -LARGEST_ARGUMENT)
-            if divisor == 0:
-                raise ValueError(self.complaint("divisor_override", divisor_override, "must not be zero"))
-        return Mean(self.flag("count_include_pad", count_include_pad), divisor, omit_nan=self.omits(nan))
-
-    def norm(self, norm_type: Any) -> Reduction:
-        p = norm_type.item() if isinstance(norm_type, np.ndarray) and norm_type.ndim == 0 else norm_type
-        if isinstance(p, bool) or not isinstance(p, (int, float, Real)):
-            raise TypeError(self.complaint("norm_type", norm_type, "must be a real number"))
-        if not (p == np.inf or 0 < cast(float, p) < 1e300):
-            raise ValueError(
-                self.complaint("norm_type", norm_type, "must be a positive number below 1e300, or infinity")
-            )
-        return Norm(float(p))
 
 
 def shape_argument(input_shape: Any) -> Arguments:

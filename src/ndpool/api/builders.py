@@ -20,7 +20,8 @@ from .signatures import PoolingFunction
 P = ParamSpec("P")
 F = TypeVar("F", bound=Callable[..., Any])
 
-OPERANDS = ("indices",)  # the parameters that are arrays; a builder gets True in place of each that was given
+# The parameters that are arrays. A builder gets True in place of each that was given.
+OPERANDS = "indices", "where", "weights"
 PLAIN = {int, float, bool, str, NoneType}
 PLAIN_ITEMS = {int, NoneType}
 
@@ -35,21 +36,41 @@ class Builder:
         self.build, self.rank = build, rank
         parameters = list(inspect.signature(build).parameters.values())[1:]
         self.has_out = any(parameter.name == "out" for parameter in parameters)
-        self.operands = [(position, p.name) for position, p in enumerate(parameters) if p.name in OPERANDS]
+        self.operands = [p.name for p in parameters if p.name in OPERANDS]
+        self.has_indices = "indices" in self.operands  # they come first, and alone can be given by position
         self._remembered = lru_cache(maxsize=256, typed=True)(self.afresh)
 
     def split(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any], Any]:
         """Takes the arrays out of the arguments. Gives the remaining positional ones, the operands and `out`."""
         operands = {}
-        for position, name in self.operands:
-            if position < len(args):
-                operands[name], args = args[position], (*args[:position], True, *args[position + 1 :])
-            elif name in kwargs:
+        if self.has_indices and args:
+            operands["indices"], args = args[0], (True, *args[1:])
+        for name in self.operands if kwargs else ():
+            if name in kwargs and (kwargs[name] is not None or name == "indices"):
                 operands[name], kwargs[name] = kwargs[name], True
         return args, operands, kwargs.pop("out", None) if self.has_out else None
 
     def afresh(self, shape: Shape, /, *args: Any, **kwargs: Any) -> Call:
         return self.build(Arguments(shape, self.rank), *args, **kwargs)
+
+    def by_name(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        _, *arguments = inspect.signature(self.build).bind(None, *args, **kwargs).arguments.items()
+        return dict(arguments)
+
+    def plan(self, shape: Shape, arguments: dict[str, Any]) -> Call:
+        self.split((), arguments := dict(arguments))
+        return self.call(shape, (), arguments)
+
+    def of_any_rank(self) -> "Builder":
+        return self if self.rank is None else Builder(self.build, None)
+
+    def run_call(self, call: Call, input: Any) -> Any:
+        adapter = adapter_for(input)
+        return (
+            adapter.run(call, input, ())
+            if adapter.takes_over(input, ())
+            else dispatch.run(call, adapter.view("input", input))
+        )
 
     def call(self, shape: Shape, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         for value in (*args, *kwargs.values()) if kwargs else args:
@@ -58,7 +79,10 @@ class Builder:
         return self._remembered(shape, *args, **kwargs)
 
     def run(self, input: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        (args, operands, out), adapter = self.split(args, kwargs), adapter_for(input)
+        adapter = adapter_for(input)
+        if adapter.is_wrapper:
+            return adapter.unwrap(self, input, args, kwargs)
+        args, operands, out = self.split(args, kwargs)
         if adapter is NATIVE and not operands:
             x = NATIVE.view("input", input)
             return dispatch.run(self.call(x.shape, args, kwargs), x, (), out)
@@ -67,7 +91,12 @@ class Builder:
             shape = tuple(input.shape)
             if out is not None:
                 raise TypeError(f"out cannot be used with a {type(input).__name__} as input (input shape {shape})")
-            call = self.afresh(shape, *args, **kwargs) if adapter.is_traced(input) else self.call(shape, args, kwargs)
+            if adapter.is_traced(input):
+                call = self.afresh(shape, *args, **kwargs)
+            elif adapter.is_masked(input):
+                call = self.build(Arguments(shape, self.rank, is_masked=True), *args, **kwargs)
+            else:
+                call = self.call(shape, args, kwargs)
             return adapter.run(call, input, arrays)
         home = adapter.home(input)
         with viewing(home, out, input=input, **operands) as (x, *arrays):
@@ -82,7 +111,7 @@ def _public(builder: Builder, name: str, doc: str | None) -> Any:
         return builder.run(input, args, kwargs)
 
     # Pickles name this, so it must be public.
-    function.__module__ = builder.build.__module__.replace(".api.pooling", "")
+    function.__module__ = builder.build.__module__.partition(".api.")[0]
     signature = inspect.signature(builder.build)
     first, *others = signature.parameters.values()
     signature = signature.replace(parameters=[first.replace(annotation=Any), *others], return_annotation=Any)

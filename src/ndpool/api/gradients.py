@@ -9,12 +9,14 @@ from ndpool.adapters.visit import exported, home_of, viewing
 from ndpool.engine import dispatch
 from ndpool.engine.arrays import Array, check_floats, check_matches, location
 from ndpool.engine.jobs import prepare, prepare_from_output, prepare_scatter
+from ndpool.engine.pullback import pull_back
 from ndpool.model.call import Call
-from ndpool.model.reductions import Mean
+from ndpool.model.reductions import Keeps, Mean
 from ndpool.model.windows import Adaptive
 
 from .arguments import Arguments, shape_argument
 from .builders import builder_of
+from .rules import Rules
 from .signatures import A, Ints, Nested, Padding, Pullback
 
 
@@ -33,6 +35,8 @@ def vjp(function: Callable[..., Any], input: A | Nested, /, *args: Any, **kwargs
     args, operands, y_out = builder.split(args, kwargs)
     with viewing(home, y_out, input=input, **operands) as (x, *arrays):
         job = prepare(builder.call(x.shape, args, kwargs), x.shape, x.strides, x.dtype)
+        if job.keeps is Keeps.NO_GRADIENT:
+            raise TypeError(f"mode_pool has no gradient (input shape {x.shape})")
         (backend, _), where, arguments = dispatch.select(x, job), location(x), Arguments(x.shape)
         result, kept = job.forward(backend, x, arrays, y_out, keep=True)
         result = exported(home, result, y_out)
@@ -46,7 +50,7 @@ def vjp(function: Callable[..., Any], input: A | Nested, /, *args: Any, **kwargs
                     raise TypeError(f"dy has dtype {dy.dtype}, but needs {dtype} (input shape {arguments.shape})")
                 with backend.device_of(dy):
                     dy = backend.converted(dy, dtype)
-            return exported(home, job.backward(backend, dy, kept, out, *flags), out)
+            return exported(home, pull_back(job, backend, dy, kept, out, *flags), out)
 
     return result, pullback
 
@@ -88,7 +92,7 @@ def avg_pool_backward(
     """The gradient of `avg_pool` with the same arguments."""
     arguments = shape_argument(input_shape)
     windows = arguments.sliding(axes, kernel_size, stride, padding, dilation, ceil_mode)
-    call = Call(windows, arguments.average(count_include_pad, divisor_override, "propagate"))
+    call = Call(windows, Rules(arguments).average(count_include_pad, divisor_override))
     return cast(A, _spread(lambda dy: call, grad_output, arguments, out, accumulate, deterministic))
 
 

@@ -6,11 +6,12 @@ that calls written for torch.nn.functional work unchanged.
 
 from typing import Any, SupportsFloat, SupportsIndex, cast
 
-from ndpool.model.call import Call, Move, moving
+from ndpool.model.call import Call, Move, moving, pooling
 
 from .arguments import Arguments
 from .builders import pooling_function, with_rank
-from .signatures import AdaptiveMaxPool, ExtremePool, Ints, Nan, OutputSize, Padding
+from .rules import Rules
+from .signatures import AdaptiveMaxPool, ExtremePool, Ints, Nan, OutputSize, Padding, PaddingMode
 
 
 def _with_overloads(function: Any) -> ExtremePool:
@@ -35,6 +36,10 @@ def max_pool(
     axes: Ints | None = None,
     nan: Nan = "propagate",
     out: Any = None,
+    where: Any = None,
+    nodata: SupportsFloat | None = None,
+    min_count: SupportsIndex = 1,
+    padding_mode: PaddingMode = None,
 ) -> Call:
     """The maximum of each window, and with `return_indices` its position.
 
@@ -45,9 +50,12 @@ def max_pool(
     `stride` defaults to `kernel_size`. `padding` is a number, one per axis, (low, high) pairs,
     "valid", "same" or "same_lower". The first maximum wins, and NaN propagates unless nan="omit".
     Indices are int64 and row-major within the pooled axes.
+
+    A cell is missing where `where` is false, or if it equals `nodata`. A window with fewer than `min_count`
+    cells left gives `nodata`, or else NaN, and index -1. With a `padding_mode` of numpy.pad, padding repeats cells.
     """
-    windows = input.sliding(axes, kernel_size, stride, padding, dilation, ceil_mode)
-    return Call(windows, input.extreme(False, nan), input.indices(return_indices))
+    windows = input.sliding(axes, kernel_size, stride, padding, dilation, ceil_mode, padding_mode)
+    return pooling(windows, Rules(input, nan, where, nodata, min_count).extreme(False), input.indices(return_indices))
 
 
 @_with_overloads
@@ -64,14 +72,18 @@ def min_pool(
     axes: Ints | None = None,
     nan: Nan = "propagate",
     out: Any = None,
+    where: Any = None,
+    nodata: SupportsFloat | None = None,
+    min_count: SupportsIndex = 1,
+    padding_mode: PaddingMode = None,
 ) -> Call:
     """The minimum of each window, by the rules of `max_pool`.
 
     >>> min_pool([4, 3, 2, 2], (2,), return_indices=True)
     (array([3, 2]), array([1, 2]))
     """
-    windows = input.sliding(axes, kernel_size, stride, padding, dilation, ceil_mode)
-    return Call(windows, input.extreme(True, nan), input.indices(return_indices))
+    windows = input.sliding(axes, kernel_size, stride, padding, dilation, ceil_mode, padding_mode)
+    return pooling(windows, Rules(input, nan, where, nodata, min_count).extreme(True), input.indices(return_indices))
 
 
 @pooling_function
@@ -81,24 +93,32 @@ def avg_pool(
     stride: Ints | None = None,
     padding: Padding = 0,
     ceil_mode: bool = False,
-    count_include_pad: bool = True,
+    count_include_pad: bool | None = None,
     divisor_override: SupportsIndex | None = None,
     *,
     dilation: Ints = 1,
     axes: Ints | None = None,
     nan: Nan = "propagate",
     out: Any = None,
+    where: Any = None,
+    nodata: SupportsFloat | None = None,
+    min_count: SupportsIndex = 1,
+    padding_mode: PaddingMode = None,
+    weights: Any = None,
+    dtype: Any = None,
 ) -> Call:
     """The mean of each window. The window arguments are those of `max_pool`.
 
     >>> avg_pool([1.0, 2.0, 3.0], (2,), 1, "same", count_include_pad=False)
     array([1.5, 2.5, 3. ])
 
-    Padding counts in the divisor if `count_include_pad`; the overhang of `ceil_mode` never does,
-    nor does a NaN under nan="omit".
+    Padding counts in the divisor if `count_include_pad`, as by default it does unless `where`, `nodata`, `weights`,
+    `min_count` or a mask is given. The overhang of `ceil_mode` never counts, nor does a missing cell.
+    `dtype` is a float type, or the input's integer type for the exact mean, rounded half to even.
     """
-    windows = input.sliding(axes, kernel_size, stride, padding, dilation, ceil_mode)
-    return Call(windows, input.average(count_include_pad, divisor_override, nan))
+    windows = input.sliding(axes, kernel_size, stride, padding, dilation, ceil_mode, padding_mode)
+    rules = Rules(input, nan, where, nodata, min_count)
+    return pooling(windows, rules.average(count_include_pad, divisor_override, weights, dtype))
 
 
 @pooling_function
@@ -120,7 +140,7 @@ def lp_pool(
     array([5.0e+000, 1.3e+201])
     """
     windows = input.sliding(axes, kernel_size, stride, padding, dilation, ceil_mode)
-    return Call(windows, input.norm(norm_type))
+    return pooling(windows, Rules(input).norm(norm_type))
 
 
 @_with_adaptive_overloads
@@ -133,6 +153,9 @@ def adaptive_max_pool(
     axes: Ints | None = None,
     nan: Nan = "propagate",
     out: Any = None,
+    where: Any = None,
+    nodata: SupportsFloat | None = None,
+    min_count: SupportsIndex = 1,
 ) -> Call:
     """Max pooling to a given size. A None in `output_size` keeps that axis.
 
@@ -142,19 +165,30 @@ def adaptive_max_pool(
     Of n cells pooled to m, window o covers floor(o * n / m) up to ceil((o + 1) * n / m).
     """
     windows = input.adaptive(axes, output_size)
-    return Call(windows, input.extreme(False, nan), input.indices(return_indices))
+    return pooling(windows, Rules(input, nan, where, nodata, min_count).extreme(False), input.indices(return_indices))
 
 
 @pooling_function
 def adaptive_avg_pool(
-    input: Arguments, output_size: OutputSize, *, axes: Ints | None = None, nan: Nan = "propagate", out: Any = None
+    input: Arguments,
+    output_size: OutputSize,
+    *,
+    axes: Ints | None = None,
+    nan: Nan = "propagate",
+    out: Any = None,
+    where: Any = None,
+    nodata: SupportsFloat | None = None,
+    min_count: SupportsIndex = 1,
+    weights: Any = None,
+    dtype: Any = None,
 ) -> Call:
     """Average pooling to a given size, over the windows of `adaptive_max_pool`.
 
     >>> adaptive_avg_pool([1.0, 2.0, 3.0, 4.0, 5.0], (3,))
     array([1.5, 3. , 4.5])
     """
-    return Call(input.adaptive(axes, output_size), input.average(False, None, nan))
+    windows = input.adaptive(axes, output_size)
+    return pooling(windows, Rules(input, nan, where, nodata, min_count).average(False, None, weights, dtype))
 
 
 @pooling_function

@@ -1,7 +1,7 @@
 """Types for editors and type checkers: a result is the same kind of array as the input."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, SupportsIndex, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, SupportsFloat, SupportsIndex, TypeVar, overload
 
 from numpy.typing import NDArray
 
@@ -9,6 +9,8 @@ Ints = SupportsIndex | Sequence[SupportsIndex]
 Padding = SupportsIndex | str | Sequence[SupportsIndex | Sequence[SupportsIndex]]
 OutputSize = SupportsIndex | Sequence[SupportsIndex | None]
 Nan = Literal["propagate", "omit"]
+Method = Literal["linear", "lower", "higher"]
+PaddingMode = str | Sequence[str | None] | None
 Nested = Sequence[Any]
 
 
@@ -48,6 +50,8 @@ class ExtremePool(Protocol):
         self, input: A | Nested, kernel_size: Ints, stride: Ints | None = None, padding: Padding = 0,
         dilation: Ints = 1, ceil_mode: bool = False, return_indices: Literal[False] = False,
         *, axes: Ints | None = None, nan: Nan = "propagate", out: Any = None,
+        where: Any = None, nodata: SupportsFloat | None = None, min_count: SupportsIndex = 1,
+        padding_mode: PaddingMode = None,
     ) -> A: ...
 
     @overload
@@ -55,6 +59,8 @@ class ExtremePool(Protocol):
         self, input: A | Nested, kernel_size: Ints, stride: Ints | None = None, padding: Padding = 0,
         dilation: Ints = 1, ceil_mode: bool = False,
         *, return_indices: Literal[True], axes: Ints | None = None, nan: Nan = "propagate", out: Any = None,
+        where: Any = None, nodata: SupportsFloat | None = None, min_count: SupportsIndex = 1,
+        padding_mode: PaddingMode = None,
     ) -> tuple[A, A]: ...
 
     @overload
@@ -62,6 +68,8 @@ class ExtremePool(Protocol):
         self, input: Any, kernel_size: Ints, stride: Ints | None = None, padding: Padding = 0,
         dilation: Ints = 1, ceil_mode: bool = False, return_indices: bool = False,
         *, axes: Ints | None = None, nan: Nan = "propagate", out: Any = None,
+        where: Any = None, nodata: SupportsFloat | None = None, min_count: SupportsIndex = 1,
+        padding_mode: PaddingMode = None,
     ) -> Any: ...
 
 
@@ -70,18 +78,21 @@ class AdaptiveMaxPool(Protocol):
     def __call__(
         self, input: A | Nested, output_size: OutputSize, return_indices: Literal[False] = False,
         *, axes: Ints | None = None, nan: Nan = "propagate", out: Any = None,
+        where: Any = None, nodata: SupportsFloat | None = None, min_count: SupportsIndex = 1,
     ) -> A: ...
 
     @overload
     def __call__(
         self, input: A | Nested, output_size: OutputSize, return_indices: Literal[True],
         *, axes: Ints | None = None, nan: Nan = "propagate", out: Any = None,
+        where: Any = None, nodata: SupportsFloat | None = None, min_count: SupportsIndex = 1,
     ) -> tuple[A, A]: ...
 
     @overload
     def __call__(
         self, input: Any, output_size: OutputSize, return_indices: bool = False,
         *, axes: Ints | None = None, nan: Nan = "propagate", out: Any = None,
+        where: Any = None, nodata: SupportsFloat | None = None, min_count: SupportsIndex = 1,
     ) -> Any: ...
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ndpool import darknet
-from ndpool.api import pooling
+from ndpool.api import pooling, statistics
 from ndpool.api.gradients import vjp
 from ndpool.engine import dispatch
 
@@ -44,6 +44,14 @@ CASES = (
     Case(pooling.adaptive_avg_pool2d, "float32", FIRST, (4,), {"nan": "omit"}),
     Case(pooling.max_unpool1d, "float32", (5,), (np.array([5, -1, 5, 0, 9]), 2), {}),
     Case(darknet.maxpool_forward, "float32", FIRST, (2, 1), {"rule": "total"}),
+    Case(pooling.max_pool2d, "uint8", FIRST, (3, 1, 1), {"nodata": 19, "padding_mode": "wrap"} | INDICES),
+    Case(pooling.avg_pool2d, "float32", FIRST, (15, 1, 7), {"where": np.eye(38, 40) == 0, "weights": np.arange(40.0)}),
+    Case(pooling.avg_pool2d, "uint8", FIRST, (2,), {"dtype": "uint8"}),
+    Case(statistics.sum_pool, "int16", FIRST, ((3, 3),), {"nodata": 5}),
+    Case(statistics.std_pool, "float32", FIRST, ((3, 3),), {"nan": "omit"}),
+    Case(statistics.median_pool, "float32", FIRST, ((3, 3), 1, 1), {}),
+    Case(statistics.quantile_pool, "float32", (3, 700), (0.3, (600,), 20), {"method": "lower", "nan": "omit"}),
+    Case(statistics.mode_pool, "uint32", (8, 9, 10), ((2, 2, 2),), {}),
 )
 
 
@@ -57,30 +65,33 @@ def _results(case: Case, backend: str | None) -> dict[str, Any]:
     x = rng.integers(1, 20, case.shape).astype(case.dtype)
     if x.dtype.kind == "f":
         x.flat[[1, x.size // 3 * 2]] = np.nan, np.inf
-    arguments = [library.asarray(a) if isinstance(a, np.ndarray) else a for a in (x, *case.arguments)]
+
+    def placed(value: Any) -> Any:
+        return library.asarray(value) if isinstance(value, np.ndarray) else value
+
+    arguments, options = [*map(placed, (x, *case.arguments))], {name: placed(own) for name, own in case.options.items()}
     with dispatch.use_backend(backend) if backend else dispatch.use_reference():
-        inferred = case.function(*arguments, **case.options | dict.fromkeys(INDICES.keys() & case.options, False))
-        trained, pullback = vjp(case.function, *arguments, **case.options)
-        y, indices = trained if isinstance(trained, tuple) else (trained, library.zeros(0))
-        dy = library.asarray(rng.integers(1, 9, y.shape))
-        results = {"values": inferred[0] if isinstance(inferred, tuple) else inferred, "values in training": y}
-        results |= {
-            "indices": indices,
-            "gradient": pullback(dy),
-            "deterministic gradient": pullback(dy, deterministic=True),
-        }
+        inferred = case.function(*arguments, **options | dict.fromkeys(INDICES.keys() & options, False))
+        results = {"values": inferred[0] if isinstance(inferred, tuple) else inferred}
+        if case.function is not statistics.mode_pool:
+            trained, pullback = vjp(case.function, *arguments, **options)
+            y, indices = trained if isinstance(trained, tuple) else (trained, library.zeros(0))
+            dy = library.asarray(rng.integers(1, 9, y.shape))
+            results |= {"values in training": y, "indices": indices, "gradient": pullback(dy)}
+            results["deterministic gradient"] = pullback(dy, deterministic=True)
     return {name: array if library is np else array.get() for name, array in results.items()}
 
 
 def _differences(case: Case, backend: str) -> list[str]:
-    expected, adds = _results(case, None), "avg" in case.function.__name__ or case.function is pooling.lp_pool
+    expected, adds = _results(case, None), any(word in case.function.__name__ for word in ("avg", "lp", "std"))
 
     def agrees(name: str, actual: Any) -> bool:
         # All terms are positive, so a few roundings bound the error of any order of addition.
         rounds = actual.dtype.kind == "f" and (adds or "gradient" in name)
         tolerance = (2 if actual.itemsize == 2 else 16) * float(np.finfo(actual.dtype).eps) if rounds else 0
         same_form = (actual.shape, actual.dtype) == (expected[name].shape, expected[name].dtype)
-        return same_form and np.allclose(actual, expected[name], tolerance, 0, equal_nan=True)
+        cancels = case.function is statistics.std_pool and "gradient" in name  # whose terms have both signs
+        return same_form and np.allclose(actual, expected[name], tolerance, tolerance * cancels, equal_nan=True)
 
     return [f"{case}: {name}" for name, actual in _results(case, backend).items() if not agrees(name, actual)]
 

@@ -2,12 +2,14 @@
 
 import sys
 from functools import cache
+from importlib import import_module
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from ndpool.model.call import check_dtype
+from ndpool.model.dtypes import FLOATS, ITEMSIZE
 from ndpool.model.messages import brief
 from ndpool.model.windows import MOST_DIMENSIONS
 
@@ -24,9 +26,11 @@ def as_array(name: str, value: Any) -> Array:
         if on_gpu(value):
             return value
         refuse_masks(name, value)
-        if not isinstance(value, (np.ndarray, list, tuple)):
+        if not isinstance(value, (np.ndarray, list, tuple)) and not (
+            name in ("where", "weights") and np.isscalar(value)
+        ):
             kind = brief(f"{type(value).__module__}.{type(value).__qualname__}")[1:-1]
-            raise TypeError(f"{name} must be a NumPy array, a CuPy array, a DLPack array or a nested list, not {kind}")
+            raise TypeError(f"{name} must be an array or a nested list, not {kind}")
         try:
             value = np.asarray(value)
         except ValueError as error:
@@ -49,13 +53,34 @@ def refuse_masks(name: str, value: Any, outer: tuple[int, ...] = ()) -> None:
     elif has_mask(value):
         shape = (*outer, *getattr(value, "shape", ()))
         raise TypeError(
-            f"{name} of shape {shape} is or holds a masked array: fill it with NaN, as floats, and pass nan='omit'"
+            f"{name} of shape {shape} is or holds a masked array. Only an input can be one, and only one of numpy.ma: "
+            "pass such an array, or plain data with where=~mask"
         )
 
 
 @cache
 def dtype_name(dtype: np.dtype[Any]) -> str:
     return dtype.name  # NumPy builds this string anew each time, slowly
+
+
+@cache
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    return np.dtype(import_module("ml_dtypes").bfloat16 if name == "bfloat16" else name)
+
+
+def bits_of(number: int | float, dtype: str) -> int:
+    """The NaN of an integer type, which a call never needs, is zero."""
+    number = number if number == number or dtype in FLOATS else 0
+    return int(np.array(number, numpy_dtype(dtype)).view(f"u{ITEMSIZE[dtype]}"))
+
+
+def without_repeats(array: Array) -> Array:
+    """With one element on each axis that only repeats it."""
+    return array[(*(slice(None if step else 1) for step in array.strides), ...)]
+
+
+def library_of(array: Array) -> Any:
+    return sys.modules["cupy"] if on_gpu(array) else np
 
 
 def check_floats(name: str, array: Array) -> None:
@@ -75,6 +100,10 @@ def location(array: Array) -> str:
 def check_matches(name: str, array: Array, shape: tuple[int, ...], home: str, input_shape: tuple[int, ...]) -> None:
     if array.shape != shape:
         raise ValueError(f"{name} has shape {array.shape}, but needs {shape} (input shape {input_shape})")
+    check_location(name, array, home, input_shape)
+
+
+def check_location(name: str, array: Array, home: str, input_shape: tuple[int, ...]) -> None:
     if location(array) != home:
         raise ValueError(
             f"{name} is on {location(array)}, but the other arrays are on {home} (input shape {input_shape})"

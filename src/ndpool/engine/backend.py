@@ -45,6 +45,7 @@ class Allocator(ABC):
 
 class Backend(Allocator):
     name: str
+    broadcasts = False  # whether it reads operands that have axes of one element; otherwise it gets them in blocks
 
     def check_usable(self) -> None:
         """Raises RuntimeError with the reason, if importing the backend was not enough."""
@@ -54,8 +55,8 @@ class Backend(Allocator):
         return "the CPU, with one thread"
 
     @abstractmethod
-    def forward(self, problem: Problem, x: Array, y: Array, taps: Array | None) -> None:
-        """Fills y, and `taps` if given with where each extreme was.
+    def forward(self, problem: Problem, x: Array, y: Array, taps: Array | None, *operands: Array) -> None:
+        """Fills y, and `taps` if given with where each winner was. `operands` have as many axes as x.
 
         Taps are numbered row-major from a window's corner, padding included. Their type's largest value means none.
         """

@@ -4,7 +4,19 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from ndpool.model.reductions import Extreme, Features, Mean, Norm, features, taking
+from ndpool.model.reductions import (
+    Extreme,
+    Features,
+    Mean,
+    Mode,
+    Norm,
+    Quantile,
+    Sum,
+    Tally,
+    Variance,
+    features,
+    taking,
+)
 
 L = TypeVar("L")  # a backend's launch
 
@@ -15,6 +27,17 @@ EXTREMES_OMITTING_NAN = taking(Extreme, "minimum", "omit_nan")
 MEANS = taking(Mean, "count_padding", "divisor")
 MEANS_OMITTING_NAN = taking(Mean, "count_padding", "divisor", "omit_nan")
 NORMS = taking(Norm, "p")
+_OMITTING = "omit_nan", "missing"
+EXTREMES_OF_PRESENT = taking(Extreme, "minimum", *_OMITTING)
+TOTALS = (
+    taking(Mean, "count_padding", "divisor", "weighted", "dtype", *_OMITTING)
+    | taking(Sum, *_OMITTING)
+    | taking(Tally, "weighted", "q", *_OMITTING)
+)
+VARIANCES = taking(Variance, "correction", "root", *_OMITTING)
+MERGEABLE = EXTREMES_OF_PRESENT | TOTALS | VARIANCES  # the statistics that can be found axis by axis
+QUANTILES = taking(Quantile, "q", "method", *_OMITTING)
+RANKINGS = QUANTILES | taking(Mode, *_OMITTING)
 
 
 class Strategy(NamedTuple, Generic[L]):

@@ -5,21 +5,38 @@ slow, and shares no loop with any backend.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
+from fractions import Fraction
 from math import prod
-from typing import NamedTuple, assert_never
+from typing import Any, NamedTuple, assert_never
 
 import numpy as np
 
-from ndpool.model.dtypes import FLOATS, LOWEST_FINITE
+from ndpool.model.dtypes import FLOATS, LOWEST_FINITE, integer_range
+from ndpool.model.missing import NOTHING_MISSING
 from ndpool.model.problem import Problem
-from ndpool.model.reductions import Extreme, Mean, Norm, counted_cells, features
+from ndpool.model.reductions import (
+    Extreme,
+    Mean,
+    Mode,
+    Norm,
+    Omitting,
+    Quantile,
+    Sum,
+    Tally,
+    Variance,
+    counted_cells,
+    features,
+    is_classic,
+    is_weighted,
+)
 
-from .arrays import Array
+from .arrays import Array, numpy_dtype
 from .backend import Backend
 from .host import HostAllocator, check_range
-from .planning import EXTREMES_OMITTING_NAN, FLOORED_MAXIMA, MEANS_OMITTING_NAN, NORMS
+from .planning import FLOORED_MAXIMA, MERGEABLE, NORMS, RANKINGS
 
-TAKES = EXTREMES_OMITTING_NAN | FLOORED_MAXIMA | MEANS_OMITTING_NAN | NORMS
+TAKES = FLOORED_MAXIMA | NORMS | MERGEABLE | RANKINGS
 BLOCK = 2**18  # taps gathered at once
 
 
@@ -91,16 +108,86 @@ def _norm(rule: Norm, values: Array, inside: Array) -> tuple[Array, Array]:
     )
 
 
-def _reduce(problem: Problem, values: Array, windows: Gathered) -> tuple[Array, Array]:
+def _reduce(problem: Problem, values: Array, windows: Gathered, *operands: Array) -> tuple[Array, Array]:
     match problem.reduction:
-        case Extreme() as rule:
-            return _extreme(rule, values, windows.inside, problem.dtype)
-        case Mean() as rule:
-            return _mean(rule, values.astype(np.float64), windows.inside, windows.counted)
         case Norm() as rule:
             return _norm(rule, values.astype(np.float64), windows.inside)
+        case Extreme(missing=missing) as rule if missing == NOTHING_MISSING:
+            return _extreme(rule, values, windows.inside, problem.dtype)
+        case Mean() as rule if is_classic(rule):
+            return _mean(rule, values.astype(np.float64), windows.inside, windows.counted)
+        case rule:
+            return _statistic(rule, problem, values, windows, operands)
+
+
+def _statistic(
+    rule: Omitting, problem: Problem, values: Array, windows: Gathered, operands: Any
+) -> tuple[Array, Array]:
+    """The values, and the taps if it has winners."""
+    values = values.astype(
+        np.float64 if problem.dtype in FLOATS else np.uint8 if values.dtype == bool else values.dtype
+    )
+    omitted = windows.inside & (values != values) & rule.omit_nan
+    present = (
+        windows.inside & ~omitted & (operands[0] if rule.missing.where else True) & (values != rule.missing.nodata)
+    )
+    counts = present.sum(1)
+    weights = np.where(present, operands[-1].astype(np.float64) if is_weighted(rule) else 1, 0)
+    is_empty, taps = (counts < rule.missing.min_count) | (is_weighted(rule) & (weights.sum(1) == 0)), counts
+    match rule:
+        case Extreme():
+            results, taps = _extreme(replace(rule, omit_nan=False), values, present, problem.dtype)
+        case Sum():
+            results = np.where(present, values, 0).sum(1, problem.result_dtype)
+        case Mean():
+            counted = windows.counted & ~omitted if rule.count_padding else present
+            results = _any_mean(rule, np.where(present, values, 0), weights, counted.sum(1))
+        case Variance():
+            values = values.astype(np.float64)
+            offsets = np.where(present, values - _pick(values, present.argmax(1))[:, None], 0)
+            squares = np.where(present, (offsets - (offsets.sum(1) / counts)[:, None]) ** 2, 0)
+            results = (squares.sum(1) / (counts - rule.correction)) ** (0.5 if rule.root else 1)
+        case Tally():
+            results = weights.sum(1) if rule.q is None else (counts - 1) * rule.q % 1
+        case Quantile():
+            results, taps = _quantile(rule, values, present)
+        case Mode():
+            repeats = [(present & (values == values[:, [tap]])).sum(1) * present[:, tap] for tap in range(problem.taps)]
+            candidates = present & ((np.transpose(repeats) == np.max(repeats, 0)[:, None]) | (values != values))
+            results = _extreme(Extreme(minimum=True), values, candidates, problem.dtype)[0] + 0
         case unknown:
             assert_never(unknown)
+    results = results.astype(numpy_dtype(problem.result_dtype))
+    if is_empty.any():
+        results[is_empty] = rule.missing.blank
+    return results, np.where(is_empty, -1, taps)
+
+
+def _any_mean(rule: Mean, terms: Array, weights: Array, counts: Array) -> Array:
+    divisors, is_integer = (
+        rule.divisor or (weights.sum(1) if rule.weighted else counts),
+        rule.dtype not in (None, *FLOATS),
+    )
+    if is_integer and not rule.weighted:
+        pairs = zip(terms.astype(object).sum(1), counts.tolist(), strict=True)
+        return np.array([round(Fraction(total, count or 1)) for total, count in pairs], terms.dtype)
+    means, shrunk = ((weights * np.ldexp(terms.astype(np.float64), shift)).sum(1) / divisors for shift in (0, -64))
+    means = np.where(np.isfinite(means), means, np.ldexp(shrunk, 64))
+    if not is_integer:
+        return means
+    low, high = integer_range(str(rule.dtype))
+    whole = [round(min(max(mean, low), high)) if mean == mean else rule.missing.blank for mean in means.tolist()]
+    return np.array(whole, terms.dtype)
+
+
+def _quantile(rule: Quantile, values: Array, present: Array) -> tuple[Array, Array]:
+    order, last = np.lexsort((values, ~present)), np.maximum(present.sum(1) - 1, 0)
+    place = np.where((present & (values != values)).any(1), last, last * rule.q)
+    lower, higher = (_pick(order, rounded(place).astype(int)) for rounded in (np.floor, np.ceil))
+    low, high = _pick(values, lower) + 0, _pick(values, higher) + 0  # which makes -0.0 a plain zero
+    if rule.method != "linear":
+        return (low, lower) if rule.method == "lower" else (high, higher)
+    return np.where(low == high, low, low * (1 - place % 1) + high * (place % 1)), lower
 
 
 def _named(problem: Problem, indices: Array) -> tuple[Array, Array]:
@@ -116,11 +203,12 @@ def _deliver(target: Array, values: Array, accumulate: bool) -> None:
 
 
 class Reference(HostAllocator, Backend):
-    name = "reference"
+    name, broadcasts = "reference", True
 
-    def forward(self, problem: Problem, x: Array, y: Array, taps: Array | None) -> None:
+    def forward(self, problem: Problem, x: Array, y: Array, taps: Array | None, *operands: Array) -> None:
         for windows in _gather(problem):
-            y.reshape(-1)[windows.outputs], winners = _reduce(problem, x.take(windows.offsets), windows)
+            values, *beside = (np.broadcast_to(array, x.shape).flat[windows.offsets] for array in (x, *operands))
+            y.reshape(-1)[windows.outputs], winners = _reduce(problem, values, windows, *beside)
             if taps is not None:
                 taps.reshape(-1)[windows.outputs] = winners
 

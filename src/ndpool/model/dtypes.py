@@ -17,6 +17,11 @@ def float_for(dtype: str) -> str:
     return dtype if dtype in FLOATS else "float32" if ITEMSIZE[dtype] <= 2 else "float64"
 
 
+def integer_range(dtype: str) -> tuple[int, int]:
+    values = 2 if dtype == "bool" else 2 ** (8 * ITEMSIZE[dtype])
+    return (-values // 2, values // 2 - 1) if dtype.startswith("int") else (0, values - 1)
+
+
 def tap_bytes(taps: int) -> int:
     """The narrowest type that numbers all taps and has its largest value left for "none"."""
     return 1 if taps < 2**8 else 2 if taps < 2**16 else 4 if taps < 2**32 else 8

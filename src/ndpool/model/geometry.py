@@ -62,6 +62,12 @@ class Axis(NamedTuple):
     def overlaps(self) -> bool:
         return self.count > 1 and (self.den > 1 or self.span > self.step)
 
+    @property
+    def fewest_cells(self) -> int:
+        """No window holds fewer."""
+        ends = [len(self.cells(o)) for o in (0, self.count - 1)]
+        return min(*ends, self.size // self.dilation) if self.span > self.size and self.count > 2 else min(ends)
+
     def window(self, o: int) -> range:
         origin = o * self.step + self.phase
         start, stop = origin // self.den, ceil_div(origin + self.span, self.den)

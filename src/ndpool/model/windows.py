@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
 
+from .borders import Border
 from .geometry import Axis, adaptive_axis, same_pads, sliding_axis
 
 Shape = tuple[int, ...]
@@ -21,17 +22,30 @@ class Sliding:
     padding: Pads
     dilation: tuple[int, ...]
     ceil_mode: bool
+    modes: tuple[str | None, ...] = ()  # if any, what each axis's padding repeats; None is plain padding
+
+    def pads(self, i: int, size: int) -> tuple[int, int]:
+        if isinstance(self.padding, str):
+            return same_pads(size, self.kernel[i], self.stride[i], self.dilation[i], self.padding == "same_lower")
+        return self.padding[i]
+
+    def borders_on(self, shape: Shape) -> tuple[Border, ...]:
+        sizes = ((i, dim, shape[dim]) for i, dim in enumerate(self.dims))
+        borders = (
+            Border(dim, mode, size, *self.pads(i, size))
+            for (i, dim, size), mode in zip(sizes, self.modes, strict=False)
+            if mode
+        )
+        return tuple(border for border in borders if border.low or border.high)
 
     def axes_on(self, shape: Shape) -> tuple[Axis, ...]:
-        """Sizes may be symbolic."""
+        """Padding that repeats cells is part of its axis. Sizes may be symbolic."""
         axes = []
         for i, dim in enumerate(self.dims):
-            window = shape[dim], self.kernel[i], self.stride[i]
-            if isinstance(self.padding, str):
-                pads = same_pads(*window, self.dilation[i], odd_cell_first=self.padding == "same_lower")
-            else:
-                pads = self.padding[i]
-            axes.append(sliding_axis(*window, pads, self.dilation[i], self.ceil_mode))
+            size, pads = shape[dim], self.pads(i, shape[dim])
+            if self.modes and self.modes[i]:
+                size, pads = size + pads[0] + pads[1], (0, 0)
+            axes.append(sliding_axis(size, self.kernel[i], self.stride[i], pads, self.dilation[i], self.ceil_mode))
             if axes[-1].count < 1:
                 raise ValueError(self._complaint(f"does not fit in axis {dim}", shape))
         return tuple(axes)
@@ -78,6 +92,10 @@ class Explicit:
 
 
 Windows = Sliding | Adaptive | Explicit
+
+
+def borders_of(windows: Windows, shape: Shape) -> tuple[Border, ...]:
+    return windows.borders_on(shape) if isinstance(windows, Sliding) else ()
 
 
 def resized(shape: Shape, dims: tuple[int, ...], sizes: Sequence[int]) -> Shape:

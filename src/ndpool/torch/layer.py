@@ -9,7 +9,7 @@ from ndpool.api.builders import builder_of
 
 
 class Layer(nn.Module):
-    """Calls function(input, *args, **kwargs). Arrays that follow the input, as unpooling's indices, go to forward.
+    """Calls function(input, *args, **kwargs). Arrays that follow the input, as indices or `where`, go to forward.
 
     >>> import ndpool, torch
     >>> Layer(ndpool.min_pool1d, 2, nan="omit")(torch.tensor([1.0, torch.nan, 4.0, 3.0]))
@@ -21,8 +21,8 @@ class Layer(nn.Module):
         builder_of(function, kwargs)
         self.function, self.args, self.kwargs = function, args, kwargs
 
-    def forward(self, input: Tensor, *operands: Tensor) -> Any:
-        return self.function(input, *operands, *self.args, **self.kwargs)
+    def forward(self, input: Tensor, *operands: Tensor, **named: Tensor) -> Any:
+        return self.function(input, *operands, *self.args, **self.kwargs, **named)
 
     def extra_repr(self) -> str:
         words = [*map(repr, self.args), *(f"{name}={value!r}" for name, value in self.kwargs.items())]

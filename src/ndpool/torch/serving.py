@@ -15,10 +15,12 @@ from torch.autograd import forward_ad
 
 from ndpool.adapters.torch import autograd, filling
 from ndpool.adapters.torch.filling import Form
-from ndpool.adapters.torch.memory import NAMES, numpy_dtype
+from ndpool.adapters.torch.memory import NAMES
 from ndpool.adapters.torch.routes import are_plain
 from ndpool.api.arguments import Arguments
+from ndpool.api.rules import Rules
 from ndpool.engine import dispatch
+from ndpool.engine.arrays import numpy_dtype
 from ndpool.engine.host import on_threads
 from ndpool.engine.jobs import prepare
 from ndpool.model.call import Call
@@ -68,7 +70,9 @@ def _call(function: Function, shape: Shape, arguments: Sequence[Any]) -> Call | 
         return None
     if function == ("avg", 3) and any(size < kernel for size, kernel in zip(sizes, windows.kernel, strict=True)):
         return None
-    return Call(windows, Extreme() if is_max else reader.average(rest[1], rest[2], "propagate"))
+    return Call(
+        windows, Extreme() if is_max else Rules(reader).average(reader.flag("count_include_pad", rest[1]), rest[2])
+    )
 
 
 def _looks_channels_last(shape: Shape, strides: Shape) -> bool:

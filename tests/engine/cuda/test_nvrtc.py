@@ -12,8 +12,9 @@ from ndpool.engine.cuda.strategies import direct
 from ndpool.engine.cuda.task import Task
 from ndpool.engine.cuda.tuning import Tuning
 from ndpool.model.geometry import Axis, sliding_axis
+from ndpool.model.missing import Missing
 from ndpool.model.problem import Problem
-from ndpool.model.reductions import Extreme, Mean, Norm
+from ndpool.model.reductions import Extreme, Keeps, Mean, Mode, Norm, Quantile, Sum, Tally, Variance
 
 pytestmark = pytest.mark.nvrtc
 
@@ -51,7 +52,30 @@ def one_of_each(dtype):
     for kernel in (launch.kernel for launch in launches if launch):
         constants = dict(kernel.constants)
         kernels.setdefault((kernel.name, constants["AVERAGE"], constants["MINIMUM"], constants["Index"]), kernel)
-    return [*kernels.values(), *of_any_reduction(dtype, integers)]
+    return [*kernels.values(), *of_any_reduction(dtype, integers), *of_statistics(dtype, integers)]
+
+
+def of_statistics(dtype, integers):
+    """Each kind of state and each way to rank, in one of the kernels that take it."""
+    large, small, apart = (
+        Problem(4, (sliding_axis(999, k, stride, (1, 1), 1, False),) * 2, 1, None, dtype)
+        for k, stride in [(99, 1), (5, 1), (99, 99)]
+    )
+    some, tuned, plain = Missing(True, 1, 2), plan.Planner(), plan.Planner(plan.DIRECT)
+    for planner, problem, reduction, own in [
+        (tuned, small, Extreme(missing=some), dtype),
+        (tuned, large, Mean(missing=some, weighted=True), dtype),
+        (tuned, small, Mean(dtype=integers), integers),
+        (tuned, large, Sum(missing=some), integers),
+        (plain, small, Variance(1.0, True, True, some), dtype),
+        (tuned, small, Tally(q=0.3, missing=some), dtype),
+        (tuned, small, Quantile(0.5, "lower", True, some), dtype),
+        (tuned, small, Mode(), integers),
+        (tuned, apart, Quantile(), dtype),
+        (plain, small, Mode(missing=some), dtype),
+    ]:
+        task = Task(problem._replace(reduction=reduction, dtype=own), keep_taps=reduction.keeps is Keeps.TAPS)
+        yield planner.plan(task, H100).launch.launches[0].kernel
 
 
 def of_any_reduction(dtype, integers):
@@ -121,8 +145,8 @@ def test_no_value_is_flushed_to_zero():
 
 
 @pytest.mark.slow
-def test_strips_and_sweeps_use_no_local_memory():
-    for kernel in of_any_reduction("float32", "uint8"):
+def test_strips_sweeps_and_statistics_use_no_local_memory():
+    for kernel in *of_any_reduction("float32", "uint8"), *of_statistics("float32", "uint8"):
         assert compile_kernel(kernel, 90).local_bytes == 0, kernel
 
 

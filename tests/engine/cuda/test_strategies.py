@@ -12,6 +12,7 @@ from benchmarks.workloads import job_of
 from ndpool.engine.cuda import plan
 from ndpool.engine.cuda.task import Task
 from ndpool.engine.cuda.tuning import Tuning
+from ndpool.engine.planning import RANKINGS
 from tests.support.emulator.backend import TINY_DEVICE
 from tests.support.forcing import forced
 from tests.support.mirror import TUNED_CUDA, Case, Mirrored
@@ -160,4 +161,7 @@ def test_some_cases_alone_reach_every_strategy(is_chosen):
         for case in cases(*group.values)
         for strategy, *_ in accepted(case)
     )
-    assert [strategy.name for strategy in plan.REGISTRY if uses[strategy.name] < 5] == []
+    classic = [
+        strategy for strategy in plan.REGISTRY if not (strategy.takes <= RANKINGS or "statistic" in strategy.name)
+    ]
+    assert [strategy.name for strategy in classic if uses[strategy.name] < 5] == []

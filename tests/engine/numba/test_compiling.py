@@ -26,7 +26,7 @@ def test_the_disk_cache_is_used_until_any_kernel_source_changes(tmp_path):
     assert "data loaded" in again
     assert "data saved" not in again
 
-    helpers = tmp_path / "ndpool/engine/numba/reducers.py"
+    helpers = tmp_path / "ndpool/engine/numba/reducers/extremes.py"
     helpers.write_text(helpers.read_text().replace("self.rule.minimum", "True").replace("rule.minimum", "True"))
     assert script(SMALL_CALL, **options).endswith("[1. 3.]\n")
 

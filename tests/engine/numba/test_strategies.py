@@ -13,6 +13,7 @@ from benchmarks.workloads import job_of
 from ndpool.engine.numba import plan, rewrites
 from ndpool.engine.numba.task import Task
 from ndpool.engine.numba.tuning import Tuning
+from ndpool.engine.planning import RANKINGS
 from tests.support.forcing import forced
 from tests.support.guarded import guarded_kernels
 from tests.support.mirror import Case, Mirrored, Target
@@ -153,4 +154,4 @@ def test_the_quick_cases_reach_every_strategy():
         for case in cases(*group.values)
         for strategy, _ in accepted(case)
     )
-    assert all(uses[strategy] >= 4 for strategy in plan.REGISTRY)
+    assert all(uses[strategy] >= 4 for strategy in plan.REGISTRY if not strategy.takes <= RANKINGS)

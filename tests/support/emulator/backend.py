@@ -48,7 +48,8 @@ class EmulatedBackend(HostAllocator, CudaBackend):
         self._take_fresh(array)
 
     def _take_fresh(self, array):
-        return self.fresh.pop(id(array), None) is not None
+        """Not if the host has filled it, as CuPy's own kernels would."""
+        return self.fresh.pop(id(array), None) is not None and bool((array.view(np.uint8) == 0xFF).all())
 
     def device(self):
         return self.properties

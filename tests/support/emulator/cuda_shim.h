@@ -12,6 +12,8 @@
 #define fma __builtin_fma
 #define fmaf __builtin_fmaf
 #define fabs __builtin_fabs
+#define floor __builtin_floor
+#define rint __builtin_rint
 #define pow __builtin_pow
 #define sqrt __builtin_sqrt
 
@@ -31,6 +33,7 @@ inline int min(int a, int b) { return b < a ? b : a; }
 inline int max(int a, int b) { return a < b ? b : a; }
 inline long long min(long long a, long long b) { return b < a ? b : a; }
 inline long long max(long long a, long long b) { return a < b ? b : a; }
+inline double __dmul_rn(double a, double b) { return a * b; }
 inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
 
 #define UNCHECKED __attribute__((no_sanitize("thread"), noinline))

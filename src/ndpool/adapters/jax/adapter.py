@@ -6,7 +6,8 @@ from typing import Any
 import jax
 
 from ndpool.adapters.dlpack import DlpackAdapter
-from ndpool.model.call import Call
+from ndpool.engine.arrays import as_array, without_repeats
+from ndpool.model.call import Call, check_operand
 
 
 class JaxAdapter(DlpackAdapter):
@@ -16,7 +17,17 @@ class JaxAdapter(DlpackAdapter):
     def run(self, call: Call, input: Any, operands: Sequence[Any]) -> Any:
         from .primitives import results  # which needs a newer JAX than DLPack does
 
-        return results(call, input, *map(jax.numpy.asarray, operands))
+        return results(
+            call, input, *(_array(name, own, input) for name, own in zip(call.operands, operands, strict=True))
+        )
+
+
+def _array(name: str, operand: Any, input: Any) -> Any:
+    if name == "indices":
+        return jax.numpy.asarray(operand)
+    array = operand if isinstance(operand, jax.Array) else jax.numpy.asarray(without_repeats(as_array(name, operand)))
+    check_operand(name, array.shape, array.dtype.name, input.shape)
+    return jax.lax.stop_gradient(array)[(None,) * (input.ndim - array.ndim)]
 
 
 ADAPTER = JaxAdapter()

@@ -13,6 +13,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from ndpool.adapters import derivatives
+from ndpool.engine.slopes import Slopes
 from ndpool.model.call import Call
 from ndpool.model.reductions import Keeps, Norm
 from ndpool.model.windows import Shape
@@ -22,9 +23,9 @@ from . import callbacks
 
 def results(call: Call, x: Any, *operands: Any) -> Any:
     if not call.indices:
-        return _values(call, x, *operands)
-    y, taps = _values_and_taps(call, x)
-    return y, callbacks.locate(call, taps, x.shape)
+        return JAX.run(call, x, *operands) if call.operation.keeps is Keeps.NO_GRADIENT else _values(call, x, *operands)
+    y, taps = _values_and_taps(call, x, *operands)
+    return y, callbacks.locate(call.for_gradient(), taps, x.shape)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -35,23 +36,25 @@ def _values(call: Call, x: Any, *operands: Any) -> Any:
 @_values.defjvp
 def _values_jvp(call: Call, primals: Any, tangents: Any) -> Any:
     (x, *kept), keeps = primals, call.operation.keeps
+    if keeps is Keeps.EVERYTHING:
+        y = _values(call, x, *kept)
+        return y, Slopes(JAX, call, x, kept).tangent(tangents[0]).astype(y.dtype)
     if keeps is Keeps.TAPS:
-        y, *kept = _values_and_taps(call, x)
+        y, *kept = _values_and_taps(call, x, *kept)
     else:
         y, kept = _values(call, x, *kept), [x] if keeps is Keeps.INPUT else kept
-    return y, _linear.bind(tangents[0], *kept, call=call, shape=x.shape, transposed=False)
+    return y, _linear.bind(tangents[0], *kept, call=call.for_gradient(), shape=x.shape, transposed=False)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _values_and_taps(call: Call, x: Any) -> Any:
-    return tuple(callbacks.run(call, True, x))
+def _values_and_taps(call: Call, x: Any, *operands: Any) -> Any:
+    return tuple(callbacks.run(call, True, x, *operands))
 
 
 @_values_and_taps.defjvp
 def _values_and_taps_jvp(call: Call, primals: Any, tangents: Any) -> Any:
     y, taps = _values_and_taps(call, *primals)
-    dy = _linear.bind(*tangents, taps, call=call, shape=primals[0].shape, transposed=False)
-    return (y, taps), (dy, np.zeros(taps.shape, jax.dtypes.float0))
+    return (y, taps), (JAX.select(call.for_gradient(), tangents[0], taps), np.zeros(taps.shape, jax.dtypes.float0))
 
 
 class Jax:
@@ -60,7 +63,15 @@ class Jax:
     def run(self, call: Call, x: Any, *operands: Any) -> Any:
         if call.operation.keeps is Keeps.NOTHING:  # which is linear, and may have to be transposed
             return _linear.bind(x, call=call, shape=x.shape, transposed=False)
+        if call.operation.keeps is Keeps.NO_GRADIENT:
+            return callbacks.run(call, False, self.constant(x), *operands)[0]
         return _values(call, x, *operands)
+
+    def taps(self, call: Call, x: Any, *operands: Any) -> Any:
+        return callbacks.run(call, True, x, *operands)[1]
+
+    def select(self, call: Call, dx: Any, taps: Any) -> Any:
+        return _linear.bind(dx, taps, call=call, shape=dx.shape, transposed=False)
 
     def locate(self, call: Call, taps: Any, like: Any) -> Any:
         return callbacks.locate(call, taps, like.shape)
@@ -68,8 +79,8 @@ class Jax:
     def spread(self, call: Call, dy: Any, kept: Any, like: Any) -> Any:
         return _linear.bind(dy, *(() if kept is None else (kept,)), call=call, shape=like.shape, transposed=True)
 
-    def widened(self, array: Any) -> Any:
-        return array.astype(jax.dtypes.canonicalize_dtype(np.float64))
+    def converted(self, array: Any, dtype: str) -> Any:
+        return array.astype(jax.dtypes.canonicalize_dtype(dtype))
 
     def cast(self, array: Any, like: Any) -> Any:
         return array.astype(like.dtype)

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from ndpool.adapters.base import Adapter, Home
-from ndpool.engine.arrays import Array
-from ndpool.model.call import Call
+from ndpool.engine.arrays import Array, as_array, without_repeats
+from ndpool.model.call import Call, check_operand
 
 from . import autograd, memory, version1  # noqa: F401  # importing version1 registers its operators
 
@@ -37,8 +37,20 @@ class TorchAdapter(Adapter):
         return bool(input._has_symbolic_sizes_strides)
 
     def run(self, call: Call, input: Tensor, operands: Sequence[Any]) -> Any:
-        y, taps = autograd.run(call, input, [torch.as_tensor(operand) for operand in operands], bool(call.indices))
-        return (y, autograd.locate(call, taps, input.shape)) if call.indices else y
+        if operands:
+            operands = [_tensor(name, operand, input) for name, operand in zip(call.operands, operands, strict=True)]
+        y, taps = autograd.run(call, input, operands, bool(call.indices))
+        return (y, autograd.locate(call.for_gradient(), taps, input.shape)) if call.indices else y
+
+
+def _tensor(name: str, operand: Any, input: Tensor) -> Tensor:
+    if name == "indices":
+        return torch.as_tensor(operand)
+    if not isinstance(operand, Tensor):
+        array = without_repeats(as_array(name, operand))
+        operand = torch.as_tensor(array.copy())
+    check_operand(name, tuple(operand.shape), memory.dtype_name(operand), tuple(input.shape))
+    return operand.detach()[(None,) * (input.ndim - operand.ndim)]
 
 
 ADAPTER = TorchAdapter()

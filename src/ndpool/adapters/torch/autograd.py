@@ -16,12 +16,14 @@ from torch.autograd import forward_ad
 
 from ndpool.adapters import derivatives
 from ndpool.engine.host import THREAD_LIMIT, on_threads
+from ndpool.engine.slopes import Slopes
 from ndpool.model.call import Call, Move, moving
-from ndpool.model.reductions import Keeps, Norm
+from ndpool.model.reductions import Keeps, Mode, Norm, Tally
 
 from . import operators, routes
 from .encoding import decode
 from .filling import Form
+from .memory import dtype_name
 
 
 def _transform_takes_functions() -> bool:
@@ -39,6 +41,7 @@ def _records(first: Tensor, second: Tensor | None = None) -> bool:
 
 def run(call: Call, x: Tensor, operands: Sequence[Tensor], keep_taps: bool = False) -> tuple[Tensor, Any]:
     """The values, and the taps if they are asked for."""
+    x = x.detach() if isinstance(call.operation, (Mode, Tally)) else x
     if torch.compiler.is_compiling():
         keep_taps = keep_taps or (call.operation.keeps is Keeps.TAPS and x.requires_grad and torch.is_grad_enabled())
     elif _records(x):
@@ -64,7 +67,16 @@ def spread(call: Call, dy: Tensor, kept: Tensor | None, form: Form) -> Tensor:
 
 class Torch:
     xp = torch
-    constant, widened, cast = staticmethod(Tensor.detach), staticmethod(Tensor.double), staticmethod(Tensor.type_as)
+    constant, cast = staticmethod(Tensor.detach), staticmethod(Tensor.type_as)
+
+    def converted(self, array: Tensor, dtype: str) -> Tensor:
+        return array.to(getattr(torch, dtype))
+
+    def taps(self, call: Call, x: Tensor, *operands: Tensor) -> Tensor:
+        return run(call, x, operands, True)[1]
+
+    def select(self, call: Call, dx: Tensor, taps: Tensor) -> Tensor:
+        return derivatives.tangent(self, call, dx, taps)
 
     def run(self, call: Call, x: Tensor, *operands: Tensor) -> Tensor:
         return run(call, x, operands)[0]
@@ -83,18 +95,24 @@ def _remember_run(ctx: Any, call: Call, x: Tensor, operands: Sequence[Tensor], t
     keeps = call.operation.keeps
     ctx.threads = THREAD_LIMIT.get()
     ctx.call, ctx.form, ctx.lacks_taps = call, Form.of(x), keeps is Keeps.TAPS and taps is None
-    kept = operands[0] if keeps is Keeps.OPERANDS else x if keeps is Keeps.INPUT or ctx.lacks_taps else taps
-    ctx.save_for_backward(kept)
+    ctx.keeps_everything = keeps is Keeps.EVERYTHING
+    if ctx.keeps_everything or ctx.lacks_taps:
+        kept = [x, *operands[: len(call.operands)]]
+    else:
+        kept = [operands[0] if keeps is Keeps.OPERANDS else x if keeps is Keeps.INPUT else taps]
+    ctx.save_for_backward(*kept)
     return kept
 
 
 def _run_gradient(ctx: Any, dy: Tensor) -> Tensor:
-    (kept,) = ctx.saved_tensors
+    kept, *operands = ctx.saved_tensors
+    if ctx.keeps_everything:
+        return Slopes(TORCH, ctx.call, kept, operands).gradient(dy).type_as(kept)
     if ctx.lacks_taps:  # as in a program that was exported for inference
-        kept = routes.run(ctx.call, kept.detach(), (), True)[1]
+        kept = routes.run(ctx.call, kept.detach(), operands, True)[1]
     if ctx.threads is None or torch.compiler.is_compiling():
-        return spread(ctx.call, dy, kept, ctx.form)
-    return on_threads(ctx.threads, spread, ctx.call, dy, kept, ctx.form)
+        return spread(ctx.call.for_gradient(), dy, kept, ctx.form)
+    return on_threads(ctx.threads, spread, ctx.call.for_gradient(), dy, kept, ctx.form)
 
 
 def _remember_spread(ctx: Any, call: Call, dy: Tensor, kept: Tensor | None, shape: Any, strides: Any) -> None:
@@ -140,7 +158,7 @@ class Run(torch.autograd.Function):
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
-        ctx.save_for_forward(_remember_run(ctx, inputs[0], inputs[1], inputs[2:], output[1]))
+        ctx.save_for_forward(*_remember_run(ctx, inputs[0], inputs[1], inputs[2:], output[1]))
         ctx.set_materialize_grads(False)  # or autograd would make zeros for the taps
 
     @staticmethod
@@ -149,7 +167,13 @@ class Run(torch.autograd.Function):
 
     @staticmethod
     def jvp(ctx: Any, _: Any, dx: Tensor | None, *__: Any) -> Any:
-        return None if dx is None else derivatives.tangent(TORCH, ctx.call, dx, ctx.saved_tensors[0]), None
+        kept, *operands = ctx.saved_tensors
+        if dx is None:
+            return None, None
+        if ctx.keeps_everything:
+            dtype = ctx.call.operation.result_dtype(dtype_name(kept))
+            return TORCH.converted(Slopes(TORCH, ctx.call, kept, operands).tangent(dx), dtype), None
+        return derivatives.tangent(TORCH, ctx.call.for_gradient(), dx, kept), None
 
     @staticmethod
     def vmap(info: Any, dims: Any, call: Call, *tensors: Tensor) -> Any:

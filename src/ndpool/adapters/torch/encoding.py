@@ -12,7 +12,8 @@ from typing import Any
 import torch
 
 from ndpool.model.call import Call, Move
-from ndpool.model.reductions import Extreme, Mean, Norm
+from ndpool.model.missing import Missing
+from ndpool.model.reductions import Extreme, Mean, Mode, Norm, Quantile, Sum, Tally, Variance
 from ndpool.model.windows import Adaptive, Sliding
 
 SCHEMA = "str call, SymInt[] integers, float[] reals"
@@ -24,6 +25,12 @@ TYPES = {
     "Mean": Mean,
     "Norm": Norm,
     "Move": Move,
+    "Missing": Missing,
+    "Sum": Sum,
+    "Variance": Variance,
+    "Quantile": Quantile,
+    "Mode": Mode,
+    "Tally": Tally,
 }
 
 Encoded = tuple[str, list[int], list[float]]
@@ -41,6 +48,8 @@ def _text(value: Any, integers: list[int], reals: list[float]) -> str:
         return "null" if value is None else "true" if value else "false"
     if isinstance(value, str):
         return '"' + value + '"'
+    if type(value) is int and value >= 2**63:  # as the nodata of uint64 can be
+        return '{"type":"Unsigned","wrapped":' + _text(value - 2**64, integers, reals) + "}"
     if isinstance(value, (int, torch.SymInt)):
         integers.append(value)
         return "0"
@@ -68,6 +77,8 @@ def _decode(text: str, integers: tuple[int, ...], reals: tuple[float, ...]) -> C
         return tuple(map(frozen, value)) if isinstance(value, list) else value
 
     def record(fields: dict[str, Any]) -> Any:
+        if fields["type"] == "Unsigned":
+            return fields["wrapped"] + 2**64
         return TYPES[fields.pop("type")](**{name: frozen(value) for name, value in fields.items()})
 
     whole, real = iter(integers), iter(reals)

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from ndpool.engine import dispatch
+from ndpool.engine.arrays import numpy_dtype
 from ndpool.engine.backend import Shortcut
 from ndpool.engine.jobs import Pooling, prepare
 from ndpool.engine.layout import strides_like
@@ -20,7 +21,7 @@ from ndpool.model.call import Call, check_sizes, result_spec
 from ndpool.model.dtypes import tap_bytes
 from ndpool.model.windows import Sliding
 
-from .memory import address_of, beside, check_viewable, current_stream, dtype_name, numpy_dtype, view
+from .memory import address_of, beside, check_viewable, current_stream, dtype_name, view
 
 Sizes = Sequence[int]
 
@@ -88,7 +89,7 @@ class _Prepared:
         if dispatch.forced_name():
             return False
         if key not in self._shortcuts:
-            is_usual = isinstance(self.job, Pooling) and source.numel() and target.numel()
+            is_usual = self.job.has_shortcut and source.numel() and target.numel()
             backend = dispatch.unforced(is_cuda, self.job, repeats=backward or taps is not None)[0]
             self._shortcuts[key] = backend.shortcut(cast(Pooling, self.job).squeezed, *key[1:]) if is_usual else None
         shortcut, address = self._shortcuts[key], address_of(source)

@@ -5,8 +5,6 @@ Tensor.numpy() leaves the storage unable to be resized.
 """
 
 from contextlib import AbstractContextManager
-from functools import cache
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -14,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ndpool.adapters.base import NOWHERE_ELSE, Home
-from ndpool.engine.arrays import Array, on_gpu
+from ndpool.engine.arrays import Array, numpy_dtype, on_gpu
 from ndpool.engine.dispatch import sharing
 from ndpool.engine.host import MemoryFrom
 from ndpool.model.call import check_dtype
@@ -25,11 +23,6 @@ NAMES = {getattr(torch, name): name for name in ITEMSIZE}
 
 def dtype_name(tensor: Tensor) -> str:
     return NAMES.get(tensor.dtype) or str(tensor.dtype).removeprefix("torch.")
-
-
-@cache
-def numpy_dtype(name: str) -> np.dtype[Any]:
-    return np.dtype(import_module("ml_dtypes").bfloat16 if name == "bfloat16" else name)
 
 
 def is_reachable(tensor: Tensor) -> bool:

@@ -11,14 +11,19 @@ from ndpool.engine.backend import Backend
 from ndpool.engine.planning import Plan
 from ndpool.model.dtypes import float_for
 from ndpool.model.problem import Problem
-from ndpool.model.reductions import Keeps
+from ndpool.model.reductions import Keeps, is_classic, operands_of
 
 from .plan import Planner
+from .presence import Broadcast
 from .strategies import direct
 from .task import VECTOR_BYTES, Device, Launch, Task
 
+NO_OPERANDS: tuple[Array, ...] = None, None
+
 
 class CudaBackend(Backend):
+    broadcasts = True
+
     def __init__(self, name: str, planner: Planner) -> None:
         self.name = name
         self.planner = planner
@@ -41,18 +46,27 @@ class CudaBackend(Backend):
     def _plan(self, task: Task) -> Plan[Launch]:
         return self.planner.plan(task, self.device())
 
-    def forward(self, problem: Problem, x: Array, y: Array, taps: Array | None) -> None:
-        launch = self._plan(Task(problem, False, taps is not None, False, False, self._is_aligned(x, y))).launch
-        (self._sweep if launch.steps else self.run)(launch, x, y, taps)
+    def forward(self, problem: Problem, x: Array, y: Array, taps: Array | None, *operands: Array) -> None:
+        task, beside = Task(problem, False, taps is not None, False, False, self._is_aligned(x, y)), NO_OPERANDS
+        if operands:
+            beside = tuple(
+                map(dict(zip(operands_of(problem.reduction), operands, strict=True)).get, ("where", "weights"))
+            )
+            task = task._replace(broadcast=Broadcast.of(x, *beside))
+        launch = self._plan(task).launch
+        if launch.steps:
+            self._sweep(launch, x, y, taps, None, None, None, *beside)
+        else:
+            self.run(launch, x, y, taps, *beside * launch.takes_operands)
 
     def _sweep(self, launch: Launch, source: Array, *ends: Array) -> None:
-        """`ends` are the results, the taps, summaries to write, summaries to read and the kept input, or None."""
-        *written, summaries, x = (*ends, None, None, None, None)[:5]
+        """`ends` are the results, the taps, summaries to write, summaries to read, the kept input and the operands."""
+        ends = (*ends, *[None] * 7)[:7]
         made: dict[int | None, Array] = {}
         for number, step in enumerate(launch.steps):
             made[number] = self.empty((step.made_bytes,), np.uint8) if step.made_bytes else None
             read = source if step.states is None else None, made.get(step.states), made.get(step.cores)
-            self.run(step.launch, *read, made[number], *([None] * 3 if step.made_bytes else written), summaries, x)
+            self.run(step.launch, *read, made[number], *([None] * 3 if step.made_bytes else ends[:3]), *ends[3:])
             later = {earlier for own in launch.steps[number + 1 :] for earlier in (own.states, own.cores)}
             made = {earlier: array for earlier, array in made.items() if earlier in later}
 
@@ -120,6 +134,8 @@ class CudaBackend(Backend):
     def explain(self, problem: Problem, x: Array | None, with_indices: bool) -> list[str]:
         aligned = x is None or self._is_aligned(x, x)
         task = Task(problem, keep_taps=with_indices, aligned=aligned)
+        if not is_classic(problem.reduction):
+            return [f"forward: {self._in_words(task)}"]
         problem = problem._replace(dtype=float_for(problem.dtype))
         lines = [
             f"forward: {self._in_words(task)}",

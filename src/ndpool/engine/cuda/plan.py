@@ -10,14 +10,16 @@ from ndpool.engine.planning import (
     FLOORED_MAXIMA,
     MEANS,
     MEANS_OMITTING_NAN,
+    MERGEABLE,
     NORMS,
+    RANKINGS,
     FirstFit,
     Plan,
     Strategy,
 )
-from ndpool.model.reductions import Features
+from ndpool.model.reductions import Features, Ranking
 
-from .strategies import any_reduction, direct, large, separable, small, tiles
+from .strategies import any_reduction, direct, large, ranks, separable, small, tiles
 from .strategies.common import leaves_idle
 from .task import Device, Launch, Task
 from .tuning import Tuning
@@ -52,10 +54,14 @@ REGISTRY = (
     _by_windows("reduce-runs", False, PLAIN, "windows that are one run of memory", large.reduce_runs),
     _by_windows("reduce-columns", False, PLAIN, "large or adaptive windows, channels first", large.reduce_columns),
     _by_windows("reduce-channels", False, PLAIN, "large or adaptive windows, channels last", large.reduce_channels),
-    Strategy("strips", False, DIRECTLY | MEANS_OMITTING_NAN, "small windows of any dtype", any_reduction.strips),
-    Strategy("sweeps", False, EVERY, "large windows of any kind", any_reduction.sweeps, _suits_direct),
+    Strategy("strips", False, DIRECTLY | MERGEABLE, "small windows of any dtype", any_reduction.strips),
+    Strategy("sweeps", False, EVERY | MERGEABLE, "large windows of any kind", any_reduction.sweeps, _suits_direct),
     Strategy("direct", False, DIRECTLY, "any problem", direct.forward),
     Strategy("direct-summary", False, SUMMARISED, "norms, and means that omit NaN", direct.summary),
+    Strategy("direct-statistic", False, MERGEABLE, "sums, variances and missing cells", direct.statistic),
+    Strategy("rank-registers", False, RANKINGS, "small windows to put in order", ranks.registers),
+    Strategy("rank-teams", False, RANKINGS, "large windows to put in order", ranks.teams, ranks.suits_threads),
+    Strategy("direct-rank", False, RANKINGS, "any quantile or mode", direct.rank),
     Strategy("tile-ordered", True, SELECTING, "large overlapping 2-D max windows, in a fixed order", tiles.ordered),
     Strategy(
         "rows-gather", True, SELECTING | MEANS, "small windows over aligned rows", small.rows, small.has_ragged_rows
@@ -83,7 +89,11 @@ class Planner(FirstFit[Launch]):
         """While blocks are too few they shrink, and if that does not help, a later strategy takes over."""
         plan, (device,), tuning = super()._plan(task, *context), context, self.tuning
         for _ in range(MOST_HALVINGS):
-            if plan.strategy in DIRECT or not leaves_idle(task, plan.launch, device, tuning):
+            if (
+                plan.strategy in DIRECT
+                or isinstance(task.problem.reduction, Ranking)
+                or not leaves_idle(task, plan.launch, device, tuning)
+            ):
                 return plan
             device, tuning = device._replace(shared_bytes_per_block=device.shared_bytes_per_block // 2), tuning.halved()
             plan = plan._replace(launch=plan.strategy.launch(task, device, tuning) or plan.launch)

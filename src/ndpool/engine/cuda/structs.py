@@ -21,7 +21,7 @@ def _declarations() -> dict[str, list[tuple[str, str, bool]]]:
         struct: [
             (kind, name, bool(per_axis))
             for kind, names in re.findall(r"(\w+) ([^;]+);", body)
-            for name, per_axis in re.findall(r"(\w+)(\[RANK\])?", names)
+            for name, per_axis in re.findall(r"(\w+)(\[\w+\])?", names)
         ]
         for struct, body in re.findall(r"^struct (\w+) \{((?:\s*\w+ [\w, \[\]]+;)+)", text, re.MULTILINE)
     }
@@ -29,7 +29,13 @@ def _declarations() -> dict[str, list[tuple[str, str, bool]]]:
 
 @cache
 def _dtype(kind: str, index: str, accumulator: str, rank: int) -> np.dtype[Any]:
-    if scalar := {"int": "int32", "Index": index, "Accumulator": accumulator}.get(kind):
+    if scalar := {
+        "int": "int32",
+        "Index": index,
+        "Accumulator": accumulator,
+        "Word64": "uint64",
+        "double": "float64",
+    }.get(kind):
         return np.dtype(scalar)
     members = [
         (name, _dtype(part, index, accumulator, rank), (rank,) * many) for part, name, many in _declarations()[kind]
@@ -67,6 +73,10 @@ def _packed(kind: str, value: Any, index: str = "int32", accumulator: str = "flo
 def struct(kind: str, index: str = "int32", /, **fields: Any) -> Any:
     """Most tuned kernels have three axes and 32-bit indices. A Divisor is given as its value."""
     return _packed(kind, fields, index)
+
+
+def rule(index: str, **fields: Any) -> Any:
+    return _packed("Rule", fields, index, rank=len(fields["size"]))
 
 
 def divisor(value: int) -> Any:

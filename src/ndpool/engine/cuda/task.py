@@ -3,11 +3,12 @@
 from math import prod
 from typing import Any, NamedTuple
 
-from ndpool.model.dtypes import FLOAT32_TERMS
+from ndpool.model.dtypes import FLOAT32_TERMS, FLOATS, float_for
 from ndpool.model.problem import Problem
-from ndpool.model.reductions import Extreme, Keeps, Mean
+from ndpool.model.reductions import Extreme, Keeps, Mean, Quantile
 
-from . import structs
+from . import presence, structs
+from .presence import Broadcast
 from .source import Kernel
 
 VECTOR_BYTES = 16
@@ -34,6 +35,7 @@ class Task(NamedTuple):
     deterministic: bool = False
     aligned: bool = True  # every array starts on a multiple of VECTOR_BYTES
     summarise: bool = False  # forward: store what a gradient that keeps the input needs to know of each window
+    broadcast: Broadcast = Broadcast()
 
 
 class Launch(NamedTuple):
@@ -43,6 +45,7 @@ class Launch(NamedTuple):
     shared_bytes: int
     arguments: tuple[Any, ...]  # those that follow the arrays
     adds_to_sums: bool = False  # it needs cleared sums in global memory, in place of dx
+    takes_operands: bool = False  # `where` and `weights` follow its other arrays
     steps: tuple["Step", ...] = ()  # if any, these run in its place, and it is the last of them
 
     @property
@@ -66,7 +69,14 @@ class Step(NamedTuple):
 
 def sum_dtype(problem: Problem, terms: int = 1) -> str:
     long_sum = problem.reduction.keeps is Keeps.INPUT or (isinstance(problem.reduction, Mean) and terms > FLOAT32_TERMS)
-    return "float64" if problem.result_dtype == "float64" or long_sum else "float32"
+    return "float64" if long_sum else short_sum_dtype(problem)
+
+
+def short_sum_dtype(problem: Problem) -> str:
+    reduction, dtypes = problem.reduction, (problem.result_dtype, float_for(problem.dtype))
+    if isinstance(reduction, Mean):
+        return "float64" if "float64" in dtypes or dtypes[0] not in FLOATS or reduction.weighted else "float32"
+    return "float64" if dtypes[0] == "float64" else "float32"
 
 
 def fits_int32(problem: Problem) -> bool:
@@ -93,6 +103,7 @@ def make_launch(
     shared_bytes: int = 0,
     terms: int = 1,
     types: tuple[str, str] | None = None,
+    takes_operands: bool = False,
     **constants: int | str,
 ) -> Launch:
     """Adds the constants and the geometry that all kernels take. `view` is the problem as the kernel sees it.
@@ -101,7 +112,7 @@ def make_launch(
     """
     index, accumulator = types or ("int32" if fits_int32(view) else "int64", sum_dtype(view, terms))
     reduction = view.reduction
-    has_taps = isinstance(reduction, Extreme) and (task.backward or task.keep_taps)
+    has_taps = isinstance(reduction, (Extreme, Quantile)) and (task.backward or task.keep_taps)
     common: dict[str, int | str] = {
         "Value": view.dtype,
         "Output": view.result_dtype,
@@ -120,5 +131,10 @@ def make_launch(
         "TRACK_TAPS": has_taps,
         "ACCUMULATE": task.accumulate,
     }
-    kernel = Kernel(name, tuple((common | constants).items()))
-    return Launch(kernel, blocks, threads, shared_bytes, (structs.geometry(view, index, accumulator), *arguments))
+    if takes_operands:
+        common, arguments = (
+            common | presence.constants(view, task.broadcast),
+            (presence.rule(view, task.broadcast, index), *arguments),
+        )
+    kernel, geometry = Kernel(name, tuple((common | constants).items())), structs.geometry(view, index, accumulator)
+    return Launch(kernel, blocks, threads, shared_bytes, (geometry, *arguments), takes_operands=takes_operands)

@@ -19,7 +19,7 @@ from ndpool.engine.host import HostAllocator, check_range, fastest_dims, is_wort
 from ndpool.model.dtypes import float_for
 from ndpool.model.geometry import round_up
 from ndpool.model.problem import Problem
-from ndpool.model.reductions import Keeps, Norm
+from ndpool.model.reductions import Keeps, Norm, is_classic, operands_of
 
 from . import rewrites, threads
 from .compiling import ARRAYS
@@ -103,9 +103,9 @@ class NumbaBackend(HostAllocator, Backend):
         self._run(self.planner.plan(task._replace(shrinks=True)).launch, *(again if a is result else a for a in arrays))
         np.copyto(result, again, where=~np.isfinite(result))
 
-    def forward(self, problem: Problem, x: Array, y: Array, taps: Array | None) -> None:
+    def forward(self, problem: Problem, x: Array, y: Array, taps: Array | None, *operands: Array) -> None:
         if not (parts := rewrites.global_parts(problem, self.planner.tuning)):
-            self._plan_and_run(problem, x, y, *(() if taps is None else (taps,)))
+            self._plan_and_run(problem, x, y, *(() if taps is None else (taps,)), *operands, operands=len(operands))
         elif not rewrites.pool_in_parts(self._plan_and_run, problem, parts, x, y, taps):
             self._mend(Task(problem, _dtypes(x, y)), x, y)
 
@@ -166,10 +166,11 @@ class NumbaBackend(HostAllocator, Backend):
         kept = taps if problem.reduction.keeps is Keeps.TAPS else ()
         transposed, pair = rewrites.transposed(floats), (floats.dtype, floats.dtype)
         pooled = rewrites.global_parts(problem, self.planner.tuning) or problem
-        tasks = {
-            "forward": Task(pooled, (problem.dtype, problem.result_dtype, *kept[:with_indices])),
-            "backward": Task(transposed, pair) if transposed else Task(floats, pair + kept, backward=True),
-        }
+        beside = [{"where": "bool", "weights": "float64"}[name] for name in operands_of(problem.reduction)]
+        dtypes = problem.dtype, problem.result_dtype, *kept[:with_indices], *beside
+        tasks = {"forward": Task(pooled, dtypes, operands=len(beside))}
+        if is_classic(problem.reduction):
+            tasks["backward"] = Task(transposed, pair) if transposed else Task(floats, pair + kept, backward=True)
         return [
             f"{step}: {plan.choice}: {_in_words(plan.launch)}"
             for step, plan in zip(tasks, map(self.planner.plan, tasks.values()), strict=True)

@@ -43,7 +43,7 @@ def _write(
     offsets = itertools.count()
     settings = filled(kernel.settings, lambda number: numbers.load(next(offsets)).bits_as(number.dtype))
     with section() as leave:
-        worker = Worker(settings.grid, progress, me, scratch, leave)
+        worker = Worker(settings.grid, progress, me, scratch, numbers.at(next(offsets)), leave)
         kernel.write(replace(settings, worker=worker), *map(Pointer, addresses, kernel.dtypes))
     return worker.await_others()
 

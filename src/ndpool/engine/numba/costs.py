@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from ndpool.engine.planning import Plan
 from ndpool.model.dtypes import ITEMSIZE
 from ndpool.model.geometry import ceil_div
-from ndpool.model.reductions import Extreme, Norm
+from ndpool.model.reductions import Extreme, Norm, Variance
 
 from .strategies.passes import bytes_of, footprint, likely_lanes
 from .strategies.sweeps import Bands
@@ -47,7 +47,17 @@ TAPS, OMITTING, RESCALING, ANY_POWER, ODD_SHUFFLES = 2.5, 1.6, 5, 40, 3
 def _merge_weight(task: Task, lanes: int, tuning: Tuning) -> float:
     reduction, registers = task.problem.reduction, max(1, lanes / (2 * task.vector(tuning)))
     if not isinstance(reduction, Norm):
-        return registers * (TAPS if task.keeps_taps else 1) * (OMITTING if reduction.omit_nan else 1)
+        return (
+            registers
+            * (TAPS if task.keeps_taps else 1)
+            * (
+                RESCALING
+                if isinstance(reduction, Variance)
+                else OMITTING
+                if reduction.omit_nan or task.looks_for_missing
+                else 1
+            )
+        )
     is_plain = task.has_plain_powers or (reduction.p in (1, inf) and not (task.backward or task.summarise))
     return registers * (ANY_POWER if reduction.p not in COMPILED_POWERS else 1 if is_plain else RESCALING)
 

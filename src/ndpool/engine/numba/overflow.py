@@ -6,7 +6,7 @@ for tiny terms, and so supplies only the results that were not finite.
 
 import numpy as np
 
-from ndpool.model.dtypes import ITEMSIZE, float_for
+from ndpool.model.dtypes import ITEMSIZE
 
 from .settings import Settings
 from .vectors import Value, is_nan, math, when
@@ -22,7 +22,7 @@ def quotient(k: Settings, total: Value, divisor: Value) -> Value:
     """Of a sum of terms that went through `shrunk`."""
     if k.shrinks:
         return total / divisor * (1 / SHRINK)
-    if k.working == "float64" != float_for(k.dtype):  # the digits that this loses are rounded off anyway
+    if k.working == "float64" not in (k.dtype, k.result_dtype):  # the digits that this loses are rounded off anyway
         return total * (1 / divisor)
     if k.dtype == k.working or (k.dtype, k.working) == ("bfloat16", "float32"):
         _watch(k, total)

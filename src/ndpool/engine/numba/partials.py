@@ -11,8 +11,10 @@ import numpy as np
 
 from ndpool.model.reductions import Keeps, Norm
 
+from .beside import Cells
 from .overflow import shrunk
-from .reducers import State, Term, norm_type, ratio_raised, reducer_for, swapped_if
+from .reducers import State, Term, reducer_for
+from .reducers.norms import norm_type, ratio_raised, swapped_if
 from .shares import finished
 from .vectors import Number, Value, math, select, splat
 
@@ -34,7 +36,7 @@ class Pooled:
     def source(self, loaded: Sequence[Value], place: Place) -> State:
         tap = place.tap * self.k.tap_spacing
         if self.k.is_first:
-            return self.reducer.of(Term(loaded[0], tap))
+            return self.reducer.of(Term(Cells(*loaded), tap))
         return self.reducer.shifted(tuple(loaded[: len(loaded) - self.counts]), tap)
 
     def target(self, state: State, place: Place, any_source: Callable[[], Sequence[Value]], cells: Any) -> State:

@@ -5,13 +5,16 @@ from ndpool.engine.planning import (
     FLOORED_MAXIMA,
     MEANS,
     MEANS_OMITTING_NAN,
+    MERGEABLE,
     NORMS,
+    QUANTILES,
+    RANKINGS,
     FirstFit,
     Strategy,
 )
 
 from . import costs
-from .strategies import backward, forward, sweeps
+from .strategies import backward, forward, ranks, sweeps
 from .task import Launch, Steps, Task
 from .tuning import Tuning
 
@@ -19,6 +22,7 @@ SELECTING = EXTREMES_OMITTING_NAN | FLOORED_MAXIMA
 ONE_WORD = SELECTING | MEANS  # whose state is a single value, or that and its tap
 UNORDERED = EXTREMES_OMITTING_NAN | MEANS_OMITTING_NAN | NORMS
 ALL = UNORDERED | FLOORED_MAXIMA
+FORWARD = ALL | MERGEABLE
 
 
 def _is_dearer(task: Task, tuning: Tuning) -> bool:
@@ -29,13 +33,19 @@ def _is_dearer(task: Task, tuning: Tuning) -> bool:
 
 # In order of preference.
 REGISTRY: tuple[Strategy[Launch | Steps], ...] = (
-    Strategy("sweeps", False, ALL, "large windows that overlap", sweeps.sweeps, _is_dearer),
-    Strategy("planes", False, ONE_WORD, "small planes, channels first", forward.planes, forward.fills_vectors),
-    Strategy("rows", False, ALL, "narrow windows with few channels", forward.rows, forward.is_tall),
+    Strategy("sweeps", False, FORWARD, "large windows that overlap", sweeps.sweeps, _is_dearer),
+    Strategy(
+        "planes", False, ONE_WORD | MERGEABLE, "small planes, channels first", forward.planes, forward.fills_vectors
+    ),
+    Strategy("rows", False, FORWARD, "narrow windows with few channels", forward.rows, forward.is_tall),
     Strategy("separable", False, ONE_WORD, "large windows of stride 1", forward.separable),
-    Strategy("runs", False, UNORDERED, "wide, adaptive and global windows, channels first", forward.runs),
-    Strategy("channel-bursts", False, ALL, "large windows, channels last", forward.channel_bursts),
-    Strategy("channels", False, ALL, "any problem", forward.channels),
+    Strategy("runs", False, UNORDERED | MERGEABLE, "wide, adaptive and global windows, channels first", forward.runs),
+    Strategy("channel-bursts", False, FORWARD, "large windows, channels last", forward.channel_bursts),
+    Strategy("channels", False, FORWARD, "any problem", forward.channels),
+    Strategy("shared-network", False, QUANTILES, "quantiles at stride 1", ranks.shared, ranks.is_shared_dearer),
+    Strategy("network", False, RANKINGS, "small windows to put in order", ranks.network, ranks.is_network_dearer),
+    Strategy("counting", False, QUANTILES, "quantiles of large blocks", ranks.counting, ranks.is_counting_dearer),
+    Strategy("sliding-ranks", False, RANKINGS, "any windows to put in order", ranks.sliding),
     Strategy(
         "spread-sweeps", True, MEANS_OMITTING_NAN | NORMS, "large windows that overlap", sweeps.sweeps, _is_dearer
     ),

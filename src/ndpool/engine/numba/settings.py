@@ -24,6 +24,18 @@ class RunTime:
     dtype: str = "int64"
 
 
+@dataclass(frozen=True)
+class Absent:
+    """Which cells take no part, and what becomes of a window that they leave empty."""
+
+    where: bool
+    nodata: Number | None
+    omit_nan: bool
+    too_few: Number | None  # the most cells of an empty window
+    blank: Number  # the bits of its result
+    count_dtype: str | None  # of the number of cells, if a state needs a part for that
+
+
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     grid: tuple[Number, ...]  # the extents of the units of work
@@ -32,7 +44,11 @@ class Settings:
     axes: tuple[AxisCode, ...]
     dtype: str  # of the input
     working: str  # the dtype to compute in
-    reduction: Reduction  # without what `axes` and `divisor` say already
+    result_dtype: str
+    reduction: Reduction  # without what `axes`, `divisor` and `absent` say already
+    absent: Absent | None
+    operands: int  # the arrays beside the input
+    adds_halves: bool  # whether an integer mean's sum is too long for float64 to divide exactly
     divisor: Number | None  # of a mean, if all windows have the same
     tap_bytes: int
     keeps_taps: bool  # forward: store each winner's tap too
@@ -52,7 +68,11 @@ class Common(TypedDict):
     axes: tuple[AxisCode, ...]
     dtype: str
     working: str
+    result_dtype: str
     reduction: Reduction
+    absent: Absent | None
+    operands: int
+    adds_halves: bool
     divisor: Number | None
     tap_bytes: int
     keeps_taps: bool

@@ -1,12 +1,12 @@
 """What a window's gradient gives to one of its cells. The gathering kernels are written against `Shares`."""
 
 from collections.abc import Callable
-from typing import Any, assert_never
+from typing import Any
 
 from ndpool.model.reductions import Extreme, Keeps, Mean, Norm
 
 from .overflow import quotient, shrunk
-from .reducers import raised, ratio_raised
+from .reducers.norms import raised, ratio_raised
 from .settings import Settings
 from .vectors import Number, Pointer, Value, is_nan, math, select, splat
 
@@ -43,8 +43,8 @@ class Shares:
                 return gradients * read(self.kept[1])
             case Norm(p):
                 return gradients * read(self.kept[1]) * ratio_raised(k, math("fabs", cells), read(self.kept[2]), p - 1)
-            case unknown:
-                assert_never(unknown)
+            case other:
+                raise NotImplementedError(f"{other} has no gradient of its own")
 
     def finish(self, total: Value, cells: Any) -> Value:
         return finished(self.k, total, cells)
@@ -63,5 +63,5 @@ def finished(k: Settings, total: Value, cells: Any) -> Value:
             if k.has_plain_powers:  # a cell under no window may hold anything
                 total = select(total == 0, 0, total * raised(k, math("fabs", cells), p - 1))
             return select(cells == 0, 0, select(cells < 0, 0 - total, total))
-        case unknown:
-            assert_never(unknown)
+        case other:
+            raise NotImplementedError(f"{other} has no gradient of its own")

@@ -6,14 +6,31 @@ from typing import Any, Concatenate, NamedTuple, TypeVar, assert_never, cast
 
 import numpy as np
 
-from ndpool.model.dtypes import FLOAT32_TERMS, FLOATS, ITEMSIZE
+from ndpool.engine.arrays import bits_of
+from ndpool.model.dtypes import FLOAT32_TERMS, FLOATS, ITEMSIZE, tap_bytes
 from ndpool.model.geometry import Axis
 from ndpool.model.problem import Problem
-from ndpool.model.reductions import Extreme, Keeps, Mean, Norm, Reduction, counted_cells
+from ndpool.model.reductions import (
+    Extreme,
+    Keeps,
+    Mean,
+    Mode,
+    Norm,
+    Omitting,
+    Quantile,
+    Reduction,
+    Sum,
+    Tally,
+    Variance,
+    counted_cells,
+    is_weighted,
+    looks_for_missing,
+    missing_of,
+)
 
 from .axes import AxisCode
 from .compiling import Kernel
-from .settings import Common, RunTime, Settings, run_times
+from .settings import Absent, Common, RunTime, Settings, run_times
 from .tuning import Tuning
 from .units import SCRATCH_ALIGNMENT
 
@@ -33,10 +50,11 @@ class Task(NamedTuple):
     shrinks: bool = False  # see overflow.py
     has_infinity: bool = False  # whether the input that a norm's gradient keeps is known to
     sums: int = 1  # how many running sums share a window's terms
+    operands: int = 0  # the last of the arrays, which lie beside the input
 
     @property
     def keeps_taps(self) -> bool:
-        return isinstance(self.problem.reduction, Extreme) and len(self.dtypes) == 3
+        return isinstance(self.problem.reduction, (Extreme, Quantile)) and len(self.dtypes) - self.operands == 3
 
     @property
     def working(self) -> str:
@@ -45,6 +63,13 @@ class Task(NamedTuple):
         selects = isinstance(reduction, Extreme)
         if selects and not self.backward and problem.dtype not in FLOATS:
             return "uint8" if problem.dtype == "bool" else problem.dtype
+        if isinstance(reduction, (Variance, Tally)) or is_weighted(reduction):
+            return "float64"
+        if not selects and problem.result_dtype not in FLOATS:
+            is_short = isinstance(reduction, Mean) and problem.dtype in ("uint8", "bool") and problem.taps <= 128
+            return "uint16" if is_short else "int32" if problem.taps << 8 * problem.itemsize <= 2**30 else "int64"
+        if "float64" in (problem.dtype, problem.result_dtype) or (problem.dtype not in FLOATS and problem.itemsize > 2):
+            return "float64"
         selects |= reduction == Norm(inf)
         terms = problem.windows_per_cell if self.backward else 1 if selects else problem.taps // self.sums
         is_exact = problem.dtype not in FLOATS and problem.taps << 8 * problem.itemsize <= 2**24
@@ -56,11 +81,25 @@ class Task(NamedTuple):
             or (terms > FLOAT32_TERMS and not is_exact)
             or (reduction.keeps is Keeps.INPUT and self.backward)
         )
-        return (
-            "float64"
-            if needs_float64 or self.summarise or self.shrinks or problem.result_dtype == "float64"
-            else "float32"
-        )
+        return "float64" if needs_float64 or self.summarise or self.shrinks else "float32"
+
+    @property
+    def adds_halves(self) -> bool:
+        is_rounded = isinstance(self.problem.reduction, Mean) and self.working == "int64"
+        return is_rounded and self.problem.taps << 8 * self.problem.itemsize > 2**51
+
+    @property
+    def looks_for_missing(self) -> bool:
+        return looks_for_missing(self.problem.reduction)
+
+    @property
+    def count_dtype(self) -> str | None:
+        """Where the cells that are present must be counted, as wide as the values if that is enough."""
+        reduction, least = self.problem.reduction, missing_of(self.problem.reduction).min_count
+        if not self.looks_for_missing or isinstance(reduction, Variance) or least <= is_weighted(reduction):
+            return None
+        size = max(min(ITEMSIZE[self.working], 4), tap_bytes(2 * self.problem.taps))
+        return f"int{8 * size}"
 
     @property
     def has_plain_powers(self) -> bool:
@@ -82,6 +121,8 @@ class Task(NamedTuple):
         reduction = self.problem.reduction
         if not isinstance(reduction, Mean):
             return 1
+        if self.looks_for_missing:
+            return reduction.divisor or 1
         return (reduction.divisor or 1) if reduction.omit_nan and not self.counts_nans else self.problem.fixed_divisor
 
     def vector(self, tuning: Tuning) -> int:
@@ -138,22 +179,61 @@ def axis_code(task: Task, view: Problem, axis: Axis, tuning: Tuning, fixed: bool
     )
 
 
-def _compiled_in(reduction: Reduction, counts_nans: bool) -> Reduction:
+def _compiled_in(task: Task) -> Reduction:
     """Less of what differs between calls that can share a kernel."""
+
+    def at_run_time(number: float) -> float:
+        return cast(float, RunTime(number, "float64"))
+
+    reduction, looks = task.problem.reduction, task.looks_for_missing
     match reduction:
         case Extreme():
-            return reduction
-        case Mean(divisor=divisor, omit_nan=omit_nan):
-            return Mean(counts_nans, 1 if divisor and omit_nan else None, omit_nan)
+            return Extreme(reduction.minimum) if looks else reduction
+        case Mean(divisor=divisor, omit_nan=omit_nan, weighted=weighted):
+            return Mean(
+                task.counts_nans,
+                1 if divisor and (omit_nan or looks) else None,
+                omit_nan and not looks,
+                weighted=weighted,
+            )
         case Norm(p):
-            return Norm(p if p in COMPILED_POWERS else cast(float, RunTime(p, "float64")))
+            return Norm(p if p in COMPILED_POWERS else at_run_time(p))
+        case Variance(correction, root):
+            return Variance(at_run_time(correction), root)
+        case Tally(weighted, q):
+            return Tally(weighted, None if q is None else at_run_time(q))
+        case Quantile(q, method):
+            return Quantile(at_run_time(q), method)
+        case Sum() | Mode():
+            return type(reduction)()
         case unknown:
             assert_never(unknown)
+
+
+def _absent(task: Task) -> Absent | None:
+    problem, rule = task.problem, cast(Omitting, task.problem.reduction)
+    if not task.looks_for_missing:
+        return None
+    missing, wide = (
+        rule.missing,
+        "float64" if problem.dtype in FLOATS else "uint64" if "u" in problem.dtype else "int64",
+    )
+    return Absent(
+        where=missing.where,
+        nodata=None if missing.nodata is None else RunTime(missing.nodata, wide),
+        omit_nan=rule.omit_nan,
+        too_few=RunTime(min(missing.min_count - 1, problem.taps)) if missing.min_count > is_weighted(rule) else None,
+        blank=RunTime(bits_of(missing.blank, problem.result_dtype), "uint64"),
+        count_dtype=task.count_dtype,
+    )
 
 
 def common(task: Task, view: Problem, tuning: Tuning, grid: Sequence[int], fixed_axes: int = 0) -> Common:
     """`view` is the problem as the kernel sees it. The windows of its last `fixed_axes` axes are compiled in."""
     divisor, first_fixed = task._replace(problem=view).divisor, len(view.axes) - fixed_axes
+    # Vectors have no division of integers, but by a constant it is a multiplication.
+    divides_integers = isinstance(view.reduction, Mean) and view.result_dtype == view.dtype not in FLOATS
+    divides_integers &= view.itemsize <= 2 and view.taps <= tuning.constant_divisor
     return Common(
         grid=tuple(map(RunTime, grid)),
         outer=RunTime(view.outer),
@@ -161,8 +241,12 @@ def common(task: Task, view: Problem, tuning: Tuning, grid: Sequence[int], fixed
         axes=tuple(axis_code(task, view, axis, tuning, i >= first_fixed) for i, axis in enumerate(view.axes)),
         dtype=view.dtype,
         working=task.working,
-        reduction=_compiled_in(view.reduction, task.counts_nans),
-        divisor=None if divisor is None else RunTime(divisor),
+        result_dtype=view.result_dtype,
+        reduction=_compiled_in(task),
+        absent=_absent(task),
+        operands=task.operands,
+        adds_halves=task.adds_halves,
+        divisor=divisor if divisor is None or divides_integers else RunTime(divisor),
         tap_bytes=view.tap_bytes if task.keeps_taps else 1,
         keeps_taps=task.keeps_taps,
         summarise=task.summarise,
@@ -191,8 +275,9 @@ def step_cost(task: Task) -> int:
     return POWER_STEPS if isinstance(task.problem.reduction, Norm) else 1
 
 
-def launch_of(kernel: Kernel, scratch_bytes: int, work: int, steps: int) -> Launch:
+def launch_of(kernel: Kernel, scratch_bytes: int, work: int, steps: int, table: Any = ()) -> Launch:
     settings = kernel.settings
     numbers = np.array([np.array(number.value, number.dtype).view(np.int64) for number in run_times(settings)])
+    numbers = np.append(numbers, table) if len(table) else numbers
     units, room = prod(extent.value for extent in settings.grid), (scratch_bytes + SCRATCH_SLACK) & -SCRATCH_ALIGNMENT
     return Launch(kernel, numbers, units, room, work, steps > LONG_STEPS)

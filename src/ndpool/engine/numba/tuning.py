@@ -11,6 +11,7 @@ class Tuning(NamedTuple):
     small_extent: int = 8
     small_stride: int = 4
     block_extent: int = 16  # the same for windows that do not overlap, of averages or of integers
+    constant_divisor: int = 64  # and for the divisor of a mean that stays an integer
     few_channels: int = 4  # up to this many, vectors run along the row
 
     small_plane: int = 1024  # cells; such planes can be transposed in groups
@@ -49,6 +50,12 @@ class Tuning(NamedTuple):
     scatter_bytes: int = 16384
     scatter_rims: int = 8  # a band is this many times the rows that it shares with the next
 
+    network_taps: int = 1024  # the most that a sorting network takes
+    network_bytes: int = 128  # of windows that go through one side by side
+    written_exchanges: int = 340  # a network up to this long is compiled in, and a longer one is read from a table
+    gathered_lanes: int = 16
+    written_taps: int = 16  # the same for one that sorts a whole window
+    sliding_cells: int = 2048  # the least that are sorted at once for windows to slide over
     tile_side_bytes: int = 256  # of a copy into another memory order
     tile_side: int = 32  # the same in elements, where they move one by one
 

@@ -19,9 +19,16 @@ LINE, THREADS, STOP, OVERFLOWED, DONE, CLAIMED = 8, 0, 1, 2, 8, 16
 
 class Worker:
     def __init__(
-        self, grid: Sequence[Number], progress: Pointer, me: Value, scratch: Value, leave: Callable[[], None]
+        self,
+        grid: Sequence[Number],
+        progress: Pointer,
+        me: Value,
+        scratch: Value,
+        table: Pointer,
+        leave: Callable[[], None],
     ) -> None:
         self.grid, self.progress, self.me, self.scratch, self._leave = grid, progress, me, scratch, leave
+        self.table = table  # whatever numbers the launch brings beyond its settings
 
     def allocate(self, dtype: str, elements: Number) -> Pointer:
         """Room of this thread's own."""

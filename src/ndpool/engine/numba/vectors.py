@@ -71,6 +71,7 @@ class Value:
     __mod__ = partialmethod(_arithmetic, "urem", "")
     __and__ = __rand__ = partialmethod(_arithmetic, "and_", "")
     __or__ = __ror__ = partialmethod(_arithmetic, "or_", "")
+    __xor__ = partialmethod(_arithmetic, "xor", "")
     __lshift__ = partialmethod(_arithmetic, "shl", "")
     __rshift__ = partialmethod(_arithmetic, "lshr", "")
     __lt__, __le__ = partialmethod(_compare, "<"), partialmethod(_compare, "<=")
@@ -87,8 +88,9 @@ class Value:
         """Rounds to the nearest float, or cuts to an integer. A mask becomes zero or all ones."""
         if dtype == self.dtype:
             return self
-        if self.is_float and dtype == "int64":
-            return Value(_builder.fptosi(self.llvm, _type(dtype, self.lanes)), dtype)
+        if self.is_float and "int" in dtype:
+            cut = _builder.fptosi if dtype.startswith("int") else _builder.fptoui
+            return Value(cut(self.llvm, _type(dtype, self.lanes)), dtype)
         pair = {dtype, self.dtype}
         if "bfloat16" in pair or ("float16" in pair and not (_converts_float16 and "float32" in pair)):
             return _through_float32(self, dtype)
@@ -119,6 +121,13 @@ class Value:
         """Whether a mask has a lane set."""
         bits = _builder.bitcast(self.llvm, ir.IntType(self.lanes))
         return Value(_builder.icmp_unsigned("!=", bits, bits.type(0)), MASK)
+
+    def ones(self) -> "Value":
+        """How many bits of an integer are set."""
+        return Value(_builder.ctpop(self.llvm), self.dtype)
+
+    def trailing_zeros(self) -> "Value":
+        return Value(_builder.cttz(self.llvm, ir.IntType(1)(0)), self.dtype)
 
     def first_true(self) -> "Value":
         """The number of the first lane of a mask that is set, or else the number of lanes."""
@@ -204,7 +213,7 @@ def is_nan(value: Value) -> Value:
 
 
 def math(name: str, *numbers: Number) -> Value:
-    """LLVM's fabs, sqrt or fmuladd."""
+    """LLVM's fabs, sqrt, floor, rint or fmuladd."""
     values = _alike(*numbers)
     kind, suffix = values[0].llvm.type, f"v{values[0].lanes}" * (values[0].lanes > 1) + f"f{values[0].dtype[5:]}"
     return Value(_call(f"llvm.{name}.{suffix}", kind, [value.llvm for value in values]), values[0].dtype)
@@ -277,6 +286,13 @@ class Pointer:
         loaded = _builder.load(self._pointer(offset, lanes), align=1)
         # Any byte but zero is true.
         return smaller(Value(loaded, "uint8"), 1) if self.dtype == "bool" else Value(loaded, self.dtype)
+
+    def gather(self, offsets: Sequence[Number]) -> Value:
+        loaded = [self.load(offset) for offset in offsets]
+        result = _type(self.dtype, len(offsets))(ir.Undefined)
+        for lane, value in enumerate(loaded):
+            result = _builder.insert_element(result, value.llvm, _type("int32")(lane))
+        return Value(result, loaded[0].dtype)
 
     def peek(self, offset: Number) -> Value:
         """Of an element that another thread may change."""

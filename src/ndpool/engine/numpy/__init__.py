@@ -12,7 +12,7 @@ from ndpool.engine.backend import Backend, Shortcut
 from ndpool.engine.host import HostAllocator, MemoryFrom, check_range
 from ndpool.model.dtypes import float_for
 from ndpool.model.problem import Problem
-from ndpool.model.reductions import Keeps
+from ndpool.model.reductions import Keeps, is_classic
 
 from . import extremes
 from .blocks import each_block, store
@@ -24,8 +24,8 @@ class NumpyBackend(HostAllocator, Backend):
     name = "numpy"
     planner = Planner()
 
-    def forward(self, problem: Problem, x: Array, y: Array, taps: Array | None) -> None:
-        self.planner.plan(Task(problem)).launch(problem, x, y, taps)
+    def forward(self, problem: Problem, x: Array, y: Array, taps: Array | None, *operands: Array) -> None:
+        self.planner.plan(Task(problem)).launch(problem, x, y, taps, *operands)
 
     def indices(self, problem: Problem, taps: Array, indices: Array, whole: bool) -> None:
         for part, winners, target in each_block(problem, taps, indices):
@@ -84,7 +84,7 @@ class NumpyBackend(HostAllocator, Backend):
 
     def explain(self, problem: Problem, x: Array | None, with_indices: bool) -> list[str]:
         floats = problem._replace(dtype=float_for(problem.dtype))
-        tasks = {"forward": Task(problem), "backward": Task(floats, True)}
+        tasks = {"forward": Task(problem)} | ({"backward": Task(floats, True)} if is_classic(problem.reduction) else {})
         return [f"{step}: {self.planner.plan(task).choice}" for step, task in tasks.items()]
 
 

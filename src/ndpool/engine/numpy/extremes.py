@@ -18,7 +18,7 @@ from .doubling import State, doubled, overlaps_much
 from .folding import fold, in_order, window_bounds
 from .indexed import added_up
 
-NOT_A_WINNER = np.iinfo(np.int64).max
+NOT_A_WINNER, ABSENT = np.iinfo(np.int64).max, 2**62
 
 
 def rule(problem: Problem) -> tuple[np.ufunc, Any]:
@@ -36,7 +36,7 @@ def rule(problem: Problem) -> tuple[np.ufunc, Any]:
 
 def pool(problem: Problem, x: Array, y: Array, taps: Array | None) -> None:
     for part, source, target, winners in each_band(problem, x, y, taps):
-        values, found = _extremes(part, source, winners is not None)
+        values, found = among(part, source, winners is not None)
         store(target, values)
         if winners is not None:
             store(winners, found)
@@ -46,13 +46,15 @@ def gradient(problem: Problem, dy: Array, taps: Array) -> Array:
     return added_up(problem, dy, cells_under(problem, taps))
 
 
-def _extremes(problem: Problem, x: Array, wants_taps: bool) -> tuple[Array, Array | None]:
-    """Tap -1 means that a window has no winner."""
+def among(problem: Problem, x: Array, wants_taps: bool, present: Array = None) -> tuple[Array, Array | None]:
+    """Tap -1 means that a window has no winner. Cells that are not `present` hold the worst value, and lose ties."""
     reduction, (ufunc, initial) = cast(Extreme, problem.reduction), rule(problem)
     x = x.astype(np.float32) if problem.dtype in ("float16", "bfloat16") else x
     if reduction.may_have_no_winner:
         x = np.where(np.isnan(x), np.nan, x)  # quiet ones, since fmax may not skip a signalling NaN
     values, taps = x, np.broadcast_to(np.int64(0), x.shape) if wants_taps else None
+    if wants_taps and present is not None:
+        taps = np.where(present, 0, ABSENT)
     for dim, axis in in_order(problem):
         values, spacing = values.swapaxes(0, dim), prod(later.taps for later in problem.axes[dim:])
         best = fold(ufunc, initial, x.dtype, axis, values)
@@ -62,7 +64,9 @@ def _extremes(problem: Problem, x: Array, wants_taps: bool) -> tuple[Array, Arra
             taps = _winners(axis, values, best, taps.swapaxes(0, dim), spacing).swapaxes(0, dim)
         values = best.swapaxes(0, dim)
     if taps is None:
-        return _extremes(problem, x, True) if ties_show(x, values) else (values, None)
+        return among(problem, x, True, present) if ties_show(x, values) else (values, None)
+    if present is not None:
+        taps = np.where(taps < ABSENT, taps, -1)
     if reduction.may_have_no_winner:
         taps = np.where(np.isnan(values) | (values == initial), -1, taps)
     cells = cells_under(problem, taps).reshape(problem.outer, -1, problem.inner)

@@ -11,13 +11,15 @@ from ndpool.engine.planning import (
     FLOORED_MAXIMA,
     MEANS,
     MEANS_OMITTING_NAN,
+    MERGEABLE,
     NORMS,
+    RANKINGS,
     FirstFit,
     Strategy,
 )
 from ndpool.model.problem import Problem
 
-from . import extremes, norms, sums, tiny
+from . import extremes, norms, present, sorting, statistics, sums, tiny
 from .blocks import each_band, spread_in_bands, store
 
 Launch = Callable[..., None]
@@ -47,6 +49,8 @@ REGISTRY: tuple[Strategy[Launch], ...] = (
     Strategy("fold-extremes", False, ANY_EXTREMES, "any extreme", _always(extremes.pool)),
     Strategy("fold-sums", False, MEANS_OMITTING_NAN, "any mean", _always(_pool_in_bands, sums.average)),
     Strategy("fold-norms", False, NORMS, "any norm", _always(_pool_in_bands, norms.norm)),
+    Strategy("fold-present", False, MERGEABLE, "statistics that merge", _always(present.pool, statistics.merged)),
+    Strategy("sort", False, RANKINGS, "quantiles and modes", _always(present.pool, sorting.ranked)),
     Strategy("scatter", True, EXTREMES | MEANS, "tiny arrays", _tiny),
     Strategy("count-taps", True, ANY_EXTREMES, "any extreme", _always(spread_in_bands, extremes.gradient)),
     Strategy("spread-sums", True, MEANS_OMITTING_NAN, "any mean", _always(spread_in_bands, sums.gradient)),

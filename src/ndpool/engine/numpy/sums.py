@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import reduce
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,9 +14,9 @@ from ndpool.model.reductions import Mean, counted_cells
 from .folding import fold, in_order, spread, window_bounds
 
 
-def window_sums(problem: Problem, values: Array) -> Array:
+def window_sums(problem: Problem, values: Array, dtype: Any = np.float64) -> Array:
     for dim, axis in in_order(problem):
-        values = fold(np.add, 0, np.float64, axis, values.swapaxes(0, dim)).swapaxes(0, dim)
+        values = fold(np.add, 0, dtype, axis, values.swapaxes(0, dim)).swapaxes(0, dim)
     return values
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from math import prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,24 +10,24 @@ from ndpool.engine.sweeping import Direction, sweep_order
 from ndpool.model.dtypes import FLOAT32_TERMS, FLOATS, ITEMSIZE
 from ndpool.model.geometry import ceil_div
 from ndpool.model.problem import Problem
-from ndpool.model.reductions import Extreme, Mean, Norm
+from ndpool.model.reductions import Extreme, Mean, Norm, Tally, Variance, looks_for_missing
 
 from ..structs import axis_fields, divisor, struct
-from ..task import INT32_LIMIT, SAME_RANGE, Device, Launch, Step, Task, fits_int32, make_launch, sum_dtype
+from ..task import (
+    INT32_LIMIT,
+    SAME_RANGE,
+    Device,
+    Launch,
+    Step,
+    Task,
+    fits_int32,
+    make_launch,
+    short_sum_dtype,
+    sum_dtype,
+)
 from ..tuning import Tuning
-from .common import leaves_idle, window_constants, with_height
+from .common import leaves_idle, state_constants, window_constants, with_height
 from .direct import MAX_BLOCKS
-
-
-def _state_constants(task: Task) -> dict[str, Any]:
-    reduction = task.problem.reduction
-    return {
-        "BACKWARD": task.backward,
-        "NORM": isinstance(reduction, Norm),
-        "OMIT_NAN": not isinstance(reduction, Norm) and reduction.omit_nan,
-        "OWN_DIVISOR": isinstance(reduction, Mean) and reduction.divisor is None,
-        "SUMMARISE": task.summarise,
-    }
 
 
 def strips(task: Task, device: Device, tuning: Tuning) -> Launch | None:
@@ -43,10 +43,19 @@ def strips(task: Task, device: Device, tuning: Tuning) -> Launch | None:
     blocks = ceil_div(view.outer * depth.count * count * width.count * view.inner, tuning.threads)
     if not fits_int32(view):
         return None
-    types = "int32", "float64" if view.result_dtype == "float64" else "float32"
-    constants = window_constants(view) | _state_constants(task) | {"CLIPPED": True}
+    types = "int32", short_sum_dtype(view)
+    constants = window_constants(view) | state_constants(task) | {"CLIPPED": True}
     return make_launch(
-        "strips", task, view, blocks, tuning.threads, divisor(count), types=types, STRIP=strip, **constants
+        "strips",
+        task,
+        view,
+        blocks,
+        tuning.threads,
+        divisor(count),
+        types=types,
+        takes_operands=True,
+        STRIP=strip,
+        **constants,
     )
 
 
@@ -93,16 +102,31 @@ class Runs(NamedTuple):
 
 
 def _state_bytes(task: Task, index: str, accumulator: str) -> int:
-    """Follows each_field in states.cuh."""
+    """Follows each_field in states.cuh and merging.cuh."""
+    counts = looks_for_missing(task.problem.reduction)
+    return _own_state_bytes(task, index, accumulator) + counts * ITEMSIZE[index]
+
+
+def _own_state_bytes(task: Task, index: str, accumulator: str) -> int:
     problem, number = task.problem, ITEMSIZE[accumulator]
+    shrunk = ((problem.dtype, accumulator) in SAME_RANGE) * number
     match problem.reduction:
         case Extreme():
             return (number if problem.dtype in FLOATS else problem.itemsize) + task.keep_taps * ITEMSIZE[index]
         case Norm():
             return 2 * number
-        case Mean(omit_nan=omit_nan):
-            extras = ((problem.dtype, accumulator) in SAME_RANGE) * number + omit_nan * 2 * ITEMSIZE[index]
-            return number + (0 if task.backward else extras)
+        case Mean(weighted=True):
+            return 16 + shrunk
+        case Mean() if problem.result_dtype not in FLOATS:
+            return 16 if problem.itemsize > 2 else 8
+        case Mean():
+            return number + (0 if task.backward else shrunk + state_constants(task)["OMIT_NAN"] * 2 * ITEMSIZE[index])
+        case Variance():
+            return 32
+        case Tally(weighted=weighted):
+            return 8 * weighted
+        case _:
+            return 8
 
 
 class Sweeper:
@@ -132,7 +156,9 @@ class Sweeper:
         """`is_whole` says that the runs are those of the axis itself. Returns the number of the last step."""
         tuning, chunk, cores = self.tuning, self.tuning.chunk, None
         is_dense = runs.rise <= tuning.group_stride * runs.fall
-        most = min(runs.targets, tuning.norm_group) if isinstance(self.view.reduction, Norm) else runs.targets
+        most = (
+            min(runs.targets, tuning.norm_group) if isinstance(self.view.reduction, (Norm, Variance)) else runs.targets
+        )
         group = next((n for n in tuning.groups if is_dense and n <= most and runs.core(n) >= 0), 1)
         if runs.core(group) > tuning.core_chunks * chunk and runs.sources > chunk:
             coarse = runs.of_cores(group, chunk)
@@ -182,12 +208,13 @@ class Sweeper:
             sweep,
             np.float64(view.reduction.p if isinstance(view.reduction, Norm) else 0),
             types=self.types,
+            takes_operands=True,
             GROUP=group,
             CHUNK=self.tuning.chunk,
             DILATED=direction.axis.dilation > 1,
             READS_INPUT=states is None,
             FINISHES=finishes,
-            **_state_constants(task),
+            **state_constants(task),
         )
         self.steps.append(
             Step(launch, states, cores, 0 if finishes else lines * targets * inner * _state_bytes(task, *self.types))

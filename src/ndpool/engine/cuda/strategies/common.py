@@ -6,6 +6,7 @@ from typing import Any
 from ndpool.model.dtypes import FLOATS
 from ndpool.model.geometry import UNIT, Axis, ceil_div, round_up
 from ndpool.model.problem import Problem
+from ndpool.model.reductions import Mean, Norm, Quantile, Sum, Tally, Variance, looks_for_missing
 
 from ..structs import struct
 from ..task import INT32_LIMIT, VECTOR_BYTES, Device, Launch, Task, fits_int32, make_launch
@@ -43,6 +44,29 @@ def window_constants(view: Problem) -> dict[str, Any]:
     for name, axis in zip("DHW", view.axes, strict=True):
         constants |= {f"WINDOW_{name}": axis.taps, f"STRIDE_{name}": axis.step}
     return constants
+
+
+def state_constants(task: Task) -> dict[str, bool]:
+    """Those that choose a State in states.cuh."""
+    reduction, looks = task.problem.reduction, looks_for_missing(task.problem.reduction)
+    return {
+        "BACKWARD": task.backward,
+        "NORM": isinstance(reduction, Norm),
+        "SUM": isinstance(reduction, Sum),
+        "VARIANCE": isinstance(reduction, Variance),
+        "ROOT": isinstance(reduction, Variance) and reduction.root,
+        "TALLY": isinstance(reduction, Tally),
+        "FRACTION": isinstance(reduction, Tally) and reduction.q is not None,
+        "AMONG_PRESENT": looks,
+        "OMIT_NAN": not isinstance(reduction, Norm) and reduction.omit_nan and not looks,
+        "OWN_DIVISOR": isinstance(reduction, Tally) or (isinstance(reduction, Mean) and reduction.divisor is None),
+        "SUMMARISE": task.summarise,
+    }
+
+
+def rank_constants(task: Task) -> dict[str, bool]:
+    method = task.problem.reduction.method if isinstance(task.problem.reduction, Quantile) else None
+    return {"MODE": method is None, "LINEAR": method == "linear", "HIGHER": method == "higher"}
 
 
 def slab_packs(view: Problem, lanes: int, slab_bytes: int) -> int:

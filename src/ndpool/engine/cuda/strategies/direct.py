@@ -2,22 +2,25 @@
 
 from functools import lru_cache
 from math import prod
+from typing import Any
 
 import numpy as np
 
 from ndpool.model.dtypes import FLOATS
 from ndpool.model.geometry import ceil_div
 from ndpool.model.problem import Problem
-from ndpool.model.reductions import Extreme, Keeps, Mean, Norm
+from ndpool.model.reductions import Extreme, Keeps, Mean, Mode, Norm, is_classic
 
 from ..task import Device, Launch, Task, fits_int32, make_launch
 from ..tuning import Tuning
+from .common import rank_constants, state_constants
 
 THREADS = 256
 MAX_BLOCKS = 2**31 - 1
+LARGEST_MODE = 2**16  # a window is read twice for each distinct value in it
 
 
-def _per_element(name: str, task: Task, shape: tuple[int, ...], terms: int = 1, **constants: str | int) -> Launch:
+def _per_element(name: str, task: Task, shape: tuple[int, ...], terms: int = 1, **constants: Any) -> Launch:
     elements = prod(shape)
     blocks = ceil_div(elements, THREADS)
     if blocks > MAX_BLOCKS:
@@ -34,6 +37,24 @@ def forward(task: Task, device: Device, tuning: Tuning) -> Launch:
         return _per_element("integer_forward", task, problem.output_shape)
     omit_nan = isinstance(problem.reduction, Extreme) and problem.reduction.omit_nan
     return _per_element("direct_forward", task, problem.output_shape, problem.taps, OMIT_NAN=omit_nan)
+
+
+def statistic(task: Task, device: Device, tuning: Tuning) -> Launch | None:
+    if is_classic(task.problem.reduction):
+        return None
+    shape, terms = task.problem.output_shape, task.problem.taps
+    return _per_element("statistic_forward", task, shape, terms, takes_operands=True, **state_constants(task))
+
+
+def rank(task: Task, device: Device, tuning: Tuning) -> Launch:
+    check_mode(task.problem)
+    return _per_element("rank_forward", task, task.problem.output_shape, takes_operands=True, **rank_constants(task))
+
+
+def check_mode(problem: Problem) -> None:
+    cells = prod(min(axis.taps, ceil_div(axis.size, axis.dilation)) for axis in problem.axes)
+    if isinstance(problem.reduction, Mode) and cells > LARGEST_MODE:
+        raise ValueError(f"mode_pool on a GPU takes windows of at most {LARGEST_MODE} cells, and these have {cells}")
 
 
 def scatter(task: Task, device: Device, tuning: Tuning) -> Launch | None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..axes import each_tap, first_tap, flat, piece
+from ..beside import input_and_outputs
 from ..reducers import Term, reducer_for
 from ..vectors import Number, Pointer, Variable, divide_up, loop, smaller
 from .common import Pieces, blocks, counted, prefetch, reduce_window
@@ -26,18 +27,18 @@ def each_output(k: Pieces) -> Iterator[Any]:
             yield outer, [*spans, width.span(o)], row * width.count + o
 
 
-def channels(k: Pieces, x: Pointer, *outputs: Pointer) -> None:
+def channels(k: Pieces, *arrays: Pointer) -> None:
     """A block of channels stays in registers for the whole window."""
-    reducer = reducer_for(k)
+    reducer, (x, outputs) = reducer_for(k), input_and_outputs(k, arrays)
     for outer, spans, pixel in each_output(k):
         for channel in blocks(k.inner, k.lanes):
             state = reduce_window(k, reducer, x, outer, spans, channel, k.lanes, k.ahead)
             reducer.store(outputs, pixel * k.inner + channel, state, counted(spans))
 
 
-def channel_bursts(k: Bursts, x: Pointer, *outputs: Pointer) -> None:
+def channel_bursts(k: Bursts, *arrays: Pointer) -> None:
     """For large windows: all channels take a burst of taps before any goes on, so that memory is read in order."""
-    reducer, (*leading, width) = reducer_for(k), k.axes
+    reducer, (x, outputs), (*leading, width) = reducer_for(k), input_and_outputs(k, arrays), k.axes
     count = divide_up(k.inner, k.lanes)
     states = [k.worker.allocate(part.dtype, count * k.lanes) for part in reducer.start(1)]
 

@@ -10,6 +10,7 @@ from math import prod
 from typing import Any
 
 from ..axes import Over
+from ..beside import Beside
 from ..reducers import reducer_for
 from ..settings import Settings
 from ..shares import Shares
@@ -60,10 +61,12 @@ def _each_position(
             yield position, [own, *later]
 
 
-def planes(k: Groups, x: Pointer, *outputs: Pointer) -> None:
+def planes(k: Groups, *arrays: Pointer) -> None:
     reducer, counts = reducer_for(k), [axis.count for axis in k.axes]
-    read, written = [(x, prod(axis.size for axis in k.axes))], [(output, prod(counts)) for output in outputs]
-    for source, *results in _each_group(k, read, written):
+    last, cells = len(arrays) - k.operands, prod(axis.size for axis in k.axes)
+    read, written = [(a, cells) for a in (arrays[0], *arrays[last:])], [(a, prod(counts)) for a in arrays[1:last]]
+    for stand_ins in _each_group(k, read, written):
+        source, results = Beside(*stand_ins[: len(read)]), stand_ins[len(read) :]
         for window, spans in _each_position(counts, [axis.span for axis in k.axes]):
             state = reduce_window(k, reducer, source, 0, spans, 0, k.lanes)
             reducer.store(results, window * k.lanes, state, counted(spans))

@@ -14,6 +14,7 @@ from ndpool.model.dtypes import ITEMSIZE
 from ndpool.model.reductions import Extreme, Mean
 
 from ..axes import Span, each_tap, first_tap, flat, piece
+from ..beside import input_and_outputs
 from ..reducers import State, Term, reducer_for
 from ..vectors import (
     Number,
@@ -70,7 +71,7 @@ class Columns:
             return [row.load((cell - self.start) * inner, inner) for cell in cells]
         return [row.load(shift * inner, self.lanes * width.step * inner) for shift in sorted(set(_shifts(width)))]
 
-    def terms(self, loaded: Sequence[Value]) -> list[Term]:
+    def terms(self, loaded: Sequence[Value], is_real: Value | bool = True) -> list[Term]:
         width, inner, shifts = self.width, self.k.inner, _shifts(self.width)
 
         def values(tap: int) -> Value:
@@ -80,7 +81,7 @@ class Columns:
             source = loaded[sorted(set(shifts)).index(shifts[tap])]
             return source.pick([cell * inner + c for cell in cells for c in range(inner)])
 
-        return [Term(values(tap), tap, self.within(tap, 0, width.size)) for tap in range(width.taps)]
+        return [Term(values(tap), tap, self.within(tap, 0, width.size) & is_real) for tap in range(width.taps)]
 
     def counted(self, dtype: str) -> Number:
         return sum(select(self.within(tap, *self.width.counted), splat(1, dtype), 0) for tap in range(self.width.taps))
@@ -111,7 +112,7 @@ class Rows:
         self.reach = max(_shifts(self.width)) + k.lanes * self.width.step
         # What rows in the padding are read from.
         self.blank = k.worker.allocate(x.dtype, self.reach * k.inner)
-        for at in loop(0, self.reach * k.inner):
+        for at in () if self.reducer.neutral is None else loop(0, self.reach * k.inner):
             self.blank.store(
                 at, splat(self.reducer.neutral, self.reducer.dtype if isinstance(k.reduction, Extreme) else "uint8")
             )
@@ -120,12 +121,12 @@ class Rows:
         spans = [axis.span(o) for axis, o in zip(self.leading, at, strict=True)][:-1]
         return Strip(outer, at, [[*spans, self.leading[-1].span(at[-1] + row)] for row in range(height)])
 
-    def _each_line(self, strip: Strip, start: Number) -> Iterator[tuple[Pointer, dict[int, Number]]]:
-        """Each input row under the strip, with its tap on the leading axes for each output row that takes it."""
+    def _each_line(self, strip: Strip, start: Number) -> Iterator[tuple[Pointer, dict[int, Number], Any]]:
+        """Each input row under the strip, its tap on the leading axes for each output row, and whether it counts."""
         k, (*others, height), spans = self.k, self.leading, strip.spans[0]
         if len(strip.spans) == 1:
             for line, tap in each_tap(self.leading, spans, strip.outer):
-                yield self.x.at((line * self.width.size + start) * k.inner), {0: tap}
+                yield self.x.at((line * self.width.size + start) * k.inner), {0: tap}, True
             return
         users: dict[int, dict[int, int]] = {}
         for row in range(len(strip.spans)):
@@ -134,17 +135,24 @@ class Rows:
         for plane, taps_before in each_tap(others, spans[:-1], strip.outer):
             for offset, taps in sorted(users.items()):
                 line = height.start(strip.at[-1]) + offset
+                is_real, takers = (
+                    (line >= 0) & (line < height.size),
+                    {r: taps_before * height.taps + t for r, t in taps.items()},
+                )
+                line = smaller(larger(line, 0), height.size - 1) if self.reducer.neutral is None else line
                 real = self.x.at(((plane * height.size + line) * self.width.size + start) * k.inner)
-                address = select((line >= 0) & (line < height.size), real.address, self.blank.address)
-                yield Pointer(address, real.dtype), {row: taps_before * height.taps + tap for row, tap in taps.items()}
+                if self.reducer.neutral is None:
+                    yield real, takers, is_real
+                else:
+                    yield Pointer(select(is_real, real.address, self.blank.address), real.dtype), takers, True
 
     def _across_then_down(self, strip: Strip, columns: Columns) -> list[State]:
         k, reducer, taps, lanes = self.k, self.reducer, self.width.taps, columns.lanes * self.k.inner
         firsts = [splat(first_tap(self.leading, spans) * taps, "int32") + columns.first_tap() for spans in strip.spans]
         states = [Variable(*reducer.start(lanes, first)) for first in firsts]
-        for line, users in self._each_line(strip, columns.start):
+        for line, users, is_real in self._each_line(strip, columns.start):
             prefetch(line, k.ahead, lanes * self.width.step * (columns.lanes > 1))
-            across = reducer.add(reducer.start(lanes, columns.first_tap()), columns.terms(columns.load(line)))
+            across = reducer.add(reducer.start(lanes, columns.first_tap()), columns.terms(columns.load(line), is_real))
             for row, tap in users.items():
                 states[row].set(*reducer.merge(states[row].values, reducer.shifted(across, tap * taps)))
         return [state.values for state in states]
@@ -153,7 +161,7 @@ class Rows:
         """Shuffles once for all rows, which pays at long strides. Only for results that no order changes much."""
         reducer = self.reducer
         totals = [[Variable(*reducer.start(part.lanes)) for part in split(row)] for row in columns.load(self.blank)]
-        for line, _ in self._each_line(strip, columns.start):
+        for line, *_ in self._each_line(strip, columns.start):
             prefetch(line, self.k.ahead, columns.lanes * self.k.inner * self.width.step * (columns.lanes > 1))
             for parts, values in zip(totals, columns.load(line), strict=True):
                 for total, part in zip(parts, split(values), strict=True):
@@ -213,8 +221,8 @@ class Rows:
         sweep(strips, windows, interior, k.lanes, width.count, strip_of, inside, edge)
 
 
-def rows(k: Strips, x: Pointer, *outputs: Pointer) -> None:
-    kernel, (*_, height, width) = Rows(k, x, outputs), k.axes
+def rows(k: Strips, *arrays: Pointer) -> None:
+    kernel, (*_, height, width) = Rows(k, *input_and_outputs(k, arrays)), k.axes
     for outer, *at, band, number in k.worker.units():
         strips = piece(band, k.band, divide_up(height.count, k.strip))
         kernel.pool_box(outer, at, strips, piece(number, k.piece, width.count))

@@ -5,12 +5,15 @@ pass looks for the winner while the window is still in the cache.
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ndpool.model.dtypes import FLOATS
+from ndpool.model.reductions import Extreme
 
 from ..axes import Span, each_tap
-from ..reducers import Extreme, Term, reducer_for
+from ..beside import input_and_outputs
+from ..reducers import Term, reducer_for
 from ..vectors import Number, Pointer, Variable, constant, loop, section, splat, when
 from .channels import each_output
 from .common import Pieces, blocks, counted, prefetch, reduce_window
@@ -22,17 +25,22 @@ def _each_run(k: Pieces, outer: Number, spans: Sequence[Span]) -> Iterator[Any]:
         yield row * width.size + spans[-1].cell, taps_before * width.taps + spans[-1].tap
 
 
-def runs(k: Pieces, x: Pointer, *outputs: Pointer) -> None:
-    exact, lanes = reducer_for(k), k.lanes
-    selects = isinstance(exact, Extreme)
-    unordered = Extreme(k, exact.rule, keeps_taps=False) if isinstance(exact, Extreme) else exact
+def runs(k: Pieces, *arrays: Pointer) -> None:
+    exact, unordered, (x, outputs) = (
+        reducer_for(k),
+        reducer_for(replace(k, keeps_taps=False)),
+        input_and_outputs(k, arrays),
+    )
+    selects, lanes = isinstance(k.reduction, Extreme), k.lanes
     for outer, spans, output in each_output(k):
         length = spans[-1].length
         with section() as done:
             with when(length >= lanes):
                 # The last vector is moved back. A sum must not count the lanes that it repeats.
                 whole = (length - 1) // lanes * lanes
-                is_new = selects or constant(range(lanes), "int32") >= splat(whole + lanes - length, "int32")
+                is_new = (selects and not k.absent) or constant(range(lanes), "int32") >= splat(
+                    whole + lanes - length, "int32"
+                )
                 state = Variable(*unordered.start(lanes))
                 for start, _ in _each_run(k, outer, spans):
                     for at in loop(start, start + whole, lanes):
@@ -47,10 +55,11 @@ def runs(k: Pieces, x: Pointer, *outputs: Pointer) -> None:
                         done()
                 for start, tap in _each_run(k, outer, spans) if selects else ():
                     for at in blocks(length, lanes):
-                        lane = (x.load(start + at, lanes).to(exact.dtype) == result[0]).first_true()
+                        cells = x.load(start + at, lanes)
+                        lane = ((cells.to(exact.dtype) == result[0]) & exact.present(Term(cells))).first_true()
                         with when(lane < lanes):
                             winner = x.load(start + at + lane).to(exact.dtype)
-                            exact.store(outputs, output, exact.lift(winner, tap + at + lane))
+                            exact.store(outputs, output, (*exact.lift(winner, tap + at + lane), *result[1:]))
                             done()
             # What is left: windows that padding made short, and the tap of a NaN.
             exact.store(outputs, output, reduce_window(k, exact, x, outer, spans, 0, 1), counted(spans))

@@ -11,7 +11,7 @@ from ..kernels.common import Boxes, Pieces
 from ..settings import RunTime
 from ..task import Launch, Task, common, make_launch, power_of_two_up_to
 from ..tuning import Tuning
-from .common import by_groups, channel_lanes, in_boxes, in_pieces, is_narrow, is_plain_average, lines_as_rows
+from .common import by_groups, channel_lanes, in_boxes, in_pieces, is_narrow, is_plain_sum, lines_as_rows
 
 
 def spread_planes(task: Task, tuning: Tuning) -> Launch | None:
@@ -84,7 +84,7 @@ def scatter_taps(task: Task, tuning: Tuning) -> Launch | None:
 def gather_channels(task: Task, tuning: Tuning) -> Launch:
     view = task.problem.flattened()
     width, lanes = view.axes[-1], channel_lanes(task, tuning)
-    repeats = is_plain_average(view) and width.dilation == 1 and width.step > tuning.small_stride * width.den
+    repeats = is_plain_sum(task) and width.dilation == 1 and width.step > tuning.small_stride * width.den
     grid, piece = in_pieces(view, tuning, view.input_shape[1:-1])
     settings = gather.CellPieces(**common(task, view, tuning, grid), piece=piece, lanes=lanes, repeats=repeats)
     return make_launch(gather.gather_channels, task, settings)

@@ -6,7 +6,7 @@ from math import prod
 from ndpool.model.dtypes import ITEMSIZE
 from ndpool.model.geometry import Axis, ceil_div, round_up
 from ndpool.model.problem import Problem
-from ndpool.model.reductions import Keeps, Mean
+from ndpool.model.reductions import Keeps, Mean, Sum
 
 from ..kernels.planes import Groups
 from ..settings import RunTime
@@ -37,12 +37,15 @@ def is_narrow(view: Problem, most_taps: int, most_stride: int) -> bool:
     return is_small and all(axis.den == 1 for axis in view.axes) and fits_lanes(view)
 
 
-def is_plain_average(problem: Problem) -> bool:
-    return isinstance(problem.reduction, Mean) and not problem.reduction.omit_nan
+def is_plain_sum(task: Task) -> bool:
+    """Whether a state is no more than a sum of the terms."""
+    reduction = task.problem.reduction
+    return isinstance(reduction, (Mean, Sum)) and not (reduction.omit_nan or task.looks_for_missing or task.adds_halves)
 
 
 def channel_lanes(task: Task, tuning: Tuning) -> int:
-    inner, vectors = task.problem.inner, 1 if task.problem.reduction.keeps is Keeps.INPUT else tuning.block_vectors
+    inner, vectors = task.problem.inner, tuning.block_vectors
+    vectors = 1 if task.problem.reduction.keeps is Keeps.INPUT else vectors // 2 if task.looks_for_missing else vectors
     return inner if inner <= tuning.few_channels else power_of_two_up_to(inner, task.vector(tuning) * vectors)
 
 

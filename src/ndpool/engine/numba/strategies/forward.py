@@ -3,7 +3,7 @@
 from ndpool.model.dtypes import FLOATS, ITEMSIZE
 from ndpool.model.geometry import UNIT, ceil_div, even_piece, round_up
 from ndpool.model.problem import Problem
-from ndpool.model.reductions import Extreme, Keeps, Norm
+from ndpool.model.reductions import Extreme, Keeps, Norm, Variance, is_classic, is_weighted
 
 from ..kernels import channels as channel_kernels
 from ..kernels.common import Pieces
@@ -23,11 +23,11 @@ from .common import (
     in_boxes,
     in_pieces,
     is_narrow,
-    is_plain_average,
+    is_plain_sum,
     lines_as_rows,
 )
 
-STATE_BYTES = 24  # the most that a lane of any reducer's state takes
+STATE_BYTES = 32  # the most that a lane of any reducer's state takes
 
 
 def _rows_ahead(view: Problem, tuning: Tuning, strip: int = 1) -> RunTime:
@@ -57,7 +57,7 @@ def fills_vectors(task: Task, tuning: Tuning) -> bool:
 def is_tall(task: Task, tuning: Tuning) -> bool:
     """Whether the windows are better reduced one axis at a time."""
     is_high = lines_as_rows(task.problem).axes[-2].taps > tuning.small_extent
-    return bool(is_high and task.problem.reduction.keeps is not Keeps.INPUT and separable(task, tuning))
+    return bool(is_high and separable(task, tuning))
 
 
 def rows(task: Task, tuning: Tuning) -> Launch | None:
@@ -65,14 +65,15 @@ def rows(task: Task, tuning: Tuning) -> Launch | None:
     *others, height, width = view.axes
     if view.inner > tuning.few_channels or width.count < 4:
         return None
-    vectors = 2 if isinstance(reduction, Norm) and view.inner == 1 else 1  # a power is a long wait
+    waits = isinstance(reduction, (Norm, Variance)) or is_weighted(reduction)  # for a power or a quotient
+    vectors = 2 if waits and view.inner == 1 else 1
     lanes, strip = power_of_two_up_to(width.count, vectors * task.vector(tuning)), 1
     down_first = not is_narrow(view, tuning.small_extent, tuning.small_stride)
     if down_first:
-        any_order = is_plain_average(view) or (
+        any_order = is_plain_sum(task) or (
             isinstance(reduction, Extreme) and view.dtype not in FLOATS and not task.keeps_taps
         )
-        any_order &= not task.shrinks  # which would shrink the columns' sums a second time
+        any_order &= not (task.looks_for_missing or task.shrinks)  # which would lift the columns' states a second time
         if not (any_order and width.taps <= width.step and is_narrow(view, tuning.block_extent, tuning.block_extent)):
             return None
         lanes = power_of_two_up_to(
@@ -80,7 +81,8 @@ def rows(task: Task, tuning: Tuning) -> Launch | None:
         )
     elif height.taps <= tuning.small_extent and height.step <= tuning.small_stride:
         strip = tuning.strips[height.step > 1]
-        terms = ((strip - 1) * height.step + height.taps) * width.taps * view.inner * (1 + task.keeps_taps)
+        terms = ((strip - 1) * height.step + height.taps) * width.taps * view.inner
+        terms *= 1 + task.keeps_taps + task.looks_for_missing
         is_worth_it = height.count >= strip and terms <= tuning.strip_terms and reduction.keeps is not Keeps.INPUT
         strip = strip if is_worth_it else 1
     extents = *(axis.count for axis in others), ceil_div(height.count, strip), width.count
@@ -100,6 +102,8 @@ def rows(task: Task, tuning: Tuning) -> Launch | None:
 def separable(task: Task, tuning: Tuning) -> Launch | None:
     view = task.problem
     if len(view.axes) > 2 or view.taps < tuning.separable_taps or not fits_lanes(view):
+        return None
+    if view.reduction.keeps is Keeps.INPUT or not is_classic(view.reduction):
         return None
     view = view._replace(axes=(UNIT, *view.axes)[-2:])
     height, width = view.axes

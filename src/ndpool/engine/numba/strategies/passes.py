@@ -11,7 +11,7 @@ import numpy as np
 from ndpool.engine.sweeping import Direction
 from ndpool.model.dtypes import ITEMSIZE
 from ndpool.model.geometry import ceil_div, even_piece, round_up
-from ndpool.model.reductions import Extreme, Keeps, Mean, Norm
+from ndpool.model.reductions import Extreme, Keeps, Mean, Norm, Tally, Variance
 
 from ..compiling import Kernel
 from ..kernels.sweep import Sweep, sweep_channels, sweep_lines
@@ -45,7 +45,8 @@ class Pass(NamedTuple):
         """Those of the task's arrays that are laid out as the sources, and as the targets."""
         count = len(self.task.dtypes)
         if not self.task.backward:
-            return [0], list(range(1, count))
+            last = count - self.task.operands
+            return [0, *range(last, count)], list(range(1, last))
         return ([1, *range(3, count)], [2, 0]) if count > 2 else ([1], [0])
 
     @property
@@ -56,6 +57,10 @@ class Pass(NamedTuple):
 
 def partial_dtypes(task: Task) -> tuple[str, ...]:
     """Of the arrays between two sweeps. They follow partials.py."""
+    return *_own_dtypes(task), *filter(None, [task.count_dtype])
+
+
+def _own_dtypes(task: Task) -> tuple[str, ...]:
     problem, working = task.problem, task.working
     match problem.reduction:
         case Extreme():
@@ -64,9 +69,18 @@ def partial_dtypes(task: Task) -> tuple[str, ...]:
             return working, working
         case Norm(p):
             return (working if p < float("inf") else f"int{8 * ITEMSIZE[working]}",)
+        case Mean(weighted=weighted) if task.looks_for_missing:
+            return (working,) * (1 + (weighted or task.adds_halves))
         case Mean(omit_nan=omit_nan):
             counts = ("int64" if problem.taps >= 2**31 else "int32",) * (omit_nan + task.counts_nans)
-            return (working,) if task.backward else (working, *counts, *[working] * (task.divisor is None))
+            sums = (working,) * (1 + task.adds_halves)
+            return sums if task.backward else (*sums, *counts, *[working] * (task.divisor is None))
+        case Variance():
+            return (working,) * (3 + (problem.result_dtype == "float64"))
+        case Tally(weighted=weighted):
+            return (working,) * weighted
+        case _:
+            return (working,)
 
 
 def bytes_of(dtypes: tuple[str, ...]) -> int:

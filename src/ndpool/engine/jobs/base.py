@@ -1,0 +1,80 @@
+"""Allocating and delivering results, which is the same for all jobs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from ndpool.model.call import Call, check_sizes, result_spec
+from ndpool.model.dtypes import float_for
+from ndpool.model.problem import Problem
+from ndpool.model.reductions import Keeps
+from ndpool.model.windows import Shape
+
+from ..arrays import Array, as_array, check_out, numpy_dtype
+from ..backend import Backend
+from ..layout import find_layout
+
+
+class Job(ABC):
+    """`forward` and `backward` check and allocate. `compute` and `spread` fill arrays that follow `layout`."""
+
+    problem: Problem
+    keeps: Keeps
+    has_shortcut = False  # whether a backend's `shortcut` may stand in for `compute` and `spread`
+
+    def __init__(self, call: Call, shape: Shape, strides: Shape | None, dtype: np.dtype[Any]) -> None:
+        values, *indices = result_spec(call, shape, dtype.name)
+        check_sizes(call, shape, dtype.name)
+        self.call, self.input_shape, self.output_shape = call, shape, values.shape
+        self.elements = prod(shape) + prod(values.shape)
+        # Offsets into the whole array count in C order.
+        self.layout = find_layout(shape, None if call.indices == "array" else strides, call.windows.dims)
+        self.result_dtype, self.gradient_dtype = (
+            dtype if name == dtype.name else numpy_dtype(name) for name in (values.dtype, float_for(dtype.name))
+        )
+        self.index_dtype = np.dtype(indices[0].dtype) if indices else None
+
+    @abstractmethod
+    def forward(
+        self, backend: Backend, x: Array, operands: Sequence[Array] = (), out: Any = None, keep: bool = False
+    ) -> tuple[Any, Array]:
+        """What the user gets, and with `keep` what `backward` needs."""
+
+    @abstractmethod
+    def compute(self, backend: Backend, x: Array, operands: Sequence[Array], y: Array, taps: Array = None) -> None: ...
+
+    @abstractmethod
+    def spread(self, backend: Backend, dy: Array, kept: Array, dx: Array, accumulate: bool, ordered: bool) -> None: ...
+
+    def backward(self, backend: Backend, dy: Array, kept: Array, out: Any, accumulate: bool, ordered: bool) -> Array:
+        with backend.device_of(dy):
+            dx = self.target(backend, self.input_shape, dy.dtype, out, accumulate, dy)
+            self.spread(backend, dy, kept, dx, accumulate, ordered)
+            return self.deliver(backend, dx, out)
+
+    def dense(self, backend: Backend, array: Array) -> Array:
+        return backend.dense(self.layout.arrange(array))
+
+    def empty(self, backend: Backend, shape: Shape, dtype: Any) -> Array:
+        return self.layout.restore(backend.empty(self.layout.arrange_shape(shape), dtype))
+
+    def target(self, backend: Backend, shape: Shape, dtype: Any, out: Any, accumulate: bool, *read: Array) -> Array:
+        """The array to compute into: `out` itself, if it has the right layout."""
+        if out is not None:
+            check_out("out", out, shape, dtype, self.input_shape, *read)
+            view = self.layout.arrange(as_array("out", out))
+            if accumulate or view.flags.c_contiguous:
+                return self.layout.restore(backend.dense(view))
+        elif accumulate:
+            raise ValueError(f"accumulate=True needs out, the array to add into (input shape {self.input_shape})")
+        return self.empty(backend, shape, dtype)
+
+    def deliver(self, backend: Backend, target: Array, out: Any) -> Array:
+        if out is None:
+            return target
+        if backend.address(target) != backend.address(out):
+            backend.copy(target, out)
+        return out

@@ -1,0 +1,104 @@
+"""A reduction over windows."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, cast
+
+import numpy as np
+
+from ndpool.model.call import Call
+from ndpool.model.dtypes import FLOATS
+from ndpool.model.problem import Problem
+from ndpool.model.reductions import Keeps, Norm, Reduction, for_dtype, for_gradient, is_classic
+from ndpool.model.windows import Shape
+
+from ..arrays import Array
+from ..backend import Backend
+from ..operands import compact, pool_beside
+from ..rewrites import in_memory_order
+from .base import Job
+
+
+def _with_own_nodata(reduction: Reduction, dtype: np.dtype[Any]) -> Reduction:
+    """As the input's type holds it."""
+    if isinstance(reduction, Norm) or reduction.missing.nodata is None:
+        return reduction
+    nodata = (
+        float(dtype.type(float(reduction.missing.nodata))) if dtype.name in FLOATS else int(reduction.missing.nodata)
+    )
+    return replace(reduction, missing=replace(reduction.missing, nodata=nodata))
+
+
+class Pooling(Job):
+    def __init__(self, call: Call, shape: Shape, strides: Shape | None, dtype: np.dtype[Any]) -> None:
+        super().__init__(call, shape, strides, dtype)
+        reduction = _with_own_nodata(for_dtype(cast(Reduction, call.operation), dtype.name), dtype)
+        axes = call.windows.axes_on(shape)
+        self.problem = Problem(self.layout.outer, axes, self.layout.inner, reduction, dtype.name)
+        self.squeezed = self.problem.squeezed()
+        self.turned = None if call.operands else in_memory_order(self.problem, call.windows.dims, shape, strides)
+        self.has_shortcut = is_classic(reduction) and not call.operands
+        self.gradient_problem = self.squeezed._replace(
+            reduction=for_gradient(reduction), dtype=self.gradient_dtype.name
+        )
+        self.keeps, self.tap_dtype = reduction.keeps, np.dtype(f"u{self.problem.tap_bytes}")
+
+    def forward(
+        self, backend: Backend, x: Array, operands: Sequence[Array] = (), out: Any = None, keep: bool = False
+    ) -> tuple[Any, Array]:
+        with backend.device_of(x):
+            y, kept = self.target(backend, self.output_shape, self.result_dtype, out, False, x, *operands), None
+            if self.call.indices or (keep and self.keeps is Keeps.TAPS):
+                kept = self.empty(backend, self.output_shape, self.tap_dtype)
+            self.compute(backend, x, operands, y, kept)
+            if keep and self.keeps is Keeps.INPUT:
+                kept = self.layout.restore(backend.converted(self.layout.arrange(x), self.gradient_dtype))
+            elif keep and self.keeps is Keeps.EVERYTHING:
+                kept = [array.copy("K") for array in (x, *self._compact(x, operands))]
+            result = self.deliver(backend, y, out)
+            if not self.call.indices:
+                return result, kept
+            indices = self.empty(backend, self.output_shape, self.index_dtype)
+            self.locate(backend, kept, indices)
+            return (result, indices), kept
+
+    def compute(self, backend: Backend, x: Array, operands: Sequence[Array], y: Array, taps: Array = None) -> None:
+        """`taps` may be wider than they need be, as they are where the sizes were not known in advance."""
+        operands = self._compact(x, operands) if operands else ()
+        if not y.size or (taps is None and self.turned and self.turned.pool(backend, x, y)):
+            return
+        own = narrow = None if taps is None else self.layout.arrange(taps)
+        if taps is not None and taps.dtype != self.tap_dtype:
+            narrow = backend.empty(own.shape, self.tap_dtype)  # type: ignore[union-attr]
+        self._pool(backend, self.problem, x, operands, self.layout.arrange(y), narrow)
+        if narrow is not own:
+            own[...] = narrow  # type: ignore[index]
+
+    def _compact(self, x: Array, operands: Sequence[Array]) -> list[Array]:
+        return [compact(name, operand, x) for name, operand in zip(self.call.operands, operands, strict=True)]
+
+    def _pool(
+        self, backend: Backend, problem: Problem, x: Array, operands: Sequence[Array], y: Array, taps: Array
+    ) -> None:
+        """`y` and `taps` are arranged already."""
+        if not operands:
+            squeezed = self.squeezed if problem is self.problem else problem.squeezed()
+            return backend.forward(squeezed, self.dense(backend, x), y, taps)
+        x, *operands = map(self.layout.arrange, (x, *operands))
+        pool_beside(backend, problem, self.layout.inverse[self.call.windows.dims[0]], x, y, taps, operands)
+
+    def locate(self, backend: Backend, taps: Array, indices: Array) -> None:
+        """Turns taps into the indices that users see."""
+        if indices.size:
+            whole = self.call.indices == "array"
+            backend.indices(self.problem, self._dense_kept(backend, taps), self.layout.arrange(indices), whole)
+
+    def spread(self, backend: Backend, dy: Array, kept: Array, dx: Array, accumulate: bool, ordered: bool) -> None:
+        if dy.size and dx.size:
+            kept, dx = None if kept is None else self._dense_kept(backend, kept), self.layout.arrange(dx)
+            backend.backward(self.gradient_problem, self.dense(backend, dy), kept, dx, accumulate, ordered)
+        elif not accumulate:
+            backend.clear(dx)
+
+    def _dense_kept(self, backend: Backend, kept: Array) -> Array:
+        return self.dense(backend, kept.astype(self.tap_dtype, copy=False) if self.keeps is Keeps.TAPS else kept)

@@ -1,0 +1,76 @@
+"""Lp norms."""
+
+from typing import cast
+
+import numpy as np
+
+from ndpool.model import reductions
+from ndpool.model.dtypes import ITEMSIZE
+
+from ..powers import power
+from ..settings import Settings
+from ..vectors import Number, Value, is_nan, larger, math, select, splat
+from .base import Reducer, State
+
+
+def norm_type(k: Settings) -> Number:
+    return cast(reductions.Norm, k.reduction).p
+
+
+def raised(k: Settings, base: Value, exponent: Number) -> Value:
+    return power(base, exponent, is_precise=not k.has_plain_powers)
+
+
+def ratio_raised(k: Settings, part: Value, whole: Value, exponent: Number) -> Value:
+    """(part / whole) ** exponent, which is 1 for 0 / 0 and inf / inf."""
+    if not isinstance(exponent, Value) and exponent == np.inf:
+        return select(part == whole, 1, select(part < whole, 0, splat(np.nan, part.dtype)))
+    return raised(k, select(part == whole, 1, part / whole), exponent)
+
+
+class PlainNorm(Reducer):
+    """For powers that float64 holds. A cell's slope is its window's summary times |x| ** (p - 1)."""
+
+    def start(self, lanes: int, first_tap: Number = 0) -> State:
+        return (splat(0, self.dtype, lanes),)
+
+    def lift(self, values: Value, tap: Number) -> State:
+        return (raised(self.k, math("fabs", values), norm_type(self.k)),)
+
+    def finish(self, state: State, counted: Number) -> State:
+        return (raised(self.k, state[0], 1 / norm_type(self.k) - int(self.k.summarise)),)
+
+
+class LargestMagnitude(Reducer):
+    """The norm for an infinite p. Magnitudes are in the order of their bits, with NaN last."""
+
+    def lift(self, values: Value, tap: Number) -> State:
+        return (math("fabs", values).bits_as(f"int{8 * ITEMSIZE[self.dtype]}"),)
+
+    def merge(self, earlier: State, later: State) -> State:
+        return (larger(earlier[0], later[0]),)
+
+    def finish(self, state: State, counted: Number) -> State:
+        return (state[0].bits_as(self.dtype),)
+
+
+class ScaledNorm(Reducer):
+    """The largest magnitude m, and the sum of (|x| / m) ** p. Neither can overflow."""
+
+    def lift(self, values: Value, tap: Number) -> State:
+        return math("fabs", values), splat(1, self.dtype, values.lanes)
+
+    def merge(self, earlier: State, later: State) -> State:
+        (top, top_sum), (low, low_sum) = swapped_if((later[0] > earlier[0]) | is_nan(later[0]), earlier, later)
+        return top, top_sum + low_sum * ratio_raised(self.k, low, top, norm_type(self.k))
+
+    def finish(self, state: State, counted: Number) -> State:
+        (largest, total), p = state, norm_type(self.k)
+        if self.k.summarise:
+            return raised(self.k, total, 1 / p - 1), largest
+        return (select(largest == 0, 0, largest * raised(self.k, total, 1 / p)),)
+
+
+def swapped_if(swap: Value, first: State, second: State) -> list[State]:
+    pairs = (second, first), (first, second)
+    return [tuple(select(swap, a, b) for a, b in zip(*pair, strict=True)) for pair in pairs]

@@ -1,0 +1,302 @@
+"""The strategies for quantiles and modes, and their rough costs in cycles for each output."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cache, reduce
+from math import ceil, floor, inf, log2, prod
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from ndpool.engine.sweeping import Direction
+from ndpool.model.dtypes import FLOATS
+from ndpool.model.geometry import Axis, ceil_div, even_piece, round_up
+from ndpool.model.problem import Problem
+from ndpool.model.reductions import Mode, Quantile
+
+from ..compiling import Kernel
+from ..kernels import counting as counts
+from ..kernels import network as networks
+from ..kernels import shared_network as sharing
+from ..kernels import sliding as slides
+from ..lines import EXACT_BELOW
+from ..networks import Exchange, selection, sorter
+from ..settings import RunTime
+from ..task import Launch, Step, Steps, Task, common, launch_of, power_of_two_up_to
+from ..tuning import Tuning
+from .common import in_pieces, lines_as_rows
+
+CYCLES_PER_STEP, CYCLES_PER_BYTE = 4, 0.3  # in the units of a launch's `steps` and `work`
+EXCHANGE_BYTE, RUN_TAP, GATHERED_TAP = 0.03, 0.6, 2
+SORTED_CELL, SORTED_BYTE, FLIP, SELECTING = 12, 5, 4, 60
+PIVOTS, COUNTED_BYTE = 600, 0.3
+Box = Sequence[range]
+
+
+def _launch(write: Any, task: Task, settings: Any, scratch_bytes: int, cycles: float, table: Any = ()) -> Launch:
+    work, steps = int(cycles / CYCLES_PER_BYTE), int(cycles / CYCLES_PER_STEP)
+    return launch_of(Kernel(write, task.dtypes, settings), scratch_bytes, work, steps, table)
+
+
+def _run_times(numbers: Any) -> tuple[RunTime, ...]:
+    return tuple(map(RunTime, numbers))
+
+
+def _packed(exchanges: list[Exchange]) -> Any:
+    return np.array(exchanges, np.uint16).reshape(-1).view(np.int64)
+
+
+def _offsets(view: Problem, skipped: int | None = None) -> Any:
+    """Of each tap from its window's corner. The `skipped` axis stays at its first tap."""
+    along = [
+        np.arange(1 if dim == skipped else axis.taps) * axis.dilation * prod(view.input_shape[dim + 2 :])
+        for dim, axis in enumerate(view.axes)
+    ]
+    return reduce(np.add.outer, along).reshape(-1)
+
+
+def _outputs(view: Problem, box: Box) -> int:
+    return view.outer * prod(map(len, box)) * view.inner
+
+
+def _spacing(view: Problem, tuning: Tuning) -> int:
+    return view.axes[-1].step if view.inner == 1 and view.axes[-1].step <= tuning.small_stride else 1
+
+
+def _network_cost(view: Problem, tuning: Tuning) -> float:
+    row = view.axes[-1].count * view.inner if view.axes[-1].step == _spacing(view, tuning) else view.inner
+    exchanges = view.taps * log2(view.taps + 1) ** 2 / 4
+    loading = view.taps * (RUN_TAP if row >= 4 * tuning.gathered_lanes else GATHERED_TAP)
+    return loading + exchanges * EXCHANGE_BYTE * max(view.itemsize, 4)
+
+
+def _network(task: Task, view: Problem, box: Box, tuning: Tuning) -> Launch:
+    lanes, outputs, is_written_out = tuning.gathered_lanes, _outputs(view, box), view.taps <= tuning.written_taps
+    exchanges = [] if is_written_out else sorter(view.taps)
+    piece = round_up(ceil_div(tuning.unit_bytes, view.taps), lanes)
+    shared = common(task, view, tuning, (ceil_div(outputs, piece),))
+    shared["inner"] = 1 if view.inner == 1 else RunTime(view.inner)
+    settings = networks.Gathering(
+        **shared,
+        firsts=_run_times(own.start for own in box),
+        extents=_run_times(map(len, box)),
+        lanes=lanes,
+        piece=RunTime(piece),
+        exchanges=RunTime(len(exchanges)),
+        slots=view.taps if is_written_out else RunTime(view.taps),
+        ahead=RunTime(tuning.prefetch_bytes // view.itemsize),
+        spacing=_spacing(view, tuning),
+    )
+    scratch_bytes = view.taps * lanes * (2 * view.itemsize + 1)
+    return _launch(
+        networks.network,
+        task,
+        settings,
+        scratch_bytes,
+        outputs * _network_cost(view, tuning),
+        np.append(_packed(exchanges), _offsets(view)),
+    )
+
+
+def network(task: Task, tuning: Tuning) -> Launch | None:
+    view = task.problem
+    if view.taps > tuning.network_taps or 4 * prod(view.output_shape) >= EXACT_BELOW:
+        return None
+    return _network(task, view, [range(axis.count) for axis in view.axes], tuning)
+
+
+def is_network_dearer(task: Task, tuning: Tuning) -> bool:
+    return _network_cost(task.problem, tuning) > _least_other_cost(task, tuning)
+
+
+def _least_other_cost(task: Task, tuning: Tuning) -> float:
+    can_count = isinstance(task.problem.reduction, Quantile) and not task.keeps_taps
+    return min(Tiles.of(task.problem, tuning).cost, _counting_cost(task.problem) if can_count else inf)
+
+
+def _cells(view: Problem) -> int:
+    return prod(min(axis.taps, ceil_div(axis.size, axis.dilation)) for axis in view.axes)
+
+
+def _has_runs(view: Problem) -> bool:
+    return view.inner == view.axes[-1].dilation == 1 and view.axes[-1].taps >= 8
+
+
+def _counting_cost(view: Problem) -> float:
+    return PIVOTS + _cells(view) * (
+        (RUN_TAP if _has_runs(view.flattened()) else 2 * GATHERED_TAP) + COUNTED_BYTE * max(view.itemsize, 4)
+    )
+
+
+def counting(task: Task, tuning: Tuning) -> Launch | None:
+    if task.keeps_taps:
+        return None
+    view = task.problem.flattened()
+    lanes = power_of_two_up_to(view.axes[-1].taps if _has_runs(view) else 16, tuning.gathered_lanes)
+    grid, piece = in_pieces(view, tuning, view.output_shape[1:-1])
+    settings = counts.Counting(
+        **common(task, view, tuning, grid),
+        piece=piece,
+        lanes=lanes,
+        ahead=RunTime(round_up(tuning.prefetch_bytes // 4 // view.itemsize, view.axes[-1].step)),
+        cells=RunTime(_cells(view)),
+        has_runs=_has_runs(view),
+    )
+    cycles = prod(view.output_shape) * _counting_cost(view)
+    return _launch(counts.counting, task, settings, _cells(view) * view.itemsize, cycles)
+
+
+def is_counting_dearer(task: Task, tuning: Tuning) -> bool:
+    return _counting_cost(task.problem) > Tiles.of(task.problem, tuning).cost
+
+
+class Strips(NamedTuple):
+    """The windows that are whole, in strips along the last axis but one."""
+
+    view: Problem
+    box: Box
+    lanes: int
+    strip: int
+    ranks: tuple[int, int]
+    is_written_out: bool
+
+    @staticmethod
+    def of(task: Task, tuning: Tuning) -> "Strips | None":
+        view, rule = task.problem, cast(Quantile, task.problem.reduction)
+        if len(view.axes) == 1 and view.inner > tuning.few_channels:
+            view = view._replace(axes=(*view.axes, Axis(view.inner, view.inner)), inner=1)
+        view = lines_as_rows(view)
+        (*_, height, width), box = view.axes, [Direction(axis, False).interior for axis in view.axes]
+        if task.keeps_taps or rule.omit_nan or rule.missing.hides_cells or rule.missing.min_count > view.taps:
+            return None
+        if width.step > 1 or not all(box) or len(box[-1]) * view.inner < 8 or not network(task, tuning):
+            return None
+        place = (view.taps - 1) * rule.q
+        ranks = (
+            ceil(place) if rule.method == "higher" else floor(place),
+            floor(place) if rule.method == "lower" else ceil(place),
+        )
+        most = min(height.taps, len(box[-2])) if height.step == height.dilation == 1 else 1
+        own = Strips(view, box, 0, power_of_two_up_to(most, 1 + 2 * height.taps // 3), ranks, False)
+        is_short, size = len(own.network.exchanges) <= tuning.written_exchanges, _working_bytes(view)
+        lanes = power_of_two_up_to(
+            len(box[-1]) * view.inner, tuning.network_bytes // (2 if is_short else 1) // size, 64
+        )
+        return own._replace(lanes=lanes, is_written_out=is_short)
+
+    @property
+    def network(self) -> Any:
+        return selection(self.view.taps // self.view.axes[-2].taps, self.view.axes[-2].taps, self.strip, self.ranks)
+
+    def cost(self, tuning: Tuning) -> float:
+        exchange = EXCHANGE_BYTE * tuning.network_bytes / self.lanes / (4 if self.is_written_out else 1)
+        return (len(self.network.exchanges) + self.network.slots) / self.strip * exchange
+
+    def rims(self) -> Iterator[Box]:
+        whole = [range(axis.count) for axis in self.view.axes]
+        for dim, own in enumerate(self.box):
+            for end in filter(None, (whole[dim][: own.start], whole[dim][own.stop :])):
+                yield [*self.box[:dim], end, *whole[dim + 1 :]]
+
+
+def _working_bytes(view: Problem) -> int:
+    return max(view.itemsize, 4) if view.dtype in FLOATS else view.itemsize
+
+
+def _shared(task: Task, strips: Strips, tuning: Tuning) -> Launch:
+    view, box, lanes, strip, ranks, is_written_out = strips
+    (*_, height, _), (exchanges, results, slots), length = view.axes, strips.network, len(box[-1]) * view.inner
+    offsets, exchanges = _offsets(view, len(view.axes) - 2), [] if is_written_out else exchanges
+    piece = round_up(even_piece(length, tuning.unit_bytes // view.itemsize), lanes)
+    grid = view.outer, *map(len, box[:-2]), ceil_div(len(box[-2]), strip), ceil_div(length, piece)
+    shared = common(task, view, tuning, grid)
+    if is_written_out:
+        shared["axes"] = (*shared["axes"][:-2], replace(shared["axes"][-2], taps=height.taps), shared["axes"][-1])
+    settings = sharing.Sharing(
+        **shared,
+        firsts=_run_times(own.start for own in box),
+        extents=_run_times(map(len, box)),
+        lanes=lanes,
+        piece=RunTime(piece),
+        exchanges=RunTime(len(exchanges)),
+        slots=RunTime(slots),
+        strip=strip if is_written_out else RunTime(strip),
+        width=len(offsets) if is_written_out else RunTime(len(offsets)),
+        ranks=ranks if is_written_out else None,
+        fraction=RunTime((view.taps - 1) * cast(Quantile, view.reduction).q % 1, "float64")
+        if ranks[0] < ranks[1]
+        else None,
+    )
+    table, cycles = (
+        np.concatenate([_packed(exchanges), offsets, np.ravel(results)]),
+        _outputs(view, box) * strips.cost(tuning),
+    )
+    return _launch(sharing.shared_network, task, settings, slots * lanes * _working_bytes(view), cycles, table)
+
+
+def shared(task: Task, tuning: Tuning) -> Steps | None:
+    if not (strips := Strips.of(task, tuning)):
+        return None
+    launches = _shared(task, strips, tuning), *(_network(task, strips.view, rim, tuning) for rim in strips.rims())
+    return Steps(cache(lambda: ((), [Step(launch, ((0, 0), (1, 0))) for launch in launches])))
+
+
+def is_shared_dearer(task: Task, tuning: Tuning) -> bool:
+    strips, view = cast(Strips, Strips.of(task, tuning)), task.problem
+    inside, rim = _outputs(strips.view, strips.box) / prod(view.output_shape), _network_cost(view, tuning)
+    return inside * strips.cost(tuning) + (1 - inside) * rim > min(rim, _least_other_cost(task, tuning))
+
+
+class Tiles(NamedTuple):
+    along: int
+    extents: list[int]
+    cells: int
+    cost: float
+
+    @staticmethod
+    def of(view: Problem, tuning: Tuning) -> "Tiles":
+        """A tile is a few windows each way, since its rim is sorted again by its neighbours."""
+        strands = [Direction(axis, False).strands for axis in view.axes]
+        real = [min(axis.taps, ceil_div(axis.size, axis.dilation)) for axis in view.axes]
+        windows = [ceil_div(axis.count, period) for axis, (_, period, _) in zip(view.axes, strands, strict=True)]
+        overlaps = [min(taps / stride, own) for taps, (stride, *_), own in zip(real, strands, windows, strict=True)]
+        along = max(range(len(real)), key=lambda dim: (overlaps[dim], dim))
+        extents = [even_piece(own, max(int(overlap), 1)) for own, overlap in zip(windows, overlaps, strict=True)]
+
+        def cells() -> int:
+            reaches = (
+                (n - 1) * stride + a.taps for n, (stride, *_), a in zip(extents, strands, view.axes, strict=True)
+            )
+            return prod(min(reach, ceil_div(a.size, a.dilation)) for reach, a in zip(reaches, view.axes, strict=True))
+
+        if strands[along][0] <= real[along]:
+            wanted = max(3 * overlaps[along], extents[along] * tuning.sliding_cells / cells())
+            extents[along] = even_piece(windows[along], int(wanted))
+        if cells() >= 2**32 - 2**13:  # ranks have 32 bits
+            extents = [1] * len(extents)
+        sorting = (cells() + slides.DIGITS) * (SORTED_CELL + SORTED_BYTE * view.itemsize) / prod(extents)
+        flips = prod(real) * (2 / max(overlaps[along], 2) + 1 / extents[along])
+        choosing = SELECTING + (4 * prod(real) + cells() / 16 if isinstance(view.reduction, Mode) else 0)
+        return Tiles(along, extents, cells(), sorting + FLIP * flips + choosing)
+
+
+def sliding(task: Task, tuning: Tuning) -> Launch:
+    view = task.problem
+    tiles, strands = Tiles.of(view, tuning), [Direction(axis, False).strands for axis in view.axes]
+    pairs = [
+        (min(period, axis.count), ceil_div(axis.count, period * extent))
+        for axis, (_, period, _), extent in zip(view.axes, strands, tiles.extents, strict=True)
+    ]
+    has_blocks = tiles.cells > 4 * 64 * slides.BLOCK_WORDS
+    capacity = round_up(tiles.cells, 64 * slides.BLOCK_WORDS if has_blocks else 64)
+    settings = slides.Sliding(
+        **common(task, view, tuning, (view.outer, *(n for pair in pairs for n in pair), view.inner)),
+        strides=_run_times(own[0] for own in strands),
+        periods=_run_times(own[1] for own in strands),
+        extents=_run_times(tiles.extents),
+        along=tiles.along,
+        capacity=RunTime(capacity),
+        has_blocks=has_blocks,
+    )
+    scratch_bytes = (capacity + 1) * (2 * view.itemsize + 13) + 32 * slides.DIGITS
+    return _launch(slides.sliding, task, settings, scratch_bytes, prod(view.output_shape) * tiles.cost)

@@ -1,0 +1,53 @@
+"""The gradient of a job, for NumPy's and CuPy's arrays."""
+
+from dataclasses import replace
+from typing import Any, cast
+
+from ndpool.model.call import Call
+from ndpool.model.reductions import Keeps
+
+from .arrays import Array, library_of
+from .backend import Backend
+from .jobs import Job, prepare
+from .slopes import Slopes
+
+
+class Local:
+    """The `Library` of one backend."""
+
+    def __init__(self, backend: Backend, like: Array, ordered: bool) -> None:
+        self.backend, self.xp, self.ordered = backend, library_of(like), ordered
+
+    def _forward(self, call: Call, x: Array, operands: Any, keep: bool) -> Any:
+        return prepare(call, x.shape, x.strides, x.dtype).forward(self.backend, x, operands, None, keep)
+
+    def run(self, call: Call, x: Array, *operands: Array) -> Array:
+        return self._forward(call, x, operands, False)[0]
+
+    def taps(self, call: Call, x: Array, *operands: Array) -> Array:
+        return self._forward(call, x, operands, True)[1]
+
+    def spread(self, call: Call, dy: Array, kept: Array, like: Array) -> Array:
+        job = prepare(call, like.shape, like.strides, dy.dtype)
+        return job.backward(self.backend, dy, kept, None, False, self.ordered)
+
+    def constant(self, array: Array) -> Array:
+        return array
+
+    def converted(self, array: Array, dtype: Any) -> Array:
+        return (array.view("u1") != 0 if array.dtype == bool else array).astype(dtype, copy=False)
+
+    def cast(self, array: Array, like: Array) -> Array:
+        return self.converted(array, like.dtype)
+
+
+def pull_back(job: Job, backend: Backend, dy: Array, kept: Any, out: Any, accumulate: bool, ordered: bool) -> Array:
+    """`kept` is what the job's `forward` gave."""
+    if job.keeps is not Keeps.EVERYTHING:
+        return job.backward(backend, dy, kept, out, accumulate, ordered)
+    (x, *operands), call = kept, replace(job.call, operation=cast(Any, job.problem.reduction))
+    with backend.device_of(dy):
+        dx = job.target(backend, job.input_shape, dy.dtype, out, accumulate, dy)
+        gradient = Slopes(Local(backend, dy, ordered), call, x, operands).gradient(dy)
+        dx[...] = gradient + dx.astype(gradient.dtype) if accumulate else gradient
+        return job.deliver(backend, dx, out)

@@ -1,0 +1,59 @@
+"""Padding that repeats an axis's own cells, by the modes of numpy.pad."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+MODES = ("reflect", "symmetric", "edge", "wrap")
+
+
+class Border(NamedTuple):
+    """Positions count from the start of the padding."""
+
+    dim: int
+    mode: str
+    size: int
+    low: int
+    high: int
+
+    @property
+    def padded(self) -> int:
+        return self.low + self.size + self.high
+
+    @property
+    def _period(self) -> int:
+        return {"reflect": max(2 * self.size - 2, 1), "symmetric": 2 * self.size, "wrap": self.size}.get(self.mode, 1)
+
+    def cells(self, positions: Any) -> Any:
+        """Those that an array of positions repeats."""
+        if self.mode == "edge":
+            return (positions - self.low).clip(0, self.size - 1)
+        within = (positions - self.low) % self._period
+        return within - (within >= self.size) * (2 * within - self._period + (self.mode == "symmetric"))
+
+    def copies(self) -> Iterator[tuple[slice, slice]]:
+        """Targets and their sources, which in this order fill the padding from the cells. A source may be one cell."""
+        start, stop = self.low, self.low + self.size
+        if self.mode == "edge" or self.size == 1:
+            ends = (slice(0, start), slice(start, start + 1)), (slice(stop, self.padded), slice(stop - 1, stop))
+            yield from (pair for pair in ends if pair[0].start < pair[0].stop)
+            return
+        if self.mode != "wrap":  # one mirror image on each side, after which the whole repeats
+            skip = int(self.mode == "reflect")
+            before, after = min(self.low, self.size - skip), min(self.high, self.size - skip)
+            if before:
+                yield _backwards(start - before, start), slice(start + skip, start + skip + before)
+            if after:
+                yield _backwards(stop, stop + after), slice(stop - skip - after, stop - skip)
+            start, stop = start - before, stop + after
+        while start > 0 or stop < self.padded:
+            shift = (stop - start) // self._period * self._period
+            before, after = min(start, shift), min(self.padded - stop, shift)
+            if before:
+                yield slice(start - before, start), slice(start - before + shift, start + shift)
+            if after:
+                yield slice(stop, stop + after), slice(stop - shift, stop - shift + after)
+            start, stop = start - before, stop + after
+
+
+def _backwards(start: int, stop: int) -> slice:
+    return slice(stop - 1, start - 1 if start else None, -1)

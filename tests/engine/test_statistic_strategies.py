@@ -1,0 +1,116 @@
+"""Forces each strategy that takes statistics on calls that it accepts, and checks it against the mirror."""
+
+from itertools import count, islice
+
+import numpy as np
+import pytest
+
+import ndpool
+from ndpool.engine.cuda import plan as cuda_plan
+from ndpool.engine.cuda import task as cuda_task
+from ndpool.engine.cuda.tuning import Tuning as CudaTuning
+from ndpool.engine.numba import plan, task
+from ndpool.engine.numba.tuning import Tuning
+from ndpool.model.reductions import operands_of
+from tests.support.emulator.backend import TINY_DEVICE
+from tests.support.forcing import forced
+from tests.support.guarded import guarded_kernels
+from tests.support.mirror import TUNED_CUDA, Target
+from tests.support.statistics import draw
+
+F32, F64 = np.float32, np.float64
+# Between them these reach every kind of state.
+MERGING = [
+    ("max", F32, ["where", "nan"]),
+    ("avg", F32, ["where", "weights"]),
+    ("var", F64, ["nodata"]),
+    ("avg", np.uint8, ["dtype"]),
+    ("avg", np.int64, ["dtype", "nodata"]),
+    ("sum", np.int16, ["where", "min_count"]),
+    ("std", np.float16, []),
+    ("min", np.uint8, ["nodata"]),
+]
+RANKING = [("quantile", F32, ["where"]), ("mode", np.uint8, ["nodata"]), ("median", F64, ["nan"]), ("mode", F32, [])]
+WHOLE = [("median", F32, []), ("quantile", np.uint8, []), ("quantile", np.float16, []), ("median", np.int64, [])]
+
+
+def groups(quick, *rows):
+    return [
+        pytest.param(
+            name, own, sizes, id=f"{name}-{own[0]}-{np.dtype(own[1])}", marks=[pytest.mark.slow] * (n >= quick)
+        )
+        for name, kinds, sizes in rows
+        for n, own in enumerate(kinds)
+    ]
+
+
+def accepted(own, sizes, accepts, cases):
+    drawn = (draw(np.random.default_rng(seed), *own, **sizes) for seed in count())
+    return islice((case for case in drawn if accepts(case.job.squeezed) and case.job.keeps.name != "NOTHING"), cases)
+
+
+SMALL, LARGE = {"rank": 2, "size": 40, "longest": 4}, {"rank": 2, "size": 40, "longest": 14}
+CRAMPED = Tuning(unit_bytes=256, band_bytes=4096, sliding_cells=64, plane_group=8, burst_bytes=256)
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize(
+    ("name", "own", "sizes"),
+    groups(
+        1,
+        *((name, MERGING, SMALL) for name in ("rows", "channels")),
+        *((name, MERGING[:3], LARGE) for name in ("planes", "runs", "channel-bursts")),
+        ("sweeps", MERGING, LARGE),
+        ("network", RANKING, SMALL),
+        ("network", RANKING[:2], LARGE),
+        ("counting", RANKING[::2] + WHOLE[1::2], LARGE),
+        ("sliding-ranks", RANKING, LARGE),
+        ("sliding-ranks", RANKING[:1], {"rank": 3, "size": 30, "longest": 9}),
+        ("shared-network", WHOLE, {"rank": 2, "size": 90, "longest": 5}),
+        ("shared-network", WHOLE, {"rank": 2, "size": 70, "longest": 14}),
+    ),
+)
+def test_numba(name, own, sizes):
+    strategy, target = next(s for s in plan.REGISTRY if s.name == name), Target("numba")
+
+    def accepts(problem):
+        beside = ("bool",) * len(operands_of(problem.reduction))
+        return strategy.launch(
+            task.Task(problem, (problem.dtype, problem.result_dtype, *beside), operands=len(beside)), CRAMPED
+        )
+
+    for case in accepted(own, sizes, accepts, 1 if own in MERGING else 3):
+        with forced(target, plan.Planner, strategy, plan.REGISTRY, CRAMPED), guarded_kernels():
+            case.check_all(target)
+
+
+def test_the_pointer_leaps_between_two_distant_groups_of_ranks():
+    x = np.tile(np.array([0, 1000], np.float32), 15000) + np.random.default_rng(0).random(30000, np.float32)
+    with Target("numba").active():
+        assert "sliding-ranks" in ndpool.explain(ndpool.median_pool, x, (9001,), 1)
+        y = ndpool.median_pool(x, (9001,), 1)
+    windows = np.lib.stride_tricks.sliding_window_view(x, 9001)
+    np.testing.assert_array_equal(y[::49], np.median(windows[::49], 1))
+
+
+@pytest.mark.parametrize("cuda", TUNED_CUDA)
+@pytest.mark.parametrize(
+    ("name", "own", "sizes"),
+    groups(
+        1,
+        ("strips", MERGING, SMALL),
+        ("sweeps", MERGING, LARGE),
+        ("direct-statistic", MERGING[:3], SMALL),
+        ("rank-registers", RANKING, SMALL),
+        ("rank-teams", RANKING, {"rank": 2, "size": 6, "longest": 9}),
+        ("direct-rank", RANKING, {"rank": 2, "size": 12, "longest": 5}),
+    ),
+)
+def test_cuda(cuda, name, own, sizes):
+    strategy, tuning = (
+        next(s for s in cuda_plan.REGISTRY if s.name == name),
+        CudaTuning(tile_threads=8, chunk=2, core_chunks=1),
+    )
+    for case in accepted(own, sizes, lambda problem: strategy.launch(cuda_task.Task(problem), TINY_DEVICE, tuning), 1):
+        with forced(cuda, cuda_plan.Planner, strategy, cuda_plan.DIRECT, tuning):
+            case.check_all(cuda)
