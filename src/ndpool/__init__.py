@@ -33,6 +33,7 @@ from .api.pooling import (
     min_pool2d,
     min_pool3d,
 )
+from .api.regions import roi_align
 from .api.statistics import median_pool, mode_pool, quantile_pool, std_pool, sum_pool, var_pool
 from .engine.dispatch import backends, use_backend
 from .version import __version__ as __version__
@@ -84,6 +85,7 @@ __all__ = [
     "min_pool3d",
     "mode_pool",
     "quantile_pool",
+    "roi_align",
     "std_pool",
     "sum_pool",
     "use_backend",

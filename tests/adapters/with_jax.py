@@ -111,6 +111,21 @@ def test_statistics_to_the_second_order_in_both_directions(name):
         check_grads(jax.jit(lambda x: statistic_calls.CALLS[name](x, where)), (x,), 2, eps=1e-6)
 
 
+def test_roi_align():
+    x, corners = (
+        statistic_calls.data(2, 2, 3).astype(np.float32),
+        np.array([[0.5, 1, 5, 4.5], [-2, 2, 3.25, 9]], np.float32),
+    )
+    y, pullback = nd.vjp(nd.roi_align, x[1], [corners, corners[:1]], 2)
+    loss = jax.value_and_grad(lambda x, corners: jnp.sin(nd.roi_align(x, [corners, corners[:1]], 2)).sum())
+    values, gradients = jax.jit(jax.vmap(loss, (0, None)))(x, corners)
+    np.testing.assert_allclose(values[1], np.sin(y).sum(), 1e-5)
+    np.testing.assert_allclose(gradients[1], pullback(np.cos(y)), atol=1e-6)
+    x, corners = jnp.asarray(x[1]), [jnp.asarray(corners), jnp.asarray(corners[:1])]
+    np.testing.assert_allclose(jax.jvp(lambda x: nd.roi_align(x, corners, 2), [x], [x])[1], y, atol=1e-6)
+    np.testing.assert_allclose(nd.roi_align(x, corners, 2), y, atol=1e-6)
+
+
 def test_a_mode_has_no_gradient_and_a_mean_any_dtype():
     x = jnp.array([1, 1, 2, 4], jnp.bfloat16)
     assert not jax.grad(lambda x: nd.mode_pool(x, (4,)).sum())(x).any()

@@ -1,10 +1,10 @@
 """What an adapter provides. As they stand, these classes are the ones for NumPy, CuPy and nested lists."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol
 
-from ndpool.engine.arrays import Array, as_array
+from ndpool.engine.arrays import Array, as_array, library_of
 from ndpool.model.call import Call
 from ndpool.model.windows import Shape
 
@@ -59,6 +59,11 @@ class Adapter:
         """A NumPy or CuPy array on the same memory. On a GPU, CuPy's current stream may use it at once."""
         return as_array(name, array)
 
+    def with_namespace(self, name: str, array: Any) -> tuple[Any, Any]:
+        """A module with NumPy's simplest functions, and the array in a form that those take."""
+        view = self.view(name, array)
+        return library_of(view), view
+
     def detached(self, array: Any) -> Any:
         """Without what makes `view` refuse it for the sake of gradients."""
         return array
@@ -79,3 +84,10 @@ class Adapter:
 
 
 NATIVE = Adapter()
+
+
+def refuse_boxes(operands: Container[str], input: Any, advice: str) -> None:
+    if "boxes" in operands:
+        raise TypeError(
+            f"roi_align takes no {type(input).__module__.partition('.')[0]} {type(input).__name__}: {advice}"
+        )

@@ -21,7 +21,7 @@ from ndpool.model.geometry import Axis, ceil_div
 from ndpool.model.windows import Explicit, Shape, borders_of
 
 from . import dlpack, masked
-from .base import Adapter
+from .base import Adapter, refuse_boxes
 
 Part = tuple[range, Axis]  # the cells that a chunk reads along an axis, and its windows on them
 
@@ -43,6 +43,7 @@ class DaskAdapter(Adapter):
         return True
 
     def run(self, call: Call, input: Any, operands: Sequence[Any]) -> Any:
+        refuse_boxes(call.operands, input, "compute() it")
         native, specs = input.dtype.newbyteorder("="), result_spec(call, input.shape, dtype_name(input.dtype))
         check_sizes(call, input.shape, native.name)
         if not (is_masked := self.is_masked(input)):

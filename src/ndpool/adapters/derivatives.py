@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from ndpool.engine.slopes import Selecting
 from ndpool.model.call import Call, Move, moving
 from ndpool.model.reductions import Extreme, Mean, Norm
+from ndpool.model.regions import Align
 
 
 class Library(Selecting, Protocol):
@@ -21,7 +22,7 @@ def tangent(library: Library, call: Call, dx: Any, kept: Any) -> Any:
         case Extreme():
             indices = library.locate(replace(call, indices="plane"), kept, dx)
             return library.run(moving(Move("pick"), call.windows.dims, tuple(kept.shape)), dx, indices)
-        case Move():
+        case Move() | Align():
             return library.run(call, dx, kept)
         case Mean(omit_nan=False):
             return library.run(call, dx)

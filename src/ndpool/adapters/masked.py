@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -11,9 +11,9 @@ from ndpool.engine import dispatch
 from ndpool.engine.arrays import Array, as_array, dtype_name
 from ndpool.model.call import Call, Move, check_dtype, check_operand, pooling
 from ndpool.model.missing import Missing, holds
-from ndpool.model.reductions import Mean, Norm, Tally
+from ndpool.model.reductions import Mean, Norm, Reduction, Tally
 
-from .base import Adapter
+from .base import Adapter, refuse_boxes
 
 
 class MaskedAdapter(Adapter):
@@ -30,7 +30,8 @@ class MaskedAdapter(Adapter):
         return True
 
     def run(self, call: Call, input: Any, operands: Sequence[Any]) -> Any:
-        x, rule = as_array("input", input.data), call.operation
+        refuse_boxes(call.operands, input, "fill it")
+        x, rule = as_array("input", input.data), cast(Reduction | Move, call.operation)
         check_dtype("input", x.shape, dtype_name(x.dtype))
         arrays = {name: _data(name, own, x) for name, own in zip(call.operands, operands, strict=True)}
         masks = [~mask for mask in map(np.ma.getmask, (input, *operands)) if mask.any()]

@@ -3,6 +3,7 @@
 import operator
 import sys
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -52,6 +53,12 @@ class Arguments(NamedTuple):
         if not least <= item <= most:
             raise ValueError(self.complaint(name, value, f"must be from {least} to {most}"))
         return item  # type: ignore[no-any-return]
+
+    def real(self, name: str, value: Any) -> Any:
+        number = value.item() if isinstance(value, (np.ndarray, np.generic)) and value.ndim == 0 else value
+        if isinstance(number, bool) or not isinstance(number, (int, float, Real)):
+            raise TypeError(self.complaint(name, value, "must be a real number"))
+        return number
 
     def flag(self, name: str, value: Any) -> bool:
         if value is True or value is False or (isinstance(value, (int, np.integer, np.bool_)) and value in (0, 1)):

@@ -8,6 +8,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 from ndpool.adapters import adapter_for
 from ndpool.adapters.base import NATIVE
+from ndpool.adapters.boxes import as_one_array
 from ndpool.adapters.visit import exported, viewing
 from ndpool.engine import dispatch
 from ndpool.model.call import Call
@@ -20,8 +21,8 @@ from .signatures import PoolingFunction
 P = ParamSpec("P")
 F = TypeVar("F", bound=Callable[..., Any])
 
-# The parameters that are arrays. A builder gets True in place of each that was given.
-OPERANDS = "indices", "where", "weights"
+# The parameters that are arrays. A builder gets True in place of each that was given, but of boxes their array.
+OPERANDS = "indices", "boxes", "where", "weights"
 PLAIN = {int, float, bool, str, NoneType}
 PLAIN_ITEMS = {int, NoneType}
 
@@ -31,23 +32,28 @@ def _is_plain(value: Any) -> bool:
     return type(value) in PLAIN or (type(value) is tuple and PLAIN_ITEMS.issuperset(map(type, value)))
 
 
+def _with_stand_in(name: str, operand: Any) -> tuple[Any, Any]:
+    return (boxes := as_one_array(operand), boxes) if name == "boxes" else (operand, True)
+
+
 class Builder:
     def __init__(self, build: Callable[..., Call], rank: int | None) -> None:
         self.build, self.rank = build, rank
         parameters = list(inspect.signature(build).parameters.values())[1:]
         self.has_out = any(parameter.name == "out" for parameter in parameters)
         self.operands = [p.name for p in parameters if p.name in OPERANDS]
-        self.has_indices = "indices" in self.operands  # they come first, and alone can be given by position
+        self.leading = next((p.name for p in parameters[:1] if p.name in OPERANDS), None)  # the others are keywords
         self._remembered = lru_cache(maxsize=256, typed=True)(self.afresh)
 
     def split(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any], Any]:
         """Takes the arrays out of the arguments. Gives the remaining positional ones, the operands and `out`."""
         operands = {}
-        if self.has_indices and args:
-            operands["indices"], args = args[0], (True, *args[1:])
+        if self.leading and args:
+            operands[self.leading], stand_in = _with_stand_in(self.leading, args[0])
+            args = stand_in, *args[1:]
         for name in self.operands if kwargs else ():
-            if name in kwargs and (kwargs[name] is not None or name == "indices"):
-                operands[name], kwargs[name] = kwargs[name], True
+            if name in kwargs and (kwargs[name] is not None or name == self.leading):
+                operands[name], kwargs[name] = _with_stand_in(name, kwargs[name])
         return args, operands, kwargs.pop("out", None) if self.has_out else None
 
     def afresh(self, shape: Shape, /, *args: Any, **kwargs: Any) -> Call:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from math import floor, inf, nan
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -31,14 +31,8 @@ class Rules:
         fill = 0 if input.is_masked and nodata is None else None
         self.missing = Missing(where is not None, nodata, max(self.min_count, 1), fill)
 
-    def _real(self, name: str, value: Any) -> Any:
-        number = value.item() if isinstance(value, (np.ndarray, np.generic)) and value.ndim == 0 else value
-        if isinstance(number, bool) or not isinstance(number, (int, float, Real)):
-            raise TypeError(self.input.complaint(name, value, "must be a real number"))
-        return number
-
     def _nodata(self, nodata: Any) -> int | float:
-        number = int(nodata) if isinstance(nodata, (bool, np.bool_)) else self._real("nodata", nodata)
+        number = int(nodata) if isinstance(nodata, (bool, np.bool_)) else self.input.real("nodata", nodata)
         if abs(number) != inf and abs(number) >= 2**1024 - 2**970:
             raise ValueError(self.input.complaint("nodata", nodata, "does not fit any dtype"))
         if isinstance(number, (int, Integral)) and abs(int(number)) < 2**64:
@@ -81,14 +75,14 @@ class Rules:
         return Sum(self.omit_nan, replace(self.missing, min_count=self.min_count))
 
     def variance(self, correction: Any, root: bool) -> Variance:
-        lost = self._real("correction", correction)
+        lost = self.input.real("correction", correction)
         if not 0 <= lost < LARGEST_PRODUCT:
             raise ValueError(self.input.complaint("correction", correction, "must be from 0 to 2**62"))
         missing = replace(self.missing, min_count=max(self.min_count, floor(lost) + 1))
         return Variance(float(lost), root, self.omit_nan, missing)
 
     def quantile(self, q: Any, method: Any) -> Quantile:
-        share = self._real("q", q)
+        share = self.input.real("q", q)
         if not 0 <= share <= 1:
             raise ValueError(self.input.complaint("q", q, "must be from 0 to 1"))
         if not isinstance(method, str) or method not in METHODS:
@@ -99,7 +93,7 @@ class Rules:
         return Mode(self.omit_nan, self.missing)
 
     def norm(self, norm_type: Any) -> Norm:
-        p = self._real("norm_type", norm_type)
+        p = self.input.real("norm_type", norm_type)
         if not (p == inf or 0 < p < 1e300):
             reason = "must be a positive number below 1e300, or infinity"
             raise ValueError(self.input.complaint("norm_type", norm_type, reason))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ndpool import darknet
-from ndpool.api import pooling, statistics
+from ndpool.api import pooling, regions, statistics
 from ndpool.api.gradients import vjp
 from ndpool.engine import dispatch
 
@@ -25,6 +25,7 @@ class Case(NamedTuple):
 
 
 FIRST, LAST, INDICES = (3, 5, 38, 40), (2, 19, 21, 40), {"return_indices": True}
+BOXES = np.array([[0, 1.5, 2, 30, 20], [2, -4, 9, 60, 11.25], [0, 5, 5, 6, 6]], np.float32)
 NHWC = {"axes": (1, 2)}
 # Between them they take each family of kernels.
 CASES = (
@@ -52,6 +53,7 @@ CASES = (
     Case(statistics.median_pool, "float32", FIRST, ((3, 3), 1, 1), {}),
     Case(statistics.quantile_pool, "float32", (3, 700), (0.3, (600,), 20), {"method": "lower", "nan": "omit"}),
     Case(statistics.mode_pool, "uint32", (8, 9, 10), ((2, 2, 2),), {}),
+    Case(regions.roi_align, "float32", FIRST, (BOXES, 7), {"aligned": True}),
 )
 
 
@@ -83,7 +85,7 @@ def _results(case: Case, backend: str | None) -> dict[str, Any]:
 
 
 def _differences(case: Case, backend: str) -> list[str]:
-    expected, adds = _results(case, None), any(word in case.function.__name__ for word in ("avg", "lp", "std"))
+    expected, adds = _results(case, None), any(word in case.function.__name__ for word in ("avg", "lp", "std", "roi"))
 
     def agrees(name: str, actual: Any) -> bool:
         # All terms are positive, so a few roundings bound the error of any order of addition.

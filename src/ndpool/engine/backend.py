@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from ndpool.model.problem import Problem
+from ndpool.model.regions import Regions
 
 from .arrays import Array
 
@@ -85,6 +86,16 @@ class Backend(Allocator):
     @abstractmethod
     def pick(self, problem: Problem, x: Array, indices: Array, y: Array, accumulate: bool) -> None:
         """Fills y with the elements of x at the indices, or zero."""
+
+    # A box that is not finite or has no image gives zeros, or raises ValueError before anything is written.
+
+    @abstractmethod
+    def align(self, regions: Regions, x: Array, boxes: Array, y: Array) -> None: ...
+
+    @abstractmethod
+    def spread_regions(
+        self, regions: Regions, dy: Array, boxes: Array, dx: Array, accumulate: bool, ordered: bool
+    ) -> None: ...
 
     def shortcut(self, problem: Problem, backward: bool, with_taps: bool, deterministic: bool) -> Shortcut | None:
         """`forward` or `backward` as one launch, for callers to whom making arrays would cost more than the work."""

@@ -8,7 +8,7 @@ from ndpool.model.reductions import Keeps
 
 from .arrays import Array, library_of
 from .backend import Backend
-from .jobs import Job, prepare
+from .jobs import Job, Pooling, prepare
 from .slopes import Slopes
 
 
@@ -45,7 +45,7 @@ def pull_back(job: Job, backend: Backend, dy: Array, kept: Any, out: Any, accumu
     """`kept` is what the job's `forward` gave."""
     if job.keeps is not Keeps.EVERYTHING:
         return job.backward(backend, dy, kept, out, accumulate, ordered)
-    (x, *operands), call = kept, replace(job.call, operation=cast(Any, job.problem.reduction))
+    (x, *operands), call = kept, replace(job.call, operation=cast(Pooling, job).problem.reduction)
     with backend.device_of(dy):
         dx = job.target(backend, job.input_shape, dy.dtype, out, accumulate, dy)
         gradient = Slopes(Local(backend, dy, ordered), call, x, operands).gradient(dy)

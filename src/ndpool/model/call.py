@@ -19,6 +19,7 @@ from .reductions import (
     missing_of,
     operands_of,
 )
+from .regions import Align
 from .windows import LARGEST_PRODUCT, Adaptive, Explicit, Shape, Sliding, Windows, resized
 
 LARGEST_RANKED = LARGEST_EXACT = 2**31 - 1  # cells in a window that is put in order, or whose mean is an integer
@@ -46,21 +47,26 @@ class Move:
         return dtype
 
 
+Operation = Reduction | Move | Align
+
+
 @dataclass(frozen=True)
 class Call:
-    windows: Windows  # of a Move, only the sizes that they lead to matter
-    operation: Reduction | Move
+    windows: Windows  # of a Move or an Align, only the sizes that they lead to matter
+    operation: Operation
     # Whether the winners' positions are a second result: as int64 within the pooled axes, or int32 within the array.
     indices: Literal["plane", "array"] | None = None
     operands: tuple[str, ...] = ()  # the names of the arrays that follow the input
 
     def output_shape(self, shape: Shape) -> Shape:
         """Sizes may be symbolic."""
+        if isinstance(self.operation, Align):  # boxes take the place of images
+            shape = resized(shape, (self.windows.dims[0] - 2,), (self.operation.boxes,))
         return resized(shape, self.windows.dims, self.windows.counts_on(shape))
 
     def for_gradient(self) -> "Call":
         """What to spread a gradient by, or to locate taps by. It takes floats, and no further arrays."""
-        if isinstance(self.operation, Move) or is_classic(self.operation):
+        if isinstance(self.operation, (Move, Align)) or is_classic(self.operation):
             return self
         return Call(self.windows, for_gradient(self.operation), self.indices)
 
@@ -85,13 +91,13 @@ class Spec(NamedTuple):
 
 def result_spec(call: Call, shape: Shape, dtype: str) -> tuple[Spec, ...]:
     """The values, and the indices if the call asks for them. Sizes may be symbolic."""
-    check_dtype("input", shape, dtype, floats_only=_is_darknets(call))
+    check_dtype("input", shape, dtype, floats_only=_is_darknets(call) or isinstance(call.operation, Align))
     values = Spec(call.output_shape(shape), call.operation.result_dtype(dtype))
     _check_result(call.operation, shape, dtype, values.dtype)
     return (values, Spec(values.shape, "int64" if call.indices == "plane" else "int32")) if call.indices else (values,)
 
 
-def _check_result(operation: Reduction | Move, shape: Shape, dtype: str, result: str) -> None:
+def _check_result(operation: Operation, shape: Shape, dtype: str, result: str) -> None:
     missing = missing_of(operation)
     if isinstance(operation, Mean) and result not in FLOATS and result != dtype:
         raise TypeError(f"dtype={result} must be a float type or the input's own, {dtype} (input shape {shape})")
@@ -102,7 +108,7 @@ def _check_result(operation: Reduction | Move, shape: Shape, dtype: str, result:
         _check_blank(operation, shape, result, "where" if missing.where else "weights")
 
 
-def _check_blank(operation: Reduction | Move, shape: Shape, result: str, cause: str) -> None:
+def _check_blank(operation: Operation, shape: Shape, result: str, cause: str) -> None:
     if result not in FLOATS and missing_of(operation).blank != missing_of(operation).blank:
         raise ValueError(
             f"{cause} can leave a window empty, and a result of {result} has no NaN to say so: "
@@ -131,7 +137,7 @@ def check_sizes(call: Call, shape: Shape, dtype: str) -> None:
     if isinstance(call.windows, Sliding) and not _is_darknets(call):
         call.windows.check(shape)
     if (
-        not isinstance(call.operation, Move)
+        not isinstance(call.operation, (Move, Align))
         and not isinstance(call.windows, Explicit)
         and 0 not in call.output_shape(shape)
     ):

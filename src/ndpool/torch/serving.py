@@ -5,7 +5,7 @@ from contextvars import ContextVar
 from dataclasses import replace
 from functools import cache, lru_cache
 from math import prod
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -22,7 +22,7 @@ from ndpool.api.rules import Rules
 from ndpool.engine import dispatch
 from ndpool.engine.arrays import numpy_dtype
 from ndpool.engine.host import on_threads
-from ndpool.engine.jobs import prepare
+from ndpool.engine.jobs import Pooling, prepare
 from ndpool.model.call import Call
 from ndpool.model.dtypes import FLOATS
 from ndpool.model.problem import Problem
@@ -113,7 +113,7 @@ def _plan(
     try:
         if NAMES.get(dtype) not in FLOATS or not (call := _call(function, shape, arguments)):
             return None
-        job = prepare(call, shape, strides, numpy_dtype(NAMES[dtype]))
+        job = cast(Pooling, prepare(call, shape, strides, numpy_dtype(NAMES[dtype])))
     except (TypeError, ValueError, ImportError):
         return None
     is_batched = len(shape) == function.rank + 2
@@ -125,7 +125,7 @@ def _plan(
         return None
     is_readable = Form(shape, strides).resized(call, shape).fits(strides)
     dense_input = None if is_readable else _dense(shape, is_last)
-    problem = prepare(call, shape, dense_input or strides, job.result_dtype).problem
+    problem = cast(Pooling, prepare(call, shape, dense_input or strides, job.result_dtype)).problem
     input, output = (Form(sizes, _dense(sizes, gives_last)) for sizes in (shape, job.output_shape))
     saves = costs.saving(function.kind, function.rank, step, problem, gives_last)
     return Plan(

@@ -8,13 +8,14 @@ import pytest
 from benchmarks.cubin import H100, compile_kernel, widest
 from benchmarks.workloads import layers
 from ndpool.engine.cuda import plan, source
-from ndpool.engine.cuda.strategies import direct
+from ndpool.engine.cuda.strategies import direct, regions
 from ndpool.engine.cuda.task import Task
 from ndpool.engine.cuda.tuning import Tuning
 from ndpool.model.geometry import Axis, sliding_axis
 from ndpool.model.missing import Missing
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Extreme, Keeps, Mean, Mode, Norm, Quantile, Sum, Tally, Variance
+from ndpool.model.regions import Align, Regions
 
 pytestmark = pytest.mark.nvrtc
 
@@ -52,7 +53,15 @@ def one_of_each(dtype):
     for kernel in (launch.kernel for launch in launches if launch):
         constants = dict(kernel.constants)
         kernels.setdefault((kernel.name, constants["AVERAGE"], constants["MINIMUM"], constants["Index"]), kernel)
-    return [*kernels.values(), *of_any_reduction(dtype, integers), *of_statistics(dtype, integers)]
+    return [*kernels.values(), *of_any_reduction(dtype, integers), *of_statistics(dtype, integers), *of_regions(dtype)]
+
+
+def of_regions(dtype):
+    flat = Regions(2, 256, (200, 304), (7, 7), False, Align(1000), dtype)
+    volume = flat._replace(sizes=(40, 50, 60), bins=(3, 3, 3), channels_last=True)
+    for own, backward, is_direct in (flat, False, False), (volume, True, False), (flat, True, True):
+        yield regions.by_outputs(own, backward, is_direct, H100, Tuning()).kernel
+    yield regions.by_tiles(flat, False, H100, Tuning()).kernel
 
 
 def of_statistics(dtype, integers):
@@ -145,8 +154,8 @@ def test_no_value_is_flushed_to_zero():
 
 
 @pytest.mark.slow
-def test_strips_sweeps_and_statistics_use_no_local_memory():
-    for kernel in *of_any_reduction("float32", "uint8"), *of_statistics("float32", "uint8"):
+def test_kernels_beyond_the_layers_use_no_local_memory():
+    for kernel in *of_any_reduction("float32", "uint8"), *of_statistics("float32", "uint8"), *of_regions("float32"):
         assert compile_kernel(kernel, 90).local_bytes == 0, kernel
 
 

@@ -11,6 +11,9 @@ from ndpool.model.call import Call, check_operand
 
 
 class JaxAdapter(DlpackAdapter):
+    def with_namespace(self, name: str, array: Any) -> tuple[Any, Any]:
+        return jax.numpy, array
+
     def takes_over(self, input: Any, operands: Sequence[Any]) -> bool:
         return any(isinstance(array, jax.core.Tracer) for array in (input, *operands)) or len(input.devices()) > 1
 
@@ -23,8 +26,8 @@ class JaxAdapter(DlpackAdapter):
 
 
 def _array(name: str, operand: Any, input: Any) -> Any:
-    if name == "indices":
-        return jax.numpy.asarray(operand)
+    if name in ("indices", "boxes"):
+        return jax.lax.stop_gradient(jax.numpy.asarray(operand))
     array = operand if isinstance(operand, jax.Array) else jax.numpy.asarray(without_repeats(as_array(name, operand)))
     check_operand(name, array.shape, array.dtype.name, input.shape)
     return jax.lax.stop_gradient(array)[(None,) * (input.ndim - array.ndim)]

@@ -76,7 +76,7 @@ def run(call: Call, keep_taps: bool, x: Any, *operands: Any) -> Any:
         check_indices("indices", operands[0], job.indexed, location(operands[0]), x.shape)
     specs = [(job.output_shape, job.result_dtype)]
     if keep_taps:
-        specs.append((job.output_shape, cast(Pooling, job).tap_dtype))
+        specs.append((job.output_shape, job.tap_dtype))
     return _through_callback(_compute, replace(call, indices=None), specs, x, *operands)
 
 

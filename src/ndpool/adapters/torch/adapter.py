@@ -20,6 +20,9 @@ class TorchAdapter(Adapter):
             torch.cuda.current_stream(array.get_device()).synchronize()
         return view
 
+    def with_namespace(self, name: str, array: Tensor) -> tuple[Any, Any]:
+        return torch, array.detach()
+
     def detached(self, array: Tensor) -> Tensor:
         return array.detach()
 
@@ -47,8 +50,10 @@ def _tensor(name: str, operand: Any, input: Tensor) -> Tensor:
     if name == "indices":
         return torch.as_tensor(operand)
     if not isinstance(operand, Tensor):
-        array = without_repeats(as_array(name, operand))
-        operand = torch.as_tensor(array.copy())
+        array = as_array(name, operand)
+        operand = torch.as_tensor((array if name == "boxes" else without_repeats(array)).copy())
+    if name == "boxes":
+        return operand.detach()
     check_operand(name, tuple(operand.shape), memory.dtype_name(operand), tuple(input.shape))
     return operand.detach()[(None,) * (input.ndim - operand.ndim)]
 

@@ -14,6 +14,7 @@ import torch
 from ndpool.model.call import Call, Move
 from ndpool.model.missing import Missing
 from ndpool.model.reductions import Extreme, Mean, Mode, Norm, Quantile, Sum, Tally, Variance
+from ndpool.model.regions import Align
 from ndpool.model.windows import Adaptive, Sliding
 
 SCHEMA = "str call, SymInt[] integers, float[] reals"
@@ -25,6 +26,7 @@ TYPES = {
     "Mean": Mean,
     "Norm": Norm,
     "Move": Move,
+    "Align": Align,
     "Missing": Missing,
     "Sum": Sum,
     "Variance": Variance,

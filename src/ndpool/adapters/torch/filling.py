@@ -19,6 +19,7 @@ from ndpool.engine.jobs import Pooling, prepare
 from ndpool.engine.layout import strides_like
 from ndpool.model.call import Call, check_sizes, result_spec
 from ndpool.model.dtypes import tap_bytes
+from ndpool.model.reductions import Keeps
 from ndpool.model.windows import Sliding
 
 from .memory import address_of, beside, check_viewable, current_stream, dtype_name, view
@@ -76,7 +77,7 @@ class _Prepared:
         self.input, self.output = form.resized(call, form.shape), form.resized(call, values.shape)
         self.result_dtype, self.tap_dtype = (
             getattr(torch, values.dtype),
-            getattr(torch, f"int{8 * job.problem.tap_bytes}"),
+            getattr(torch, f"int{8 * job.tap_dtype.itemsize}"),
         )
         self._shortcuts: dict[tuple[bool, ...], Shortcut | None] = {}
 
@@ -166,7 +167,7 @@ def spread(call: Call, dy: Tensor, kept: Tensor | None, shape: Sizes, strides: S
     if prepared.takes_shortcut(True, dy, dx, kept, ordered):
         return dx
     with beside(dy):
-        source, held = view(dy), None if kept is None else view(kept) if kept.is_floating_point() else _taps(kept)
+        source, held = view(dy), None if kept is None else _taps(kept) if job.keeps is Keeps.TAPS else view(kept)
         backend, _ = dispatch.select(source, job)
         with backend.device_of(source):
             job.spread(backend, source, held, view(dx), False, ordered)

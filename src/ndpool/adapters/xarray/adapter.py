@@ -9,7 +9,7 @@ from ndpool.engine.arrays import Array, library_of, on_gpu
 from ndpool.model.call import Call, Move
 from ndpool.model.dtypes import ITEMSIZE
 
-from ..base import Adapter, Function
+from ..base import Adapter, Function, refuse_boxes
 from . import coordinates
 from .names import Named
 
@@ -27,6 +27,7 @@ class XarrayAdapter(Adapter):
 
     def unwrap(self, function: Function, input: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         arguments, is_array = function.by_name(args, kwargs), isinstance(input, xr.DataArray)
+        refuse_boxes(arguments, input, "pass its .data")
         if arguments.pop("out", None) is not None:
             raise TypeError(f"out cannot be used with a {type(input).__name__} as input (sizes {dict(input.sizes)})")
         operands = {name: arguments[name] for name in OPERANDS if arguments.get(name) is not None}

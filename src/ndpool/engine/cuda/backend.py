@@ -10,12 +10,15 @@ from ndpool.engine.arrays import Array, dtype_name
 from ndpool.engine.backend import Backend
 from ndpool.engine.planning import Plan
 from ndpool.model.dtypes import float_for
+from ndpool.model.geometry import UNIT
 from ndpool.model.problem import Problem
-from ndpool.model.reductions import Keeps, is_classic, operands_of
+from ndpool.model.reductions import Keeps, Mean, is_classic, operands_of
+from ndpool.model.regions import Regions
 
-from .plan import Planner
+from .plan import DIRECT, Planner
 from .presence import Broadcast
 from .strategies import direct
+from .strategies.regions import by_outputs, by_tiles
 from .task import VECTOR_BYTES, Device, Launch, Task
 
 NO_OPERANDS: tuple[Array, ...] = None, None
@@ -111,6 +114,20 @@ class CudaBackend(Backend):
 
     def pick(self, problem: Problem, x: Array, indices: Array, y: Array, accumulate: bool) -> None:
         self.run(direct.indexed("index_pick", problem, dtype_name(indices.dtype), accumulate), x, indices, y)
+
+    def _by_outputs(self, regions: Regions, backward: bool) -> Launch:
+        return by_outputs(regions, backward, self.planner.strategies is DIRECT, self.device(), self.planner.tuning)
+
+    def align(self, regions: Regions, x: Array, boxes: Array, y: Array) -> None:
+        self.run(self._by_outputs(regions, False), x, boxes, y)
+
+    def spread_regions(
+        self, regions: Regions, dy: Array, boxes: Array, dx: Array, accumulate: bool, ordered: bool
+    ) -> None:
+        if ordered:
+            return self.run(by_tiles(regions, accumulate, self.device(), self.planner.tuning), dy, boxes, dx)
+        elements = Problem(dx.size, (UNIT,), 1, Mean(), regions.dtype)
+        self._add_atomically(elements, self._by_outputs(regions, True), dy, boxes, dx, accumulate)
 
     def _add_atomically(
         self, problem: Problem, launch: Launch, dy: Array, winners: Array, dx: Array, accumulate: bool

@@ -54,8 +54,10 @@ def constants(problem: Problem, broadcast: Broadcast) -> dict[str, Any]:
 def rule(problem: Problem, broadcast: Broadcast, index: str) -> Any:
     reduction, missing = problem.reduction, missing_of(problem.reduction)
     parameter = reduction.q if isinstance(reduction, (Quantile, Tally)) else None
-    return structs.rule(
+    return structs.with_arrays(
+        "Rule",
         index,
+        len(broadcast.runs),
         nodata=bits_of(missing.nodata or 0, problem.dtype),
         blank=bits_of(missing.blank, problem.result_dtype),
         parameter=reduction.correction if isinstance(reduction, Variance) else parameter or 0,

@@ -75,8 +75,8 @@ def struct(kind: str, index: str = "int32", /, **fields: Any) -> Any:
     return _packed(kind, fields, index)
 
 
-def rule(index: str, **fields: Any) -> Any:
-    return _packed("Rule", fields, index, rank=len(fields["size"]))
+def with_arrays(kind: str, index: str, length: int, /, **fields: Any) -> Any:
+    return _packed(kind, fields, index, rank=length)
 
 
 def divisor(value: int) -> Any:

@@ -56,6 +56,10 @@ class Tuning(NamedTuple):
     largest_team: int = 512
     column_width: int = 4  # narrower windows gain nothing from being reduced by columns
 
+    # Channels that share a box's weights: in a block, and in a thread of the deterministic gradient.
+    region_channels: int = 128
+    region_lanes: int = 16
+
     # Going axis by axis.
     most_visits: int = 8  # for each element of input and output; any other way that makes more is passed over
     idle_elements: int = 2  # for each resident thread; from that size on, so is one that leaves multiprocessors idle

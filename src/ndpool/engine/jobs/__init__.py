@@ -6,10 +6,12 @@ from typing import Any, cast
 import numpy as np
 
 from ndpool.model.call import Call, Move, moving
+from ndpool.model.regions import Align
 from ndpool.model.windows import Shape, borders_of
 
 from ..arrays import Array, check_matches, location
 from ..layout import strides_like
+from .aligning import Aligning
 from .base import Job
 from .bordered import Bordered
 from .indexed import Moving
@@ -20,6 +22,8 @@ __all__ = ["Job", "Moving", "Pooling", "prepare", "prepare_from_output", "prepar
 
 @lru_cache(maxsize=1024)
 def prepare(call: Call, shape: Shape, strides: Shape | None, dtype: np.dtype[Any]) -> Job:
+    if isinstance(call.operation, Align):
+        return Aligning(call, shape, strides, dtype)
     kind = Moving if isinstance(call.operation, Move) else Bordered if borders_of(call.windows, shape) else Pooling
     return kind(call, shape, strides, dtype)
 

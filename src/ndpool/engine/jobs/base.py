@@ -9,7 +9,6 @@ import numpy as np
 
 from ndpool.model.call import Call, check_sizes, result_spec
 from ndpool.model.dtypes import float_for
-from ndpool.model.problem import Problem
 from ndpool.model.reductions import Keeps
 from ndpool.model.windows import Shape
 
@@ -21,7 +20,7 @@ from ..layout import find_layout
 class Job(ABC):
     """`forward` and `backward` check and allocate. `compute` and `spread` fill arrays that follow `layout`."""
 
-    problem: Problem
+    tap_dtype = np.dtype(np.uint8)
     keeps: Keeps
     has_shortcut = False  # whether a backend's `shortcut` may stand in for `compute` and `spread`
 
@@ -48,6 +47,10 @@ class Job(ABC):
 
     @abstractmethod
     def spread(self, backend: Backend, dy: Array, kept: Array, dx: Array, accumulate: bool, ordered: bool) -> None: ...
+
+    @abstractmethod
+    def explain(self, backend: Backend, x: Array) -> tuple[str, list[str]]:
+        """How it sees the input, and how it would run."""
 
     def backward(self, backend: Backend, dy: Array, kept: Array, out: Any, accumulate: bool, ordered: bool) -> Array:
         with backend.device_of(dy):

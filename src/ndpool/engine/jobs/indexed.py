@@ -47,6 +47,9 @@ class Moving(Job):
     def spread(self, backend: Backend, dy: Array, kept: Array, dx: Array, accumulate: bool, ordered: bool) -> None:
         self._move(backend, Move(self.kind).transposed.kind, dy, kept, dx, accumulate)
 
+    def explain(self, backend: Backend, x: Array) -> tuple[str, list[str]]:
+        return "", ["kernel: each value goes to its index"]
+
     def _move(self, backend: Backend, kind: str, source: Array, indices: Array, target: Array, adds: bool) -> None:
         check_indices("indices", indices, self.indexed, location(source), self.named)
         if not (source.size and target.size):

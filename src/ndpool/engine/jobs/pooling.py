@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from math import prod
 from typing import Any, cast
 
 import numpy as np
@@ -99,6 +100,17 @@ class Pooling(Job):
             backend.backward(self.gradient_problem, self.dense(backend, dy), kept, dx, accumulate, ordered)
         elif not accumulate:
             backend.clear(dx)
+
+    def explain(self, backend: Backend, x: Array) -> tuple[str, list[str]]:
+        turned = None if self.call.indices else self.turned
+        problem, seen = (
+            (turned.problem, x.transpose(turned.order)) if turned else (self.squeezed, self.layout.arrange(x))
+        )
+        copied = "" if seen.flags.c_contiguous and seen.size == prod(problem.input_shape) else ", after a copy"
+        lines = (
+            backend.explain(problem, None if copied else x, bool(self.call.indices)) if prod(self.output_shape) else []
+        )
+        return f", seen as {problem.input_shape}{copied}", lines
 
     def _dense_kept(self, backend: Backend, kept: Array) -> Array:
         return self.dense(backend, kept.astype(self.tap_dtype, copy=False) if self.keeps is Keeps.TAPS else kept)

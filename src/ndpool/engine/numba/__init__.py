@@ -20,6 +20,7 @@ from ndpool.model.dtypes import float_for
 from ndpool.model.geometry import round_up
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Keeps, Norm, is_classic, operands_of
+from ndpool.model.regions import Regions
 
 from . import rewrites, threads
 from .compiling import ARRAYS
@@ -27,6 +28,7 @@ from .kernels import scatter
 from .plan import Planner
 from .strategies.backward import by_index, taps_to_indices
 from .strategies.copying import copying
+from .strategies.regions import aligning
 from .task import Launch, Steps, Task, launches_of
 from .units import SCRATCH_ALIGNMENT
 
@@ -160,6 +162,21 @@ class NumbaBackend(HostAllocator, Backend):
         self._by_index(scatter.index_pick, problem, target, x, indices)
         if accumulate:
             y += target
+
+    def align(self, regions: Regions, x: Array, boxes: Array, y: Array) -> None:
+        launch, tables = aligning(regions, boxes, False, self.planner.tuning)
+        self._run(launch, x, y, *tables)
+
+    def spread_regions(
+        self, regions: Regions, dy: Array, boxes: Array, dx: Array, accumulate: bool, ordered: bool
+    ) -> None:
+        launch, tables = aligning(regions, boxes, True, self.planner.tuning)
+        if not accumulate:
+            self.clear(dx)
+        sums = dx.astype(regions.working, copy=False)
+        self._run(launch, dy, sums, *tables)
+        if sums is not dx:
+            dx[...] = sums
 
     def explain(self, problem: Problem, x: Array | None, with_indices: bool) -> list[str]:
         floats, taps = problem._replace(dtype=float_for(problem.dtype)), (f"uint{8 * problem.tap_bytes}",)

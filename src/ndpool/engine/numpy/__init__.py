@@ -13,11 +13,13 @@ from ndpool.engine.host import HostAllocator, MemoryFrom, check_range
 from ndpool.model.dtypes import float_for
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Keeps, is_classic
+from ndpool.model.regions import Regions
 
 from . import extremes
 from .blocks import each_block, store
 from .indexed import added_up, elements
 from .plan import Planner, Task
+from .regions import align, spread
 
 
 class NumpyBackend(HostAllocator, Backend):
@@ -58,6 +60,14 @@ class NumpyBackend(HostAllocator, Backend):
             picked = np.zeros(target.size, target.dtype)
             picked[found] = source.take(offsets)
             store(target, picked, accumulate)
+
+    def align(self, regions: Regions, x: Array, boxes: Array, y: Array) -> None:
+        align(regions, x, boxes, y)
+
+    def spread_regions(
+        self, regions: Regions, dy: Array, boxes: Array, dx: Array, accumulate: bool, ordered: bool
+    ) -> None:
+        spread(regions, dy, boxes, dx, accumulate)
 
     def shortcut(self, problem: Problem, backward: bool, with_taps: bool, deterministic: bool) -> Shortcut | None:
         if backward and problem.reduction.keeps is Keeps.INPUT:
