@@ -12,6 +12,7 @@ from ndpool.engine import dispatch
 from ndpool.engine.arrays import Array, check_floats, check_indices, check_matches, check_out, location
 from ndpool.engine.jobs import prepare_from_output, prepare_scatter
 from ndpool.model.call import Call
+from ndpool.model.missing import NOTHING_MISSING
 from ndpool.model.reductions import Extreme, Mean
 from ndpool.model.windows import Sliding
 
@@ -66,7 +67,7 @@ def maxpool_forward(
         (before, (count - 1) * step + kernel - before - n) for n, count in zip(input.shape[2:], counts, strict=True)
     ]
     windows = Sliding(dims, (kernel, kernel), (step, step), tuple(pads), (1, 1), False)
-    return Call(windows, Extreme(floored=True), "array")
+    return Call(windows, Extreme(floored=True, missing=NOTHING_MISSING), "array")
 
 
 def maxpool_backward(delta: Array, indexes: Array, input_delta: Array) -> None:
@@ -83,14 +84,16 @@ def maxpool_backward(delta: Array, indexes: Array, input_delta: Array) -> None:
 def avgpool_forward(input: Arguments) -> Call:
     """The mean of each plane, of shape (N, C, 1, 1)."""
     _nchw("input", input.shape)
-    return Call(input.adaptive((2, 3), 1), Mean())
+    return Call(input.adaptive((2, 3), 1), Mean(missing=NOTHING_MISSING))
 
 
 def avgpool_backward(delta: Array, input_delta: Array) -> None:
     """Spreads `delta`, of shape (N, C, 1, 1), evenly over each plane, adding into `input_delta`."""
     with _viewing(input_delta, delta=delta) as (dx, dy):
         _check_deltas(dy, dx, (1, 1))
-        job = prepare_from_output(Call(Arguments(dx.shape).adaptive((2, 3), 1), Mean()), dx.shape, dy)
+        job = prepare_from_output(
+            Call(Arguments(dx.shape).adaptive((2, 3), 1), Mean(missing=NOTHING_MISSING)), dx.shape, dy
+        )
         job.backward(dispatch.select(dy, job)[0], dy, None, dx, accumulate=True, ordered=False)
 
 

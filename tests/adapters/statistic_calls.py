@@ -6,7 +6,7 @@ import ndpool as nd
 
 WHERE = np.random.default_rng(1).random((5, 6)) < 0.7
 CALLS = {
-    "max": lambda x, where: nd.max_pool2d(x, 3, 2, 1, where=where, padding_mode="reflect"),
+    "max": lambda x, where: nd.max_pool2d(x, 3, 2, 1, return_indices=True, where=where, padding_mode="reflect")[0],
     "weighted": lambda x, where: nd.avg_pool2d(x, 3, 1, "same", where=where, weights=where.sum(0) + 1.0, nodata=-9),
     "wrapped": lambda x, where: nd.avg_pool2d(x, 3, 1, 1, padding_mode=("wrap", None)),
     "sum": lambda x, where: nd.sum_pool(x, (2, 2)) + nd.sum_pool(x, (2, 2), where=where),

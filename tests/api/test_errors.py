@@ -104,7 +104,7 @@ def test_bad_arrays(call, kind, text):
 @pytest.mark.parametrize(
     ("call", "kind", "text"),
     [
-        (lambda: nd.max_pool1d("abc", 2), TypeError, "input must be a NumPy array"),
+        (lambda: nd.max_pool1d("abc", 2), TypeError, "input must be an array or a nested list"),
         (lambda: nd.max_pool1d([[1.0], [1.0, 2.0]], 2), ValueError, "input is not a rectangular"),
         (lambda: nd.max_pool1d(np.ones((2, 0)), 2), ValueError, "empty axis"),
         (lambda: nd.max_pool2d(np.ones(4), 2), ValueError, "the input has 1"),

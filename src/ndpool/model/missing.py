@@ -29,7 +29,7 @@ class Missing:
         return self.fill if self.fill is not None else nan if self.nodata is None else self.nodata
 
 
-NOTHING_MISSING = Missing()
+NOTHING_MISSING = Missing()  # code that torch.compile traces must pass it, since that cannot read it as a default
 
 
 def holds(dtype: str, number: int | float) -> bool:

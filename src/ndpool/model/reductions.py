@@ -219,7 +219,7 @@ def for_gradient(reduction: Reduction) -> Reduction:
     """The classic one that has the same gradient, from the same taps, if that does not keep everything."""
     if is_classic(reduction):
         return reduction
-    return Extreme(omit_nan=True) if reduction.keeps is Keeps.TAPS else Mean(divisor=1)
+    return Extreme(omit_nan=True, missing=NOTHING_MISSING) if reduction.keeps is Keeps.TAPS else Mean(divisor=1)
 
 
 def counted_cells(reduction: Reduction, axis: Axis) -> range:

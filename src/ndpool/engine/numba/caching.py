@@ -13,7 +13,7 @@ _PACKAGE = Path(__file__).parents[2]
 # All the code that can run while a kernel is written. numba itself notices a change in one file only.
 SOURCES = [
     *sorted(Path(__file__).parent.rglob("*.py")),
-    *(_PACKAGE / f"model/{name}.py" for name in ("dtypes", "reductions", "missing")),
+    *(_PACKAGE / f"model/{name}.py" for name in ("dtypes", "reductions")),
 ]
 _SOURCES_DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in SOURCES)).digest()
 
