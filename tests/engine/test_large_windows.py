@@ -11,6 +11,7 @@ from benchmarks.workloads import job_of
 from ndpool.engine import dispatch
 from ndpool.engine.numpy import blocks, doubling, folding, tiny
 from tests.support.mirror import CPU, Case, Mirrored, Target, assert_identical, host
+from tests.support.processes import script
 from tests.support.random_cases import OVERLAPPING, overlapping_cases
 
 
@@ -92,3 +93,29 @@ def test_copies_between_any_memory_orders(cpu, dtype):
             target = np.zeros(source.shape, dtype, order)
             dispatch.require(cpu.backend).copy(source, target)
             np.testing.assert_array_equal(target, source)
+
+
+@pytest.mark.linux
+def test_ctrl_c_does_not_wait_for_an_operation_of_numpy():
+    """The operation here lasts until the call has returned, and nothing follows it."""
+    code = """
+        import os, signal, threading, ndpool as nd, numpy as np
+        from ndpool.engine.numpy import norms
+        returned, real, steps = threading.Event(), norms._along, []
+
+        def endless(*arguments):
+            os.kill(os.getpid(), signal.SIGINT)
+            steps.append(returned.wait(60))
+            steps.append(real(*arguments))
+
+        x, out, norms._along = np.ones((2000, 2000), "f4"), np.zeros((1, 1), "f4"), endless
+        try:
+            nd.lp_pool(x, 2, x.shape, out=out)
+        except KeyboardInterrupt:
+            returned.set()
+        for helper in threading.enumerate()[1:]:
+            helper.join()
+        norms._along = real
+        print(len(steps) <= 1, out.item(), nd.lp_pool(x, 2, x.shape).item())
+    """
+    assert script(code, NDPOOL_BACKEND="numpy") == "True 0.0 2000.0\n"

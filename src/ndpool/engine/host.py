@@ -19,6 +19,8 @@ TILED_ELEMENTS, STRIP = 2**15, 128
 
 # The most threads for this thread's calls, if a library that it stands in for has a limit of its own.
 THREAD_LIMIT: ContextVar[int | None] = ContextVar("ndpool_thread_limit", default=None)
+# Whether the arrays' memory may be freed once the call returns, though they still refer to it.
+IS_LENT: ContextVar[bool] = ContextVar("ndpool_is_lent", default=False)
 
 
 def on_threads(limit: int | None, work: Callable[..., Any], *arguments: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from contextvars import copy_context
 from dataclasses import replace
 from functools import partial
 from math import prod
@@ -15,6 +16,7 @@ from jax.experimental.buffer_callback import buffer_callback
 from ndpool.adapters.base import NOWHERE_ELSE
 from ndpool.engine import dispatch, float_mode
 from ndpool.engine.arrays import Array, check_indices, location
+from ndpool.engine.host import IS_LENT
 from ndpool.engine.jobs import Moving, Pooling, prepare
 from ndpool.model.call import Call
 from ndpool.model.windows import Shape
@@ -46,14 +48,15 @@ def _through_callback(step: Callable[..., None], call: Call, specs: Sequence[tup
     rank, mode = arrays[0].ndim, float_mode.current()  # XLA's threads flush subnormals
 
     def callback(context: Any, results: Any, *buffers: Any) -> None:
+        IS_LENT.set(True)
         with float_mode.borrowing(mode), _beside(context, buffers[0]):
             step(call.batched(len(buffers[0].shape) - rank), *map(_view, (*buffers, *results), dtypes))
 
     own = dtypes[len(arrays) :]
     shapes = [jax.ShapeDtypeStruct(shape, _stored(dtype)) for (shape, _), dtype in zip(specs, own, strict=True)]
-    results = buffer_callback(callback, shapes, vmap_method="broadcast_all")(
-        *(a.view(_stored(a.dtype)) for a in arrays)
-    )
+    results = buffer_callback(
+        lambda *arguments: copy_context().run(callback, *arguments), shapes, vmap_method="broadcast_all"
+    )(*(a.view(_stored(a.dtype)) for a in arrays))
     return [result.view(dtype) for result, dtype in zip(results, own, strict=True)]
 
 

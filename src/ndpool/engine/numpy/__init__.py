@@ -16,7 +16,8 @@ from ndpool.model.reductions import Keeps, is_classic
 from ndpool.model.regions import Regions
 
 from . import extremes
-from .blocks import each_block, store
+from .blocks import each_block
+from .filling import fill, is_long, store
 from .indexed import added_up, elements
 from .plan import Planner, Task
 from .regions import align, spread
@@ -31,7 +32,7 @@ class NumpyBackend(HostAllocator, Backend):
 
     def indices(self, problem: Problem, taps: Array, indices: Array, whole: bool) -> None:
         for part, winners, target in each_block(problem, taps, indices):
-            store(target, extremes.cells_under(part, winners))
+            fill(part, [target], lambda: [extremes.cells_under(part, winners)])  # noqa: B023
         if whole:
             cells = indices.reshape(problem.outer, -1)
             np.add(cells, np.arange(problem.outer)[:, None] * problem.cells, out=cells, where=cells >= 0)
@@ -44,7 +45,7 @@ class NumpyBackend(HostAllocator, Backend):
     def scatter(self, problem: Problem, dy: Array, indices: Array, dx: Array, accumulate: bool) -> None:
         check_range(problem, indices)
         for part, source, cells, target in each_block(problem, dy, indices, dx):
-            store(target, added_up(part, source, cells), accumulate)
+            fill(part, [target], lambda: [added_up(part, source, cells)], accumulate)  # noqa: B023
 
     def place(self, problem: Problem, y: Array, indices: Array, x: Array) -> None:
         check_range(problem, indices)
@@ -70,7 +71,7 @@ class NumpyBackend(HostAllocator, Backend):
         spread(regions, dy, boxes, dx, accumulate)
 
     def shortcut(self, problem: Problem, backward: bool, with_taps: bool, deterministic: bool) -> Shortcut | None:
-        if backward and problem.reduction.keeps is Keeps.INPUT:
+        if (backward and problem.reduction.keeps is Keeps.INPUT) or is_long(problem):  # a helper needs owned memory
             return None
         launch, inputs, outputs = (
             self.planner.plan(Task(problem, backward)).launch,

@@ -1,6 +1,7 @@
 """Takes planes in blocks, and large ones in bands, so that intermediate results stay in the cache."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from ndpool.engine.sweeping import Direction
 from ndpool.model.geometry import even_piece
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Keeps
+
+from .filling import fill
 
 BLOCK_ELEMENTS = 2**19
 
@@ -60,10 +63,15 @@ def spread_in_bands(
             cells, axis = (rows, first) if band == first.size else first.part(windows)
             part, keeps_input = block._replace(axes=(axis, *others)), problem.reduction.keeps is Keeps.INPUT
             own = _rows(held, first.size, cells) if keeps_input else _rows(held, first.count, windows)
-            sums = gradient(part, _rows(shares, first.count, windows).reshape(part.output_shape).astype(float), own)
-            store(
-                _rows(target, first.size, rows), _cut(sums.reshape(block.outer, axis.size, -1), cells, rows), accumulate
-            )
+            make = partial(_gradient_of_rows, gradient, part, _rows(shares, first.count, windows), own, cells, rows)
+            fill(part, [_rows(target, first.size, rows)], make, accumulate)
+
+
+def _gradient_of_rows(
+    gradient: Callable[..., Array], part: Problem, dy: Array, kept: Array, held: range, wanted: range
+) -> list[Array]:
+    sums = gradient(part, dy.reshape(part.output_shape).astype(float), kept)
+    return [_cut(sums.reshape(part.outer, len(held), -1), held, wanted)]
 
 
 def _cut(sums: Array, held: range, wanted: range) -> Array:
@@ -76,8 +84,3 @@ def _cut(sums: Array, held: range, wanted: range) -> Array:
     if start < stop:
         rows[:, start - wanted.start : stop - wanted.start] = shared
     return rows
-
-
-def store(target: Array, values: Array, accumulate: bool = False) -> None:
-    values = values.reshape(target.shape)
-    target[...] = values + target.astype(np.float64) if accumulate else values

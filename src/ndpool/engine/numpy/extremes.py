@@ -1,5 +1,6 @@
 """Maxima and minima, and the taps at which they lie."""
 
+from functools import partial
 from math import prod
 from typing import Any, cast
 
@@ -13,8 +14,9 @@ from ndpool.model.geometry import Axis
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Extreme
 
-from .blocks import each_band, store
+from .blocks import each_band
 from .doubling import State, doubled, overlaps_much
+from .filling import fill
 from .folding import fold, in_order, window_bounds
 from .indexed import added_up
 
@@ -36,10 +38,7 @@ def rule(problem: Problem) -> tuple[np.ufunc, Any]:
 
 def pool(problem: Problem, x: Array, y: Array, taps: Array | None) -> None:
     for part, source, target, winners in each_band(problem, x, y, taps):
-        values, found = among(part, source, winners is not None)
-        store(target, values)
-        if winners is not None:
-            store(winners, found)
+        fill(part, (target, winners), partial(among, part, source, winners is not None))
 
 
 def gradient(problem: Problem, dy: Array, taps: Array) -> Array:

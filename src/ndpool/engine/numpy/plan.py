@@ -20,7 +20,8 @@ from ndpool.engine.planning import (
 from ndpool.model.problem import Problem
 
 from . import extremes, norms, present, sorting, statistics, sums, tiny
-from .blocks import each_band, spread_in_bands, store
+from .blocks import each_band, spread_in_bands
+from .filling import fill
 
 Launch = Callable[..., None]
 
@@ -32,7 +33,7 @@ class Task(NamedTuple):
 
 def _pool_in_bands(reduce: Callable[..., Array], problem: Problem, x: Array, y: Array, taps: None) -> None:
     for part, source, target in each_band(problem, x, y):
-        store(target, reduce(part, source))
+        fill(part, [target], lambda: [reduce(part, source)])  # noqa: B023
 
 
 def _always(run: Launch, *first: Any) -> Callable[..., Launch]:

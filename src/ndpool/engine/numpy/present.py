@@ -1,8 +1,8 @@
 """Runs a statistic block by block: finds the cells that are present, and blanks the windows with too few."""
 
-from collections.abc import Callable
-from functools import reduce
-from typing import NamedTuple, cast
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from ndpool.model.problem import Problem
 from ndpool.model.reductions import Mean, Omitting, Ranking, is_weighted
 
 from .blocks import BLOCK_ELEMENTS
+from .filling import fill
 from .sums import divisors, window_sums
 
 
@@ -37,7 +38,10 @@ class Outcome(NamedTuple):
     taps: Array | None = None
 
 
-def _cells(rule: Omitting, x: Array, operands: list[Array]) -> Cells:
+Statistic = Callable[[Problem, Cells, bool], Outcome]
+
+
+def _cells(rule: Omitting, x: Array, operands: Sequence[Array]) -> Cells:
     x = (
         (x != 0).view(np.uint8)
         if x.dtype == bool
@@ -57,7 +61,7 @@ def _gathered(axis: Axis, windows: int) -> int:
 
 
 def pool(
-    statistic: Callable[[Problem, Cells, bool], Outcome],
+    statistic: Statistic,
     problem: Problem,
     x: Array,
     y: Array,
@@ -68,13 +72,16 @@ def pool(
     rule, sources = cast(Omitting, problem.reduction), [array.reshape(problem.input_shape) for array in (x, *operands)]
     extent = _gathered if isinstance(rule, Ranking) else cells_under
     for part, cells, windows in blocks(problem, problem.input_shape, 1, BLOCK_ELEMENTS // 4, taps is not None, extent):
-        own, *beside = (array[cells] for array in sources)
-        outcome, target = (
-            statistic(part, _cells(rule, own, beside), taps is not None),
-            y.reshape(problem.output_shape)[windows],
-        )
-        target[...], is_empty = outcome.values, outcome.counts < rule.missing.min_count
-        if is_empty.any():
-            np.copyto(target, np.array(rule.missing.blank, y.dtype), where=is_empty)
-        if outcome.taps is not None:
-            taps.reshape(problem.output_shape)[windows] = np.where(is_empty, -1, outcome.taps)
+        targets = [array if array is None else array.reshape(problem.output_shape)[windows] for array in (y, taps)]
+        fill(part, targets, partial(_results, statistic, part, y.dtype, taps is not None, *(a[cells] for a in sources)))
+
+
+def _results(
+    statistic: Statistic, part: Problem, dtype: Any, wants_taps: bool, x: Array, *operands: Array
+) -> list[Array]:
+    rule, results = cast(Omitting, part.reduction), np.empty(part.output_shape, dtype)
+    outcome = statistic(part, _cells(rule, x, operands), wants_taps)
+    results[...], is_empty = outcome.values, outcome.counts < rule.missing.min_count
+    if is_empty.any():
+        np.copyto(results, np.array(rule.missing.blank, dtype), where=is_empty)
+    return [results, np.where(is_empty, -1, outcome.taps)] if outcome.taps is not None else [results]

@@ -13,7 +13,7 @@ from ndpool.model.problem import Problem
 from ndpool.model.reductions import Mean
 
 from . import extremes
-from .blocks import store
+from .filling import store
 from .folding import window_bounds
 from .sums import divisors, without_overflow
 
