@@ -45,12 +45,15 @@ def extra_bytes(run):
     return peak - held
 
 
-def check(call, actual, expected, terms=1):
+def check(call, actual, expected, terms=1, cancels=False):
     """Narrower results are summed in float64. Its own sums drift with the root of their length."""
     for own, right in zip(*(r if isinstance(r, tuple) else (r,) for r in (actual, expected)), strict=True):
         eps = np.finfo(right.dtype).eps if right.dtype.kind == "f" else 0
         slack = {"float16": 1, "float64": max(16, terms**0.5)}.get(right.dtype.name, 16)
-        np.testing.assert_allclose(own, right, slack * eps, eps and np.finfo(right.dtype).tiny, err_msg=str(call))
+        floor = eps and np.finfo(right.dtype).tiny
+        if cancels:
+            floor += slack * eps * float(np.nanmax(np.abs(right), initial=0))
+        np.testing.assert_allclose(own, right, slack * eps, floor, err_msg=str(call))
 
 
 def measure(call, is_scaled):
@@ -62,7 +65,7 @@ def measure(call, is_scaled):
         run, numbers, size = call.prepared()
         first = seconds(run)
         problem = call.job().problem
-        check(call, run(), expected, max(problem.taps, problem.windows_per_cell))
+        check(call, run(), expected, max(problem.taps, problem.windows_per_cell), call.cancels)
         own, copy = beside_a_copy(run, numbers)
         row = {
             "call": str(call),
@@ -76,7 +79,11 @@ def measure(call, is_scaled):
         if is_scaled:
             longest = max(call.options["axes"], key=call.shape.__getitem__)
             shape = tuple(n * (10 if dim == longest else 1) for dim, n in enumerate(call.shape))
-            larger, more, _ = call._replace(shape=shape).prepared()
+            grown = {
+                name: tuple(size if own > 1 else 1 for own, size in zip(call.options[name], shape, strict=True))
+                for name in call.options.keys() & {"where", "weights"}
+            }
+            larger, more, _ = call._replace(shape=shape, options=call.options | grown).prepared()
             larger()
             row["tenfold_copies"] = np.divide(*beside_a_copy(larger, more))
     return {key: value if isinstance(value, str) else round(float(value), 2) for key, value in row.items()}
@@ -109,7 +116,7 @@ def tables(result):
 
 
 def find(seed, count, elements=ELEMENTS):
-    calls = random_calls(seed, count, elements)
+    calls = random_calls(seed, count, elements, with_statistics=True)
     return [measure(call, number % SCALED_EVERY == 0) for number, call in enumerate(progress(calls))]
 
 

@@ -63,6 +63,7 @@ def parts(out, resume=False, benchmark_options=()):
         Part("calls-jax", stage("gpu_calls", "jax"), 90),
         Part("filters", stage("gpu_filters", "ndpool"), 120),
         Part("filters-peers", stage("gpu_filters", "peers"), 120),
+        Part("regions", stage("gpu_regions", "all"), 90),
         Part("compiled", stage("run gpu", "compiled"), 480),
         Part("memcheck", sanitized("memcheck"), 400, passed),
         Part("racecheck", sanitized("racecheck"), 400, passed),

@@ -12,6 +12,7 @@ from .workloads import job_of
 ELEMENTS = 2**22
 DTYPES = ["float32"] * 4 + ["uint8", "uint8", "uint16", "int32", "float16", "float64"]
 FUNCTIONS = ["max_pool"] * 4 + ["avg_pool"] * 5 + ["min_pool", "lp_pool", "adaptive_max_pool", "adaptive_avg_pool"]
+STATISTICS = ["sum_pool", "var_pool", "std_pool"]
 ORDERS = ["C"] * 5 + ["F", "transposed", "sliced"]
 
 
@@ -27,6 +28,11 @@ class RandomCall(NamedTuple):
         options = ", ".join(f"{name}={value}" for name, value in self.options.items()).replace("_size", "")
         return f"{self.step} of {self.function}, {self.dtype} {self.shape} {self.order}, {options}"
 
+    @property
+    def cancels(self):
+        """Whether a result's terms have both signs, so that its error is relative to them and not to it."""
+        return self.step == "gradient" and self.function in ("var_pool", "std_pool")
+
     def _array(self, shape, dtype):
         rng, memory = np.random.default_rng(0), list(range(len(shape)))
         if self.order == "F":
@@ -41,25 +47,35 @@ class RandomCall(NamedTuple):
             values[values < 2] = np.nan
         return values.astype(dtype)[..., : shape[memory[-1]]].transpose(np.argsort(memory))
 
+    @property
+    def arguments(self):
+        """With arrays for `where` and `weights`, of which the options have the shapes."""
+        rng, makers = np.random.default_rng(1), {"where": lambda values: values < 0.9, "weights": lambda values: values}
+        return self.options | {
+            name: make(rng.random(self.options[name])) for name, make in makers.items() if name in self.options
+        }
+
     def job(self):
-        return job_of(
-            getattr(ndpool, self.function), np.broadcast_to(np.zeros((), self.dtype), self.shape), (), self.options
-        )
+        x, operands = np.broadcast_to(np.zeros((), self.dtype), self.shape), self.options.keys() & {"where", "weights"}
+        return job_of(getattr(ndpool, self.function), x, (), self.options | dict.fromkeys(operands, True))
 
     def prepared(self):
         """The call on the current backend, and how many numbers and bytes go in and out."""
         function, x, job = getattr(ndpool, self.function), self._array(self.shape, self.dtype), self.job()
-        outputs = prod(job.output_shape)
+        outputs, options = prod(job.output_shape), self.arguments
+        beside = [value for value in options.values() if isinstance(value, np.ndarray)]
         if self.step != "gradient":
             more, wide = {"return_indices": True} if self.step == "indices" else {}, job.result_dtype.itemsize
-            sizes = x.size + outputs * (1 + len(more)), x.nbytes + outputs * (wide + 8 * len(more))
-            return lambda: function(x, **self.options, **more), *sizes
+            numbers, size = (sum(getattr(array, name) for array in (x, *beside)) for name in ("size", "nbytes"))
+            sizes = numbers + outputs * (1 + len(more)), size + outputs * (wide + 8 * len(more))
+            return lambda: function(x, **options, **more), *sizes
         dy, pullback = (
             self._array(job.output_shape, job.gradient_dtype.name),
-            ndpool.vjp(function, x, **self.options)[1],
+            ndpool.vjp(function, x, **options)[1],
         )
         dy[dy != dy] = 0
-        numbers = x.size + outputs + {"NOTHING": 0, "TAPS": outputs, "INPUT": x.size}[job.keeps.name]
+        numbers = x.size + outputs + {"NOTHING": 0, "TAPS": outputs}.get(job.keeps.name, x.size)
+        numbers += sum(array.size for array in beside) * (job.keeps.name == "EVERYTHING")
         return lambda: pullback(dy), numbers, numbers * dy.itemsize
 
 
@@ -90,10 +106,20 @@ def _windows(rng, function, sizes):
     return options | ({"padding": padding} if padding else {})
 
 
-def draw(rng, elements=ELEMENTS):
+def _missing_cells(rng, function, shape, dtype):
+    """The shapes of `where` and `weights` stand for them."""
+    some = tuple(_pick(rng, [1, size]) for size in shape)
+    options = _pick(
+        rng, [{"where": shape}, {"where": some}, {"nodata": 7}, {"weights": some} if "avg" in function else {}]
+    )
+    return options | ({"nodata": 7} if "where" in options and "int" in dtype and "m" in function else {})
+
+
+def draw(rng, elements=ELEMENTS, with_statistics=False):
     while True:
         function, dtype, rank = _pick(rng, FUNCTIONS), _pick(rng, DTYPES), _pick(rng, [1, 1, 2, 2, 2, 2, 3, 3, 4])
         batch, channels = _pick(rng, [(), (), (_up_to(rng, 256),)]), _pick(rng, [(), (), (3,), (_up_to(rng, 64),)])
+        function = _pick(rng, STATISTICS) if with_statistics and rng.random() < 0.15 else function
         skews = np.exp(rng.uniform(-0.7, 0.7, rank))
         sizes = tuple(
             max(2, round(n)) for n in skews * (elements / prod(batch + channels) / skews.prod()) ** (1 / rank)
@@ -105,8 +131,12 @@ def draw(rng, elements=ELEMENTS):
             options["nan"] = "omit"
         if function == "avg_pool" and "padding" in options and rng.random() < 0.5:
             options["count_include_pad"] = False
-        step = _pick(rng, ["forward", "forward", "gradient", "indices" if "m" in function else "forward"])
+        step = _pick(
+            rng, ["forward", "forward", "gradient", "indices" if "max" in function or "min" in function else "forward"]
+        )
         shape = batch + sizes + channels
+        if with_statistics and function != "lp_pool" and rng.random() < 0.25:
+            options |= _missing_cells(rng, function, shape, dtype)
         call = RandomCall(function, shape, dtype, _pick(rng, ORDERS) if len(shape) > 1 else "C", step, options)
         try:
             call.job()
@@ -115,6 +145,6 @@ def draw(rng, elements=ELEMENTS):
         return call
 
 
-def random_calls(seed, count, elements=ELEMENTS):
+def random_calls(seed, count, elements=ELEMENTS, with_statistics=False):
     rng = np.random.default_rng(seed)
-    return [draw(rng, elements) for _ in range(count)]
+    return [draw(rng, elements, with_statistics) for _ in range(count)]

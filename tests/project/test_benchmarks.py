@@ -98,6 +98,20 @@ def test_the_filters_check_and_time_each_kind_of_peer(monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.linux  # tinybrain has no wheels elsewhere
+def test_the_statistics_labelled_arrays_and_regions_check_what_they_time(monkeypatch):
+    from benchmarks import cpu, labelled, regions, statistics
+
+    for module in (cpu, statistics):
+        monkeypatch.setattr(module, "interleaved", lambda runs: [1.0] * len(runs))
+    monkeypatch.setenv("NDPOOL_BACKEND", "numpy")  # which spares the compiles
+    rows = [statistics.measure(race) for race in statistics.races(scale=50)]
+    assert "| moving medians | 12 | Bottleneck |" in statistics.tables({"rows": rows})[0]
+    assert len(list(labelled.rows(scale=16))) == 9
+    assert regions.measure(regions.Head((2, 3, 20, 30), 9, 0, True), 2)[2] == "1.0x"
+
+
+@pytest.mark.slow
 def test_the_cliff_finder_checks_what_it_times():
     rows = cliffs.find(0, 6, 2**12)
     assert ["tenfold_copies" in row for row in rows] == [True] + [False] * 5

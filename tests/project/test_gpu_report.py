@@ -93,4 +93,5 @@ def test_the_whole_report_cut_short_and_resumed(tmp_path):
     assert {tuple(row["peers_us"]) for row in layers} == {("torch", "cudnn", "torch.compile")}
     assert {tuple(row["wall_us"]) for row in calls} == {("cupy", "torch", "tensor", "graph", "enable", "jit", "jax")}
     assert [list(row["peers_us"]) for row in filters] == [["ndimage"], ["ndimage", "reshape"], ["ndimage"], []]
-    assert not any("peers_that_differ" in row for row in (*calls, *filters))
+    assert [list(row["peers_us"]) for row in second["gpu-regions"]["rows"]] == [["torchvision"], ["torchvision"], []]
+    assert not any("peers_that_differ" in row for row in (*calls, *filters, *second["gpu-regions"]["rows"]))

@@ -113,6 +113,20 @@ def shrink_filters(filters):
     ]
 
 
+def shrink_regions(regions):
+    regions.heads = lambda: [regions.Head((2, 3, 9, 12), 4, 2, False)]
+
+
+def pretend_torchvision(gpu_regions):
+    import ndpool
+
+    def roi_align(*arguments):
+        with ndpool.use_backend("numpy"):
+            return ndpool.roi_align(*arguments)
+
+    gpu_regions.torchvisions = lambda: roi_align
+
+
 def cut_short(record):
     """Stalls once a record has REHEARSAL_ROWS rows, and tells the report to stop, as its user's time limit would."""
 
@@ -161,6 +175,8 @@ PATCHES = {
     "benchmarks.gpu_calls": pretend_torch_streams,
     "benchmarks.workloads": shrink_layers,
     "benchmarks.filters": shrink_filters,
+    "benchmarks.regions": shrink_regions,
+    "benchmarks.gpu_regions": pretend_torchvision,
     "benchmarks.record": cut_short,
     "benchmarks.gpu_report": rehearse_parts,
 }
