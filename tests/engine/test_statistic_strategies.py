@@ -28,6 +28,7 @@ MERGING = [
     ("avg", np.int64, ["dtype", "nodata"]),
     ("sum", np.int16, ["where", "min_count"]),
     ("std", np.float16, []),
+    ("var", np.int16, ["min_count"]),
     ("min", np.uint8, ["nodata"]),
 ]
 RANKING = [("quantile", F32, ["where"]), ("mode", np.uint8, ["nodata"]), ("median", F64, ["nan"]), ("mode", F32, [])]

@@ -43,6 +43,8 @@ KNOWN = [
     (nd.sum_pool, np.full((31, 31), 59999, "u2"), ((31, 31),), {}, array([[57659039]], "u8")),
     (nd.sum_pool, array([NAN, NAN, 1, NAN]), ((2,),), {"nan": "omit"}, array([0, 1])),
     (nd.sum_pool, array([NAN, NAN, 1, NAN]), ((2,),), {"nan": "omit", "min_count": 1}, array([NAN, 1])),
+    (nd.var_pool, array([255, 255, 255, 0, 255, 254], "u1"), ((2,),), {}, array([0, 16256.25, 0.25], "f4")),
+    (nd.std_pool, array([65535, 65533] * 20000, "u2"), ((40000,),), {}, array([1], "f4")),
     (nd.avg_pool2d, array([[65535, 65535], [65535, 65534]], "u2"), (2,), {"dtype": "uint16"}, array([[65535]], "u2")),
     (nd.avg_pool1d, array([0, 1, 1, 2, -1, -2, -3, -2], "i1"), (2,), {"dtype": np.int8}, array([0, 2, -2, -2], "i1")),
     (nd.avg_pool1d, EXTREMES, (3,), {"dtype": "i8"}, array([2**63 - 2, -(2**63)], "i8")),

@@ -8,7 +8,7 @@ from math import inf, prod
 from typing import Any, NamedTuple
 
 from ndpool.engine.planning import Plan
-from ndpool.model.dtypes import ITEMSIZE
+from ndpool.model.dtypes import FLOATS, ITEMSIZE
 from ndpool.model.geometry import ceil_div
 from ndpool.model.reductions import Extreme, Norm, Variance
 
@@ -52,7 +52,7 @@ def _merge_weight(task: Task, lanes: int, tuning: Tuning) -> float:
             * (TAPS if task.keeps_taps else 1)
             * (
                 RESCALING
-                if isinstance(reduction, Variance)
+                if isinstance(reduction, Variance) and task.working in FLOATS
                 else OMITTING
                 if reduction.omit_nan or task.looks_for_missing
                 else 1

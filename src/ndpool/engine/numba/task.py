@@ -63,6 +63,9 @@ class Task(NamedTuple):
         selects = isinstance(reduction, Extreme)
         if selects and not self.backward and problem.dtype not in FLOATS:
             return "uint8" if problem.dtype == "bool" else problem.dtype
+        if isinstance(reduction, Variance) and problem.dtype not in FLOATS and problem.itemsize <= 2:
+            largest = problem.taps << 16 * problem.itemsize  # of the sums of squares
+            return "int32" if largest < 2**31 else "int64" if largest * problem.taps < 2**63 else "float64"
         if isinstance(reduction, (Variance, Tally)) or is_weighted(reduction):
             return "float64"
         if not selects and problem.result_dtype not in FLOATS:

@@ -14,7 +14,7 @@ from .extremes import Extreme
 from .norms import LargestMagnitude, PlainNorm, ScaledNorm
 from .present import Present
 from .sums import Mean, MeanWithoutNan, RoundedMean, RoundedWideMean, Sum, Tally, WeightedMean
-from .variance import Variance
+from .variance import IntegerVariance, Variance
 
 __all__ = ["Extreme", "Reducer", "State", "Term", "reducer_for"]
 
@@ -43,7 +43,7 @@ def _of_all_terms(k: Settings) -> Reducer:
         case reductions.Sum():
             return Sum(k)
         case reductions.Variance():
-            return Variance(k)
+            return Variance(k) if k.working in FLOATS else IntegerVariance(k)
         case reductions.Tally():
             return Tally(k)
         case other:

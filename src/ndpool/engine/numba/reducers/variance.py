@@ -1,4 +1,4 @@
-"""Variances, by Chan's merge of two parts, which adds only squares."""
+"""Variances."""
 
 from typing import cast
 
@@ -10,7 +10,7 @@ from .base import Reducer, State, Term
 
 
 class Variance(Reducer):
-    """The squared deviations, the mean, and last the count.
+    """The squared deviations, the mean, and last the count. Chan's merge of two parts adds only squares.
 
     For a float64 result the mean is kept apart from one of the cells, so that a large offset costs no digits.
     """
@@ -38,3 +38,21 @@ class Variance(Reducer):
     def finish(self, state: State, counted: Number) -> State:
         variance = state[0] / (state[-1] - self.rule.correction)
         return (math("sqrt", variance) if self.rule.root else variance,)
+
+
+class IntegerVariance(Variance):
+    """Of narrow integers, for which the sums of the squares and of the cells are exact, as is their difference."""
+
+    def start(self, lanes: int, first_tap: Number = 0) -> State:
+        return (splat(0, self.dtype, lanes),) * 3
+
+    def of(self, term: Term) -> State:
+        values = self.cleaned(term)
+        return values * values, values, select(term.inside, splat(1, self.dtype, values.lanes), 0)
+
+    merge = Reducer.merge
+
+    def finish(self, state: State, counted: Number) -> State:
+        squares, total, count = (part.to("int64") for part in state)
+        deviations = (count * squares - total * total).to("float64") / count.to("float64")
+        return super().finish((deviations, count.to("float64")), counted)
