@@ -47,7 +47,7 @@ wheel-check:
 # Resolves against the public builds, whatever this machine's pip would pick: $(call resolve,PLATFORM,EXTRAS...)
 resolve = for extras in $(2); do echo "$(1): $$extras"; echo ".[$$extras]" | MACOSX_DEPLOYMENT_TARGET=14.0 \
 	.venvs/lint/bin/uv pip compile --quiet --python-platform $(1) - >/dev/null || exit; done
-anywhere := cpu,demo cpu,torch,dask,onnx $(extras-test) $(extras-lint)
+anywhere := cpu,demo cpu,torch,dask,xarray,onnx $(extras-test) $(extras-lint)
 with-cuda := cpu,demo,cuda12 $(extras-wheel) cuda12,torch cuda13,torch
 
 resolve-check: .venvs/lint/installed

@@ -63,8 +63,12 @@ def test_a_pretrained_network_with_its_pools_replaced():
 
 @pytest.mark.slow
 def test_a_volume_larger_than_the_workers_memory(tmp_path):
-    printed = python(ROOT / "examples/large_volume.py", "--folder", tmp_path, "--times", 1.2)
-    assert "agrees with pooling in memory" in printed
+    printed = python(
+        ROOT / "examples/large_volume.py", "--folder", tmp_path, "--times", 1.05, "--picture", tmp_path / "p.png"
+    )
+    assert printed.count("agrees with pooling in memory") == 2
+    assert "labels (74, 126, 151) -> (37, 63, 76), uint16" in printed
+    assert (tmp_path / "p.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_the_demo_agrees_with_numpy_and_saves_a_picture(tmp_path):
@@ -77,7 +81,10 @@ def test_the_demo_agrees_with_numpy_and_saves_a_picture(tmp_path):
     "page",
     [
         "README.md",
-        *(f"docs/{page}.md" for page in ("interface", "semantics", "conversion", "integrations", "architecture")),
+        *(
+            f"docs/{page}.md"
+            for page in ("interface", "semantics", "conversion", "integrations", "recipes", "architecture")
+        ),
     ],
 )
 def test_examples_in_the_docs(page):
