@@ -30,7 +30,7 @@ struct Strip {
         }
     }
 
-    DEVICE bool has_winner(int s) const { return (s < length) & !(FLOORED && winners[s] == NO_TAP); }
+    DEVICE bool has_winner(int s) const { return (s < length) & !(MAY_BE_EMPTY && winners[s] == NO_TAP); }
 };
 
 struct GradientTile {

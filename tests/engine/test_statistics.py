@@ -2,6 +2,7 @@
 
 import tracemalloc
 import warnings
+from contextlib import nullcontext
 from fractions import Fraction
 from itertools import product
 
@@ -177,6 +178,17 @@ def test_gradients_at_ties_and_at_zero_spread(target):
 
     assert gradient(nd.quantile_pool, [5, 1, 5, 5, 5], 0.3125, (5,)) == [0.75, 0, 0.25, 0, 0]
     assert gradient(nd.std_pool, [0.1, 0.1, 0.1], (3,)) == [0, 0, 0]
+
+
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_the_gradient_of_overlapping_medians_follows_no_rule_of_maxima(backend, deterministic):
+    x, gradients = np.random.default_rng(0).random((2, 20, 24), np.float32), []
+    for context in use_reference(), nullcontext():
+        with context:
+            put = np.asarray if not gradients else backend.put
+            y, pullback = nd.vjp(nd.median_pool, put(x), (5, 5), 1, 2, method="lower")
+            gradients.append(host(pullback(put(np.ones(y.shape, "f4")), deterministic=deterministic)))
+    assert_identical(*gradients)
 
 
 def test_a_pullback_outlives_its_arrays_and_can_accumulate(target):

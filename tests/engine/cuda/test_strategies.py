@@ -59,6 +59,7 @@ POOLS = [
     (nd.max_pool2d, (3, 1, 1), {}, PLANES[2:5], (np.uint8,)),
     (nd.min_pool2d, ((2, 5), (3, 1), "same"), {"dilation": (2, 3)}, PLANES[3:5], (np.int16, np.bool_)),
     (nd.min_pool2d, (3, 2, 1), {"nan": "omit"}, PLANES[2:4], (F32,)),
+    (nd.max_pool2d, (5, 1, 2), {"nan": "omit"}, PLANES[3:4], (F64,)),
     (nd.avg_pool2d, (2, 2), {"ceil_mode": True}, PLANES[2:5], (np.uint16, np.int64)),
     (nd.avg_pool2d, (3, 1, 1), {"nan": "omit"}, PLANES[2:4], (F32,)),
     (nd.lp_pool, (3, (2, 3), 1), {}, PLANES[:3], (F16,)),

@@ -26,6 +26,7 @@ from .tuning import Tuning
 
 PLAIN = EXTREMES | MEANS
 SELECTING = EXTREMES | FLOORED_MAXIMA
+TAPPED = EXTREMES_OMITTING_NAN | FLOORED_MAXIMA  # a gradient knows them only by their taps
 DIRECTLY = EXTREMES_OMITTING_NAN | FLOORED_MAXIMA | MEANS
 SUMMARISED = MEANS_OMITTING_NAN | NORMS
 EVERY = DIRECTLY | SUMMARISED
@@ -62,16 +63,15 @@ REGISTRY = (
     Strategy("rank-registers", False, RANKINGS, "small windows to put in order", ranks.registers),
     Strategy("rank-teams", False, RANKINGS, "large windows to put in order", ranks.teams, ranks.suits_threads),
     Strategy("direct-rank", False, RANKINGS, "any quantile or mode", direct.rank),
+    # This one counts on the taps being an extreme's, and those of a quantile come as if it omitted NaN.
     Strategy("tile-ordered", True, SELECTING, "large overlapping 2-D max windows, in a fixed order", tiles.ordered),
-    Strategy(
-        "rows-gather", True, SELECTING | MEANS, "small windows over aligned rows", small.rows, small.has_ragged_rows
-    ),
-    Strategy("planes-gather", True, SELECTING | MEANS, "small 2-D windows over rows of any width", small.planes),
-    Strategy("channels-gather", True, SELECTING | MEANS, "small windows", small.channels),
+    Strategy("rows-gather", True, TAPPED | MEANS, "small windows over aligned rows", small.rows, small.has_ragged_rows),
+    Strategy("planes-gather", True, TAPPED | MEANS, "small 2-D windows over rows of any width", small.planes),
+    Strategy("channels-gather", True, TAPPED | MEANS, "small windows", small.channels),
     Strategy("spread-planes", True, PLAIN, "global pooling, channels first", large.spread_planes),
     _by_windows("spread-columns", True, MEANS, "large or adaptive averages", large.spread_columns),
     Strategy(
-        "tile-scatter", True, SELECTING, "max windows, by atomicAdd in shared memory", tiles.scatter, tiles.rereads_much
+        "tile-scatter", True, TAPPED, "max windows, by atomicAdd in shared memory", tiles.scatter, tiles.rereads_much
     ),
     Strategy("spread-sweeps", True, SUMMARISED, "large windows of any kind", any_reduction.sweeps, _suits_direct),
     Strategy("direct-scatter", True, DIRECTLY, "any problem, by atomicAdd", direct.scatter),

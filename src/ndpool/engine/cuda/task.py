@@ -125,6 +125,7 @@ def make_launch(
         "AVERAGE": isinstance(reduction, Mean),
         "MINIMUM": isinstance(reduction, Extreme) and reduction.minimum,
         "FLOORED": isinstance(reduction, Extreme) and reduction.floored,
+        "MAY_BE_EMPTY": isinstance(reduction, Extreme) and reduction.may_have_no_winner,
         "FIXED_DIVISOR": not isinstance(reduction, Mean) or view.fixed_divisor is not None,
         "MAY_OVERFLOW": isinstance(reduction, Mean) and (view.dtype, accumulator) in SAME_RANGE,
         "KEEP_TAPS": has_taps,
