@@ -111,6 +111,14 @@ def test_statistics_to_the_second_order_in_both_directions(name):
         check_grads(jax.jit(lambda x: statistic_calls.CALLS[name](x, where)), (x,), 2, eps=1e-6)
 
 
+def test_the_slopes_of_a_spread_lose_no_digits_to_an_offset():
+    x, deviation = jnp.array([1.0, 5, 2]) / 1024 + 10000, lambda x: nd.std_pool(x, (3,), nodata=2**32 - 1).sum()
+    expected = np.array([-5, 7, -2]) / np.sqrt(234)
+    np.testing.assert_allclose(jax.grad(deviation)(x), expected, 1e-6)
+    np.testing.assert_allclose(jax.jacfwd(deviation)(x), expected, 1e-6)
+    assert jax.grad(lambda x: nd.avg_pool1d(x, 2, nodata=2**32 - 1).sum())(x).tolist() == [0.5, 0.5, 0]
+
+
 def test_roi_align():
     x, corners = (
         statistic_calls.data(2, 2, 3).astype(np.float32),

@@ -1,5 +1,6 @@
 """The gradient of a job, for NumPy's and CuPy's arrays."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, cast
 
@@ -41,13 +42,16 @@ class Local:
         return self.converted(array, like.dtype)
 
 
+def slopes_at(job: Pooling, backend: Backend, x: Array, operands: Sequence[Array], ordered: bool) -> Slopes:
+    return Slopes(Local(backend, x, ordered), replace(job.call, operation=job.problem.reduction), x, operands)
+
+
 def pull_back(job: Job, backend: Backend, dy: Array, kept: Any, out: Any, accumulate: bool, ordered: bool) -> Array:
     """`kept` is what the job's `forward` gave."""
     if job.keeps is not Keeps.EVERYTHING:
         return job.backward(backend, dy, kept, out, accumulate, ordered)
-    (x, *operands), call = kept, replace(job.call, operation=cast(Pooling, job).problem.reduction)
     with backend.device_of(dy):
         dx = job.target(backend, job.input_shape, dy.dtype, out, accumulate, dy)
-        gradient = Slopes(Local(backend, dy, ordered), call, x, operands).gradient(dy)
+        gradient = slopes_at(cast(Pooling, job), backend, kept[0], kept[1:], ordered).gradient(dy)
         dx[...] = gradient + dx.astype(gradient.dtype) if accumulate else gradient
         return job.deliver(backend, dx, out)

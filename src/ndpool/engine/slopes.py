@@ -66,6 +66,7 @@ class Slopes:
 
     def _present(self) -> Any:
         x, nodata = self.library.constant(self.x), self.rule.missing.nodata
+        nodata = float(nodata) if nodata is not None and "float" in str(x.dtype) else nodata  # JAX's integers are short
         masks = [self.operands["where"] != 0] if self.rule.missing.where else []
         masks += [x == x] if self.rule.omit_nan or nodata != nodata else []
         masks += [x != nodata] if nodata is not None and nodata == nodata else []

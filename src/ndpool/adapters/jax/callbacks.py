@@ -18,6 +18,7 @@ from ndpool.engine import dispatch, float_mode
 from ndpool.engine.arrays import Array, check_indices, location
 from ndpool.engine.host import IS_LENT
 from ndpool.engine.jobs import Moving, Pooling, prepare
+from ndpool.engine.pullback import slopes_at
 from ndpool.model.call import Call
 from ndpool.model.windows import Shape
 
@@ -115,3 +116,18 @@ def spread(call: Call, shape: Shape, dy: Any, *kept: Any) -> Any:
             job.spread(backend, dy, kept[0] if kept else None, dx, False, True)
 
     return _through_callback(step, replace(call, indices=None), [(shape, dy.dtype)], dy, *kept)[0]
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def slopes(call: Call, transposed: bool, source: Any, x: Any, *operands: Any) -> Any:
+    """The gradient or the tangent, made by the engine. That has float64 where JAX may not."""
+
+    def step(call: Call, source: Array, x: Array, *arrays: Array) -> None:
+        job = cast(Pooling, prepare(call, x.shape, None, x.dtype))
+        backend, _ = dispatch.select(x, job)
+        with backend.device_of(x):
+            own = slopes_at(job, backend, x, arrays[:-1], ordered=True)
+            arrays[-1][...] = (own.gradient if transposed else own.tangent)(source)
+
+    shape = x.shape if transposed else call.output_shape(x.shape)
+    return _through_callback(step, call, [(shape, source.dtype)], source, x, *operands)[0]

@@ -15,7 +15,7 @@ from jax.interpreters import ad, batching, mlir
 from ndpool.adapters import derivatives
 from ndpool.engine.slopes import Slopes
 from ndpool.model.call import Call
-from ndpool.model.reductions import Keeps, Norm
+from ndpool.model.reductions import Keeps, Norm, Variance
 from ndpool.model.windows import Shape
 
 from . import callbacks
@@ -38,6 +38,8 @@ def _values_jvp(call: Call, primals: Any, tangents: Any) -> Any:
     (x, *kept), keeps = primals, call.operation.keeps
     if keeps is Keeps.EVERYTHING:
         y = _values(call, x, *kept)
+        if isinstance(call.operation, Variance):  # whose slopes are differences, which float32 would lose
+            return y, _linear.bind(tangents[0], x, *kept, call=call, shape=x.shape, transposed=False)
         return y, Slopes(JAX, call, x, kept).tangent(tangents[0]).astype(y.dtype)
     if keeps is Keeps.TAPS:
         y, *kept = _values_and_taps(call, x, *kept)
@@ -92,10 +94,17 @@ JAX = Jax()
 _linear = Primitive("ndpool_linear")
 
 
-def _apply(source: Any, kept: Any = None, *, call: Call, shape: Shape, transposed: bool) -> Any:
+def _apply(source: Any, *kept: Any, call: Call, shape: Shape, transposed: bool) -> Any:
+    if isinstance(call.operation, Variance):
+        return callbacks.slopes(call, transposed, source, *kept)
     if transposed:
-        return callbacks.spread(call, shape, source, *(() if kept is None else (kept,)))
-    return _values(call, source) if kept is None else derivatives.tangent(JAX, call, source, kept)
+        return callbacks.spread(call, shape, source, *kept)
+    return derivatives.tangent(JAX, call, source, *kept) if kept else _values(call, source)
+
+
+def _by_slopes(call: Call, transposed: bool, source: Any, operands: Any, x: Any) -> Any:
+    own = Slopes(JAX, call, x, operands)
+    return (own.gradient if transposed else own.tangent)(source).astype(source.dtype)
 
 
 def _abstract(source: Any, *kept: Any, call: Call, shape: Shape, transposed: bool) -> Any:
@@ -115,6 +124,8 @@ def _jvp(primals: Any, tangents: Any, *, call: Call, **same: Any) -> Any:
             moves.append(derivatives.curvature(JAX, call, dx, kept[0], source))
         else:
             moves.append(jax.jvp(partial(derivatives.tangent, JAX, call, source), kept, [dx])[1])
+    elif isinstance(call.operation, Variance) and type(dx := tangents[1]) is not ad.Zero:
+        moves.append(jax.jvp(partial(_by_slopes, call, same["transposed"], source, kept[1:]), kept[:1], [dx])[1])
     return result, sum(moves[1:], moves[0]) if moves else ad.Zero(jax.typeof(result))
 
 
