@@ -30,6 +30,16 @@ def test_it_gives_a_numpy_array(hold, tmp_path):
         np.testing.assert_array_equal(result, expected)
 
 
+def test_it_can_stand_beside_any_kind_of_input():
+    weights, da = pytest.importorskip("pandas").Series([3, 1]), pytest.importorskip("dask.array")
+    for x in (
+        np.ma.masked_array([1.0, 5]),
+        da.from_array(np.array([1.0, 5])),
+        pytest.importorskip("torch").tensor([1.0, 5]),
+    ):
+        assert float(nd.avg_pool1d(x, 2, weights=weights)[0]) == 2
+
+
 def test_pandas_missing_values_and_text():
     pd = pytest.importorskip("pandas")
     assert nd.avg_pool1d(pd.Series([2, None, 4, 6], dtype="Int16"), 2, nan="omit").tolist() == [2, 5]

@@ -171,8 +171,8 @@ def test_chunks_on_a_gpu():
 @pytest.mark.parametrize(
     ("call", "kind", "text"),
     [
-        (lambda x: nd.vjp(nd.max_pool1d, x, 2), TypeError, "Dask array, for which there are no gradients"),
-        (lambda x: nd.avg_pool_backward(x, (16,), (2,)), TypeError, "no gradients"),
+        (lambda x: nd.vjp(nd.max_pool1d, x, 2), TypeError, "input is a Dask array, which only pooling functions take"),
+        (lambda x: nd.avg_pool_backward(x, (16,), (2,)), TypeError, "grad_output is a Dask array"),
         (lambda x: nd.max_pool1d(x, 9), ValueError, "does not fit"),
         (lambda x: nd.max_pool1d(x[x > 0], 2), ValueError, "compute_chunk_sizes"),
         (lambda x: nd.avg_pool1d(x, 2, where=np.ones(1234, bool)), ValueError, "does not broadcast"),

@@ -68,7 +68,8 @@ def test_a_fill_value_that_the_dtype_cannot_hold_is_dropped():
 def test_a_mask_is_never_dropped():
     with pytest.raises(TypeError, match="where=~mask"):
         nd.vjp(nd.avg_pool1d, RASTER, 2)
-    with pytest.raises(TypeError, match="masked array"):
-        nd.avg_pool1d(np.ones(6), 2, weights=RASTER)
+    for x, weights in (np.ones(6), RASTER), (da.ones(6), RASTER), (da.ones(6), da.from_array(RASTER, asarray=False)):
+        with pytest.raises(TypeError, match=r"weights .* masked array"):
+            nd.avg_pool1d(x, 2, weights=weights)
     with pytest.raises(TypeError, match="masked array"):
         nd.avg_pool1d(da.from_array(RASTER, asarray=False, meta=np.zeros(0, "i2")), 2).compute()

@@ -117,12 +117,25 @@ def test_times_have_means_and_other_labels_their_first():
         "exact": ("x", np.array([2**60 + 1, 2**60 + 3, "NaT", 5], "M8[ns]")),
         "lead": ("x", np.array([0, 2, 4, 8], "m8[s]")),
     }
-    y = nd.sum_pool(xr.Dataset({"v": ("x", [1, 2, 3, 4]), "note": ("x", list("wxyz"))}, coords), {"x": 2})
-    assert (y.v.values.tolist(), y.note.values.tolist(), y["name"].values.tolist()) == ([3, 7], ["w", "y"], ["a", "c"])
+    y = nd.sum_pool(xr.Dataset({"v": ("x", [1, 2, 3, 4])}, coords), {"x": 2})
+    assert (y.v.values.tolist(), y["name"].values.tolist()) == ([3, 7], ["a", "c"])
     assert [str(day) for day in y.day.values] == ["2000-02-29 12:00:00", "2000-03-01 12:00:00"]
     assert (y.exact.values.view("i8").tolist(), y.lead.values.view("i8").tolist()) == ([2**60 + 2, 5], [1, 6])
     stacked = nd.max_pool(field().stack(cell=["lat", "lon"]), {"cell": 6})
     assert stacked.indexes["cell"][:2].tolist() == [(-70, 0), (-70, 180)]
+
+
+def test_pandas_own_types_are_pooled_as_numbers():
+    numbers = "t", pd.array([1, 3, None, 9], dtype="Int64")
+    ds = xr.Dataset({"n": numbers}, {"c": numbers})
+    y = nd.max_pool(ds, {"t": 2}, nan="omit")
+    assert (y.n.values.tolist(), y.c.values.tolist()) == ([3, 9], [2, 9])
+    assert nd.avg_pool(ds, {"t": 2}, nan="omit", weights=ds.c).n.values.tolist() == [2.5, 9]
+
+
+def test_a_variable_broadcasts_by_name_too():
+    t = field()[:, :, :8]
+    xr.testing.assert_identical(*(nd.avg_pool(t, {"lat": 2}, weights=own) for own in (t.lat, t.lat.variable)))
 
 
 def test_unpooling():
@@ -145,6 +158,7 @@ def test_a_chunked_operand_makes_the_result_lazy():
         (lambda t: nd.avg_pool(t, 2, axes="x"), ValueError, "axes='x' must name dimensions.*'lon': 12"),
         (lambda t: nd.avg_pool(t, {"lat": 2}, {"lon": 2}), ValueError, "stride=.* does not fit the pooled dimensions"),
         (lambda t: nd.avg_pool(t.to_dataset(), (2, 2)), ValueError, "must name dimensions"),
+        (lambda t: nd.max_pool(xr.Dataset({"d": t.time - t.time[0]}), {"time": 2}), TypeError, "'d' has dtype time"),
         (lambda t: nd.avg_pool2d(t, {"lat": 2}), ValueError, "must name 2 dimensions"),
         (lambda t: nd.avg_pool(t, {"lat": 0}), ValueError, "kernel_size"),
         (lambda t: nd.avg_pool(t, {"lat": 2}, weights=t.lat[::-1]), ValueError, "weights must have the input's"),

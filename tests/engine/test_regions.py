@@ -221,7 +221,7 @@ def test_arrays_as_people_hold_them(cpu):
         (ONES[0, 0], [], (1,), ValueError, "one to three pooled axes"),
         (ONES.astype("u1"), [], (1,), TypeError, "dtype uint8"),
         (ONES[:, :, :0], [], (1,), ValueError, "empty axis"),
-        (ONES, np.zeros((3, 4)), (1,), ValueError, r"boxes of shape \(3, 4\) must have shape \(K, 5\)"),
+        (ONES, np.zeros((3, 4)), (1,), ValueError, r"an array of shape \(K, 5\).* shape \(3, 4\)"),
         (ONES, [np.zeros((3, 4)), np.zeros((3, 5))], (1,), ValueError, "different widths"),
         (ONES, None, (1,), TypeError, "boxes must be an array"),
         (ONES, np.zeros((3, 5), complex), (1,), TypeError, "dtype complex"),

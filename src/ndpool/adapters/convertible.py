@@ -14,7 +14,7 @@ def is_convertible(array: Any) -> bool:
     return not is_array and any(hasattr(type(array), name) for name in ("__array__", "__array_interface__"))
 
 
-def _read(name: str, array: Any) -> Array:
+def read(name: str, array: Any) -> Array:
     """It may give a masked array, as netCDF's variables do."""
     refuse_masks(name, array)
     return np.asanyarray(array)
@@ -24,10 +24,10 @@ class ConvertibleAdapter(Adapter):
     is_wrapper = True
 
     def view(self, name: str, array: Any) -> Array:
-        return as_array(name, _read(name, array))
+        return as_array(name, read(name, array))
 
     def unwrap(self, function: Function, input: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return function.run(_read("input", input), args, kwargs)
+        return function.run(read("input", input), args, kwargs)
 
 
 ADAPTER = ConvertibleAdapter()

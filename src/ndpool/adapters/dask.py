@@ -13,7 +13,7 @@ import numpy as np
 from dask.array.utils import meta_from_array
 
 from ndpool.engine import dispatch
-from ndpool.engine.arrays import Array, as_array, dtype_name, numpy_dtype, without_repeats
+from ndpool.engine.arrays import Array, as_array, dtype_name, numpy_dtype, refuse_masks, without_repeats
 from ndpool.engine.padding import padded_shape, renumber
 from ndpool.model.borders import Border
 from ndpool.model.call import Call, Move, check_operand, check_sizes, result_spec
@@ -29,7 +29,8 @@ Part = tuple[range, Axis]  # the cells that a chunk reads along an axis, and its
 class DaskAdapter(Adapter):
     def view(self, name: str, array: Any) -> Array:
         raise TypeError(
-            f"{name} is a Dask array, for which there are no gradients; only an input can be one: compute() it"
+            f"{name} is a Dask array, which only pooling functions take, and only as their input or beside such an "
+            "input: compute() it"
         )
 
     def is_masked(self, input: Any) -> bool:
@@ -51,7 +52,10 @@ class DaskAdapter(Adapter):
         dtypes = [native if spec.dtype == native.name else numpy_dtype(spec.dtype) for spec in specs]
         if isinstance(call.operation, Move):
             return _move(call, input, da.asarray(operands[0]), dtypes[0], is_masked)
-        operands = [_operand(name, operand, input.shape) for name, operand in zip(call.operands, operands, strict=True)]
+        operands = [
+            _operand(name, operand, input.shape, is_masked)
+            for name, operand in zip(call.operands, operands, strict=True)
+        ]
         if prod(specs[0].shape):
             results = _pool(call, input, operands, dtypes, is_masked)
         else:
@@ -72,10 +76,16 @@ def _run_chunk(call: Call, is_masked: bool, chunk: Any, *operands: Any) -> Any:
     return dispatch.run(call, _view_chunk(chunk), [*map(_view_chunk, operands)])
 
 
-def _operand(name: str, operand: Any, shape: Shape) -> Any:
+def _operand(name: str, operand: Any, shape: Shape, is_masked: bool) -> Any:
     if not isinstance(operand, da.Array):
-        array = operand if isinstance(operand, np.ma.MaskedArray) else without_repeats(as_array(name, operand))
+        array = (
+            operand
+            if is_masked and isinstance(operand, np.ma.MaskedArray)
+            else without_repeats(as_array(name, operand))
+        )
         operand = da.from_array(array, chunks=-1, name=False)
+    if not is_masked:
+        refuse_masks(name, meta_from_array(operand))
     check_operand(name, operand.shape, dtype_name(operand.dtype), shape)
     return operand[(None,) * (len(shape) - operand.ndim)]
 
@@ -97,7 +107,7 @@ def _parts(axis: Axis, chunks: Sequence[int]) -> list[Part]:
 def _under_windows(array: Any, x: Any, parts: dict[int, list[Part]], borders: Sequence[Border]) -> Any:
     """A chunk for each of the output's. An axis that broadcasts against x has one for all."""
     dims = [dim for dim in range(x.ndim) if array.shape[dim] == x.shape[dim]]
-    array = array.rechunk({dim: x.chunks[dim] for dim in dims}, method="tasks")
+    array = array.rechunk(tuple(x.chunks[dim] if dim in dims else (1,) for dim in range(x.ndim)), method="tasks")
     for border in (border for border in borders if border.dim in dims):
         ends = np.arange(border.low), np.arange(border.low + border.size, border.padded)
         low, high = ([da.take(array, border.cells(end), border.dim)] if len(end) else [] for end in ends)

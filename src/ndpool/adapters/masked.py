@@ -19,8 +19,8 @@ from .base import Adapter, refuse_boxes
 class MaskedAdapter(Adapter):
     def view(self, name: str, array: Any) -> Array:
         raise TypeError(
-            f"{name} of shape {array.shape} is a masked array, which only the input of a pooling function can be: "
-            "for gradients, pass its .data with where=~mask"
+            f"{name} of shape {array.shape} is a masked array, which only pooling functions take, and only as "
+            "their input or beside such an input: fill it, or pass an input's .data with where=~mask"
         )
 
     def is_masked(self, input: Any) -> bool:

@@ -6,7 +6,7 @@ from functools import lru_cache, partial
 from types import NoneType
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
-from ndpool.adapters import adapter_for
+from ndpool.adapters import adapter_for, convertible
 from ndpool.adapters.base import NATIVE
 from ndpool.adapters.boxes import as_one_array
 from ndpool.adapters.visit import exported, viewing
@@ -33,6 +33,8 @@ def _is_plain(value: Any) -> bool:
 
 
 def _with_stand_in(name: str, operand: Any) -> tuple[Any, Any]:
+    if not isinstance(operand, (list, tuple)) and adapter_for(operand) is convertible.ADAPTER:
+        operand = convertible.read(name, operand)
     return (boxes := as_one_array(operand), boxes) if name == "boxes" else (operand, True)
 
 

@@ -36,8 +36,9 @@ def roi_align(
     if not 1 <= rank <= 3:
         raise ValueError(f"input must be (N, C, *sizes), with one to three pooled axes (input shape {input.shape})")
     if len(boxes.shape) == 0 or (tuple(boxes.shape[1:]) != (1 + 2 * rank,) and tuple(boxes.shape) != (0,)):
-        wanted = f"(K, {1 + 2 * rank}), or be a list with an array of shape (K, {2 * rank}) for each image"
-        raise ValueError(f"boxes of shape {tuple(boxes.shape)} must have shape {wanted} (input shape {input.shape})")
+        wanted = f"an array of shape (K, {1 + 2 * rank}), or a list with one of shape (K, {2 * rank}) for each image"
+        found = f"with their batch indices, they have shape {tuple(boxes.shape)}"
+        raise ValueError(f"boxes must be {wanted}; {found} (input shape {input.shape})")
     scale = input.real("spatial_scale", spatial_scale)
     if not abs(scale) < 1e300:
         raise ValueError(input.complaint("spatial_scale", spatial_scale, "must be finite"))

@@ -53,7 +53,7 @@ def refuse_masks(name: str, value: Any, outer: tuple[int, ...] = ()) -> None:
     elif has_mask(value):
         shape = (*outer, *getattr(value, "shape", ()))
         raise TypeError(
-            f"{name} of shape {shape} is or holds a masked array. Only an input can be one, and only one of numpy.ma: "
+            f"{name} of shape {shape} is or holds a masked array. It must be numpy.ma's, as the input must be too: "
             "pass such an array, or plain data with where=~mask"
         )
 

@@ -3,11 +3,11 @@
 from collections.abc import Hashable
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from ndpool.engine.arrays import Array, library_of, on_gpu
 from ndpool.model.call import Call, Move
-from ndpool.model.dtypes import ITEMSIZE
 
 from ..base import Adapter, Function, refuse_boxes
 from . import coordinates
@@ -48,10 +48,13 @@ ADAPTER = XarrayAdapter()
 
 
 def _is_pooled(variable: Any, named: Named) -> bool:
-    """Times and text go the way of coordinates."""
-    return any(dim in named.dims for dim in variable.dims) and (
-        variable.dtype.name in ITEMSIZE or variable.dtype.kind == "c"
-    )
+    is_pooled = any(dim in named.dims for dim in variable.dims)
+    if is_pooled and variable.dtype.kind not in "biuf" and variable.dtype.name != "bfloat16":
+        raise TypeError(
+            f"the variable {variable.name!r} has dtype {variable.dtype}, which cannot be pooled: "
+            "convert it to numbers, drop it, or make it a coordinate with set_coords"
+        )
+    return is_pooled
 
 
 def _pool(array: Any, named: Named, operands: dict[str, Any]) -> list[Any]:
@@ -68,6 +71,7 @@ def _by_position(name: str, operand: Any, array: Any) -> Any:
         if array.name not in operand:
             raise ValueError(f"{name} is a Dataset that lacks the variable {array.name!r}")
         operand = operand[array.name]
+    operand = xr.DataArray(operand) if isinstance(operand, xr.Variable) else operand
     if not isinstance(operand, xr.DataArray):
         return operand
     if not set(operand.dims) <= set(array.dims):
@@ -79,6 +83,7 @@ def _by_position(name: str, operand: Any, array: Any) -> Any:
     except ValueError as error:
         raise ValueError(f"{name} must have the input's sizes and coordinates: {error}") from None
     data = operand.variable.transpose(*array.dims, missing_dims="ignore").data
+    data = data if isinstance(operand.dtype, np.dtype) else np.asarray(data)  # one of pandas' own types
     data = data[tuple(slice(None) if dim in operand.dims else None for dim in array.dims)]
     # What is made of coordinates is on the host, wherever the data is.
     like = getattr(array.data, "_meta", array.data)

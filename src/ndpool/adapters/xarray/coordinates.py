@@ -56,19 +56,19 @@ def _means(variable: Any, axes: dict[Hashable, Axis], run: Run) -> Any:
         return origin + run(exact, (variable.values - origin).astype("m8[us]").view(np.int64)).view("m8[us]").astype(
             object
         )
+    data = data if isinstance(variable.dtype, np.dtype) else np.asarray(data)  # one of pandas' own types
     return run(call, data if variable.dtype.kind == "f" else data.astype(np.float64))
 
 
 def pooled(labels: Any, axes: dict[Hashable, Axis], run: Run) -> Any:
-    """`labels` is a Dataset. Its variables and coordinates are all treated alike."""
+    """`labels` is a Dataset. Of its variables, only coordinates have pooled dimensions."""
     axes = {dim: axis for dim, axis in axes.items() if dim in labels.dims and not stays(axis)}
     result = labels.isel({dim: _firsts(axis) for dim, axis in axes.items()})
     for name, variable in labels.variables.items():
         is_stacked = name in labels.xindexes and labels.xindexes.is_multi(name)
-        has_mean = isinstance(variable.dtype, np.dtype) and (
-            variable.dtype.kind in "iufmM" or _is_calendar_time(variable)
-        )
+        is_time = isinstance(variable.dtype, np.dtype) and (variable.dtype.kind in "mM" or _is_calendar_time(variable))
+        has_mean = is_time or variable.dtype.kind in "iuf"
         if axes.keys() & variable.dims and has_mean and not is_stacked and result[name].size:
             means = {name: xr.Variable(variable.dims, _means(variable, axes, run), variable.attrs)}
-            result = result.assign_coords(means) if name in labels.coords else result.assign(means)
+            result = result.assign_coords(means)
     return result
