@@ -81,16 +81,27 @@ def _split(k: Counting, keys: Pointer, held: Value, pivot: Value) -> tuple[Value
     return _total(count), pivot - _across(smaller, under), pivot + 1 + _across(smaller, over)
 
 
+def _guess(k: Counting, low: Value, high: Value, share: Value) -> Value:
+    """As if the values between them were evenly spread."""
+    if k.dtype not in FLOATS:
+        return low + ((high - low).to("float64") * smaller(share, 1 - 2.0**-40)).to("uint64").to(low.dtype)
+    first, last = (from_keys(key, k.dtype).to("float64") for key in (low, high))
+    return to_keys((first + (last - first) * share).to(k.dtype))
+
+
 def _select(k: Counting, keys: Pointer, held: Value, rank: Value, count: Value, low: Value, high: Value) -> list[Value]:
     """The keys at that rank and at the next. `before` keys are below `low`, and `through` are at most `high`."""
     state = Variable(low, high, high, 0, count, 2 * count)
     for _ in while_(lambda: state.values[0] < state.values[1]):
         k.worker.stop_if_asked()
-        low, high, following, before, through, last_span = state.values
-        span, room = through - before, high - 1 - low
-        share = select(8 * span > 7 * last_span, 0.5, (rank - before).to("float64") / span.to("float64"))
-        step = (room.to("float64") * smaller(share, 1 - 2.0**-40)).to("uint64").to(room.dtype)
-        found, under, over = _split(k, keys, held, low + select(rank == before, 0, step))
+        low, high, following, before, through, last_miss = state.values
+        miss, share = (
+            smaller(rank + 1 - before, through - rank),
+            (rank + 1 - before).to("float64") / (through - before).to("float64"),
+        )
+        # Halving the keys' range bounds the number of turns, where guesses get no nearer.
+        pivot = select(2 * miss > last_miss, low + ((high - low) >> 1), _guess(k, low, high, share))
+        found, under, over = _split(k, keys, held, select(rank == before, low, larger(smaller(pivot, high - 1), low)))
         is_low, is_exact = found <= rank, found == rank + 1
         pairs = (
             (over, select(is_exact, under, low)),
@@ -99,7 +110,7 @@ def _select(k: Counting, keys: Pointer, held: Value, rank: Value, count: Value, 
             (found, before),
             (through, found),
         )
-        state.set(*(select(is_low, *pair) for pair in pairs), span)
+        state.set(*(select(is_low, *pair) for pair in pairs), select(2 * miss > last_miss, 2 * count, miss))
     low, _, following, _, through, _ = state.values
     return [low, select(through > rank + 1, low, following)]
 

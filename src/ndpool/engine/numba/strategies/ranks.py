@@ -27,9 +27,9 @@ from ..tuning import Tuning
 from .common import in_pieces, lines_as_rows
 
 CYCLES_PER_STEP, CYCLES_PER_BYTE = 4, 0.3  # in the units of a launch's `steps` and `work`
-EXCHANGE_BYTE, RUN_TAP, GATHERED_TAP = 0.03, 0.6, 2
+EXCHANGE_BYTE, RUN_TAP, GATHERED_TAP = 0.03, 0.6, 4
 SORTED_CELL, SORTED_BYTE, FLIP, SELECTING = 12, 5, 4, 60
-PIVOTS, COUNTED_BYTE = 600, 0.3
+PIVOTS, COUNTED_BYTE = 500, 0.3
 Box = Sequence[range]
 
 
@@ -124,7 +124,7 @@ def _has_runs(view: Problem) -> bool:
 
 def _counting_cost(view: Problem) -> float:
     return PIVOTS + _cells(view) * (
-        (RUN_TAP if _has_runs(view.flattened()) else 2 * GATHERED_TAP) + COUNTED_BYTE * max(view.itemsize, 4)
+        (RUN_TAP if _has_runs(view.flattened()) else GATHERED_TAP) + COUNTED_BYTE * max(view.itemsize, 4)
     )
 
 
