@@ -161,7 +161,8 @@ def runs(task: Task, tuning: Tuning) -> Launch | None:
     if view.inner > 1 or width.dilation > 1 or shortest < 4:
         return None
     block = vector * tuning.block_vectors
-    lanes = power_of_two_up_to(shortest, block if shortest >= 4 * block else vector, 64)
+    short = 2 * vector if task.looks_for_missing and task.working == "float64" else vector
+    lanes = power_of_two_up_to(shortest, block if shortest >= 4 * block else short, 64)
     grid, piece = in_pieces(view, tuning, view.output_shape[1:-1])
     settings = Pieces(**common(task, view, tuning, grid), piece=piece, lanes=lanes, ahead=_rows_ahead(view, tuning))
     return make_launch(runs_kernel, task, settings)
