@@ -20,7 +20,7 @@ from .cpu import Cpu, interleaved
 from .facts import RESULTS, head_commit, versions
 from .staged import progress
 
-SLOW_SECONDS = 0.2  # a peer that takes longer is timed only once
+SLOW_SECONDS = 0.2  # a peer that takes longer is timed only once, after a first call
 
 
 class Race(NamedTuple):
@@ -121,8 +121,7 @@ def races(sets=SETS, scale=1):
 
 
 def measure(race):
-    results = [race.ours()]
-    once = seconds(lambda: results.append(race.theirs()))
+    results, once = (race.ours(), race.theirs()), seconds(race.theirs)
     if race.tolerance is not None:
         np.testing.assert_allclose(*results, race.tolerance)
     own, theirs = (
