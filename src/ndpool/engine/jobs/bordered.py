@@ -32,7 +32,7 @@ class Bordered(Pooling):
     def _middle(self, border: Border) -> range:
         """Whole strides that the windows at the two ends do not depend on."""
         axis = self.axes[border.dim]
-        kept = axis.span + axis.step + max(border.low, border.high)
+        kept = max(axis.span - 1, border.low + 1, border.high + 1)
         return range(kept, kept + (border.size - 2 * kept) // axis.step * axis.step)
 
     def _unpadded(self) -> Problem | None:
