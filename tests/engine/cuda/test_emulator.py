@@ -95,6 +95,10 @@ USES_OF_ATOMICS = [
     ("direct_scatter.cu", lambda: _overlapping(nd.avg_pool2d, "cuda-direct")),
     ("direct_scatter.cu", lambda: _overlapping(nd.max_pool2d, "cuda-direct")),
     ("tile_scatter.cu", lambda: _overlapping(nd.max_pool2d, "cuda", 4)),
+    (
+        "regions.cuh",
+        lambda: nd.vjp(nd.roi_align, np.ones((1, 1, 4, 4)), [[0, 1, 1, 2, 2]], 2)[1](np.ones((1, 1, 2, 2))),
+    ),
     ("index_scatter.cu", lambda: nd.max_pool_backward(np.ones(2), np.zeros(2, int), (3,), axes=0)),
 ]
 
