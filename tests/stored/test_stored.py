@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import ndpool.torch
+from ndpool.adapters.torch.encoding import TYPES
 
 VERSIONS = sorted(Path(__file__).parent.glob("version*"))
 
@@ -53,3 +54,21 @@ def test_the_first_version_holds_every_operator_that_it_had():
         text = b"".join(map(archive.read, archive.namelist()))
     for name in ("pool", "indices", "pool_backward", "unpool", "scatter", "pick"):
         assert f"ndpool.{name}.default".encode() in text
+
+
+def test_no_name_that_an_exported_call_holds_is_ever_dropped():
+    """Fields may be added, with defaults."""
+    stored = {
+        "Call": "windows operation indices operands",
+        "Sliding": "dims kernel stride padding dilation ceil_mode modes",
+        "Missing": "where nodata min_count fill",
+        "Extreme": "minimum omit_nan floored missing",
+        "Mean": "count_padding divisor omit_nan missing weighted dtype",
+        "Sum": "omit_nan missing",
+        "Variance": "correction root omit_nan missing",
+        "Quantile": "q method omit_nan missing",
+        "Mode": "omit_nan missing",
+        "Tally": "weighted q omit_nan missing",
+        "Align": "boxes scale samples aligned",
+    }
+    assert [name for name, fields in stored.items() if not set(fields.split()) <= set(TYPES[name].__match_args__)] == []
