@@ -14,7 +14,9 @@ struct ExactSum {
     DEVICE void each_field(Visit visit) {
         visit(sum);
     }
-    DEVICE void finish(const Ends& ends, Index at, Scale) const { ends.results[at] = Dependent<Output, sizeof(Integer)>(sum); }
+    DEVICE void finish(const Ends& ends, Index at, Scale) const {
+        ends.results[at] = Dependent<Output, sizeof(Integer)>(sum);
+    }
 };
 
 // The mean of integers, rounded half to even. Wide ones are added in halves, and divided as by hand.
@@ -26,7 +28,8 @@ struct RoundedMean {
 
     DEVICE static RoundedMean of(const Ends&, Integer value, Index) {
         if (!IN_HALVES) return {(long long)value, 0};
-        return {(long long)(Word64(value) & 0xffffffffu), (long long)((Word64(value) + (Word64(BIAS) << 32)) >> 32) - BIAS};
+        Word64 bits = value;
+        return {(long long)(bits & 0xffffffffu), (long long)((bits + (Word64(BIAS) << 32)) >> 32) - BIAS};
     }
     DEVICE void merge(const RoundedMean& later) { low += later.low, high += later.high; }
     DEVICE void shift(Index) {}
