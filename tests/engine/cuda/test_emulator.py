@@ -107,7 +107,7 @@ USES_OF_ATOMICS = [
 def test_plain_addition_in_place_of_atomicadd_is_a_race(filename, run, monkeypatch):
     def mutated(name, read=source.read):
         return (
-            re.sub(r"atomicAdd\(&([^;]*), ([^;]*)\);", r"\1 += \2;", read(name))
+            re.sub(r"atomicAdd\(&([^;,]*), ([^;]*)\);", r"\1 += \2;", read(name))
             if name.endswith(filename)
             else read(name)
         )
