@@ -115,8 +115,8 @@ def tables(result):
     ]
 
 
-def find(seed, count, elements=ELEMENTS):
-    calls = random_calls(seed, count, elements, with_statistics=True)
+def find(seed, count, elements=ELEMENTS, with_statistics=True):
+    calls = random_calls(seed, count, elements, with_statistics)
     return [measure(call, number % SCALED_EVERY == 0) for number, call in enumerate(progress(calls))]
 
 
@@ -124,6 +124,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--calls", type=int, default=300)
+    parser.add_argument("--classic", action="store_true", help="no sums, variances, missing cells or weights")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as empty_cache:
         os.environ |= {"NDPOOL_NUM_THREADS": "1", "NUMBA_CACHE_DIR": empty_cache}
@@ -131,7 +132,10 @@ def main():
 
         ndpool.max_pool1d(np.zeros(2**16, np.int64), 2)  # so that no call pays for loading the compiler
         facts = {"kind": "cliffs", "device": Cpu().name(), "commit": head_commit(), "versions": versions("numba")}
-        result = facts | {"seed": options.seed, "rows": find(options.seed, options.calls)}
+        result = facts | {
+            "seed": options.seed,
+            "rows": find(options.seed, options.calls, ELEMENTS, not options.classic),
+        }
     record.save(result, record.path_for(RESULTS, f"cliffs {result['device']}"))
     print(*tables(result), sep="\n\n")
 
