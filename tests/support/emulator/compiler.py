@@ -48,4 +48,5 @@ def runtime_library():
 
 
 def kernel_library(source, name):
-    return _build(f'#include "cuda_shim.h"\n{source}\nEXPORT_KERNEL({name})\n', INSTRUMENT, (runtime_library(),))
+    libraries = runtime_library(), "-nostdlib", "-lm", "-lgcc"  # C++'s own would make linking several times slower
+    return _build(f'#include "cuda_shim.h"\n{source}\nEXPORT_KERNEL({name})\n', INSTRUMENT, libraries)
