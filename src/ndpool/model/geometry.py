@@ -63,6 +63,11 @@ class Axis(NamedTuple):
         return self.count > 1 and (self.den > 1 or self.span > self.step)
 
     @property
+    def most_cells(self) -> int:
+        """No window holds more."""
+        return min(self.taps, ceil_div(self.size, self.dilation))
+
+    @property
     def fewest_cells(self) -> int:
         """No window holds fewer."""
         ends = [len(self.cells(o)) for o in (0, self.count - 1)]

@@ -8,7 +8,7 @@ import numpy as np
 
 from ndpool.engine.arrays import Array
 from ndpool.engine.cutting import blocks, cells_under
-from ndpool.model.geometry import Axis, ceil_div
+from ndpool.model.geometry import Axis
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Mean, Omitting, Ranking, is_weighted
 
@@ -57,7 +57,7 @@ def _cells(rule: Omitting, x: Array, operands: Sequence[Array]) -> Cells:
 
 
 def _gathered(axis: Axis, windows: int) -> int:
-    return windows * min(axis.taps, ceil_div(axis.size, axis.dilation))
+    return windows * axis.most_cells
 
 
 def pool(

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ndpool.engine.arrays import Array
-from ndpool.model.geometry import Axis, ceil_div
+from ndpool.model.geometry import Axis
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Quantile
 
@@ -21,7 +21,7 @@ def _is_whole(axis: Axis) -> bool:
 def _taps(axis: Axis) -> Array:
     """For each window, from its first real tap on, as many as the fullest has."""
     first = np.maximum(-(window_bounds(axis)[0] // axis.dilation), 0)
-    return first[:, None] + np.arange(min(axis.taps, ceil_div(axis.size, axis.dilation)))
+    return first[:, None] + np.arange(axis.most_cells)
 
 
 def _rows(problem: Problem, array: Array, blank: object) -> Array:

@@ -238,6 +238,6 @@ def is_slow(plan: Callable[..., Launch | None], task: Task, device: Device, tuni
     if task.backward:  # gathering looks at dilated windows that step over a cell too
         visits = problem.cells * problem.windows_per_cell
     else:
-        visits = problem.windows * prod(min(axis.taps, ceil_div(axis.size, axis.dilation)) for axis in problem.axes)
+        visits = problem.windows * prod(axis.most_cells for axis in problem.axes)
     is_idle = launch is not None and leaves_idle(task, launch, device, tuning)
     return is_idle or visits > tuning.most_visits * (problem.cells + problem.windows)

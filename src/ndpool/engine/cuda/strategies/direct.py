@@ -52,7 +52,7 @@ def rank(task: Task, device: Device, tuning: Tuning) -> Launch:
 
 
 def check_mode(problem: Problem) -> None:
-    cells = prod(min(axis.taps, ceil_div(axis.size, axis.dilation)) for axis in problem.axes)
+    cells = prod(axis.most_cells for axis in problem.axes)
     if isinstance(problem.reduction, Mode) and cells > LARGEST_MODE:
         raise ValueError(f"mode_pool on a GPU takes windows of at most {LARGEST_MODE} cells, and these have {cells}")
 

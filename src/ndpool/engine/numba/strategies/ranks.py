@@ -115,7 +115,7 @@ def _least_other_cost(task: Task, tuning: Tuning) -> float:
 
 
 def _cells(view: Problem) -> int:
-    return prod(min(axis.taps, ceil_div(axis.size, axis.dilation)) for axis in view.axes)
+    return prod(axis.most_cells for axis in view.axes)
 
 
 def _has_runs(view: Problem) -> bool:
@@ -257,7 +257,7 @@ class Tiles(NamedTuple):
     def of(view: Problem, tuning: Tuning) -> "Tiles":
         """A tile is a few windows each way, since its rim is sorted again by its neighbours."""
         strands = [Direction(axis, False).strands for axis in view.axes]
-        real = [min(axis.taps, ceil_div(axis.size, axis.dilation)) for axis in view.axes]
+        real = [axis.most_cells for axis in view.axes]
         windows = [ceil_div(axis.count, period) for axis, (_, period, _) in zip(view.axes, strands, strict=True)]
         overlaps = [min(taps / stride, own) for taps, (stride, *_), own in zip(real, strands, windows, strict=True)]
         along = max(range(len(real)), key=lambda dim: (overlaps[dim], dim))
