@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from .geometry import Axis
+
 MODES = ("reflect", "symmetric", "edge", "wrap")
 
 
@@ -22,6 +24,10 @@ class Border(NamedTuple):
     @property
     def _period(self) -> int:
         return {"reflect": max(2 * self.size - 2, 1), "symmetric": 2 * self.size, "wrap": self.size}.get(self.mode, 1)
+
+    def as_padding(self, axis: Axis) -> Axis:
+        """The same windows as those of the padded axis, with plain padding in place of the border."""
+        return axis._replace(size=self.size, pad_lo=self.low, pad_hi=self.high)
 
     def cells(self, positions: Any) -> Any:
         """Those that an array of positions repeats."""

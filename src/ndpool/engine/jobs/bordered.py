@@ -39,7 +39,7 @@ class Bordered(Pooling):
         """The problem that is right but for its rim, if that is thin."""
         axes = dict(self.axes)
         for border in self.borders:
-            axes[border.dim] = axes[border.dim]._replace(size=border.size, pad_lo=border.low, pad_hi=border.high)
+            axes[border.dim] = border.as_padding(axes[border.dim])
         rims = sum(1 - len(self._middle(border)) / border.size for border in self.borders)
         is_thin = rims < 1 / 8 and not any(axis.has_empty_window() for axis in axes.values())
         return self.problem._replace(axes=tuple(axes.values())) if is_thin else None
