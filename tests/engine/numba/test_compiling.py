@@ -9,7 +9,7 @@ import pytest
 import ndpool as nd
 from benchmarks import ROOT
 from benchmarks.workloads import job_of
-from ndpool.engine.numba import caching, plan
+from ndpool.engine.numba import caching, compiling, plan
 from ndpool.engine.numba.task import Task, launches_of
 from tests.support.processes import script
 
@@ -58,6 +58,14 @@ def test_200_image_sizes_need_at_most_8_compiles(call, axes):
         problem = job_of(call[0], x, call[1:], {"axes": axes}).problem
         kernels |= {launch.kernel for launch in launches_of(planner.plan(Task(problem, ("float32",) * 2)).launch)}
     assert len(kernels) <= 8
+
+
+def test_a_kernel_that_is_planned_again_starts_no_thread_to_compile(monkeypatch):
+    x, boxes = np.ones((1, 8, 9, 9), "f4"), np.tile([0, 1, 1, 5, 5], (3, 1))
+    with nd.use_backend("numba"):
+        nd.roi_align(x, boxes[:2], 2)
+        monkeypatch.setattr(compiling, "to_the_end", None)
+        assert (nd.roi_align(x, boxes, 2) == 1).all()
 
 
 def test_float16_on_a_cpu_without_instructions_for_it():

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 from numba import types
@@ -33,8 +33,11 @@ class Kernel:
     def compiled(self) -> Callable[..., bool]:
         # Python 3.11's cached_property has one lock for all, which a fork could catch held.
         if "_compiled" not in vars(self):
-            vars(self)["_compiled"] = to_the_end(partial(_compile, self))
+            vars(self)["_compiled"] = _COMPILED.get(self) or to_the_end(partial(_compile, self))
         return vars(self)["_compiled"]
+
+
+_COMPILED: dict[Kernel, Callable[..., bool]] = {}
 
 
 def _write(
@@ -71,8 +74,9 @@ def _body(context: Any, key: Any, *arguments: Any) -> Any:
     return types.boolean(key, types.StarArgTuple.from_types(arguments)), emit
 
 
-@cache
 def _compile(kernel: Kernel) -> Callable[..., bool]:
+    if kernel in _COMPILED:  # by another thread, while this one waited
+        return _COMPILED[kernel]
     key = f"{kernel.write.__name__}_{caching.key_for(repr((kernel.write.__name__, kernel.dtypes, kernel.settings)))}"
     _KERNELS[key] = kernel
 
@@ -80,4 +84,4 @@ def _compile(kernel: Kernel) -> Callable[..., bool]:
         return _body(key, addresses, numbers, scratch, progress, me)
 
     run.__qualname__ = key  # which names the cache file, and keeps the kernels' symbols apart
-    return caching.compiled(run, _SIGNATURE)
+    return _COMPILED.setdefault(kernel, caching.compiled(run, _SIGNATURE))
