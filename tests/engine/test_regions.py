@@ -73,6 +73,20 @@ def test_the_compiled_kernels_stay_within_their_arrays(is_last):
         check(numba, 2, np.float32, SIZES[1], 10, is_last)
 
 
+@pytest.mark.parametrize("is_last", [False, True], ids=["first", "last"])
+def test_the_bits_do_not_depend_on_the_threads(is_last, monkeypatch):
+    rng, results = np.random.default_rng(0), []
+    x, boxes = rng.normal(size=(1, 10, 150, 130)).astype("f4"), boxes_in(rng, 1, (150, 130), 500)
+    for backend, threads in ("numpy", "1"), ("numba", "1"), ("numba", "7"):
+        monkeypatch.setenv("NDPOOL_NUM_THREADS", threads)
+        with nd.use_backend(backend):
+            y, pullback = nd.vjp(nd.roi_align, channels_last(x) if is_last else x, boxes, 7)
+            results.append((y, pullback(y)))
+    for expected, on_one, on_many in zip(*results, strict=True):
+        np.testing.assert_allclose(on_one, expected, atol=1e-5)
+        assert_identical(on_many, on_one)
+
+
 RECORDED = json.loads((Path(__file__).parents[1] / "torchvision-cases.json").read_text())
 
 

@@ -1,4 +1,4 @@
-"""The weights of ROI align on the CPU. kernels/regions/regions.cuh places the samples by the same arithmetic.
+"""Where ROI align takes its samples. numba and kernels/regions/regions.cuh place them by the same arithmetic.
 
 Interpolation is separable, so a box is one sparse matrix for each axis, from cells to bins.
 """
@@ -38,6 +38,25 @@ def sides_of(regions: Regions, boxes: Array) -> Sides:
     )
 
 
+class Sampling(NamedTuple):
+    """With a row for each box and a column for each axis."""
+
+    starts: Array
+    lengths: Array
+    samples: Array
+    first: Array  # of the samples to look at
+    most: Array
+
+
+def sampling_of(regions: Regions, sides: Sides) -> Sampling:
+    bins, first = np.array(regions.bins), np.zeros_like(sides.starts)
+    most = bins * float(regions.rule.samples)
+    if not regions.rule.samples:  # they are at least half a cell apart, and only those near the input are looked at
+        first = np.fmax(np.floor((-1 - sides.starts) / sides.lengths * (sides.samples * bins)) - 1, 0)
+        most = 2.0 * np.array(regions.sizes) + bins + 8
+    return Sampling(*sides[1:], first, np.broadcast_to(most, first.shape))
+
+
 class Matrices(NamedTuple):
     """Of one axis. Bin o of box k has the entries from `starts[k * bins + o]` on, in the order of their cells."""
 
@@ -46,12 +65,10 @@ class Matrices(NamedTuple):
     weights: Array  # never zero
 
 
-def matrices(regions: Regions, sides: Sides, axis: int) -> Matrices:
+def matrices(regions: Regions, sampling: Sampling, axis: int) -> Matrices:
     size, bins = regions.sizes[axis], regions.bins[axis]
-    start, length, samples = (own[:, axis, None] for own in sides[1:])
-    total, first, most = samples * bins, np.zeros_like(start), bins * regions.rule.samples
-    if not most:  # samples are at least half a cell apart, and only those near the input are looked at
-        first, most = np.fmax(np.floor((-1 - start) / length * total) - 1, 0), 2 * size + bins + 8
+    start, length, samples, first, most = (own[:, axis, None] for own in sampling)
+    total = samples * bins
     bounds = np.clip(np.arange(bins + 1) * samples - first, 0, most).astype(np.int64)
     counts = np.diff(bounds).reshape(-1)
     rows = np.repeat(np.arange(counts.size), counts)

@@ -28,7 +28,7 @@ from .kernels import scatter
 from .plan import Planner
 from .strategies.backward import by_index, taps_to_indices
 from .strategies.copying import copying
-from .strategies.regions import aligning
+from .strategies.regions import region_launches
 from .task import Launch, Steps, Task, launches_of
 from .units import SCRATCH_ALIGNMENT
 
@@ -163,20 +163,17 @@ class NumbaBackend(HostAllocator, Backend):
         if accumulate:
             y += target
 
+    def _align(self, regions: Regions, boxes: Array, *arrays: Array, accumulate: bool = False) -> None:
+        for launch, own in region_launches(regions, boxes, arrays, accumulate, self.planner.tuning):
+            self._run(launch, *own)
+
     def align(self, regions: Regions, x: Array, boxes: Array, y: Array) -> None:
-        launch, tables = aligning(regions, boxes, False, self.planner.tuning)
-        self._run(launch, x, y, *tables)
+        self._align(regions, boxes, x, y)
 
     def spread_regions(
         self, regions: Regions, dy: Array, boxes: Array, dx: Array, accumulate: bool, ordered: bool
     ) -> None:
-        launch, tables = aligning(regions, boxes, True, self.planner.tuning)
-        if not accumulate:
-            self.clear(dx)
-        sums = dx.astype(regions.working, copy=False)
-        self._run(launch, dy, sums, *tables)
-        if sums is not dx:
-            dx[...] = sums
+        self._align(regions, boxes, dy, dx, dx if dx.itemsize > 2 else self._sums_for(dx), accumulate=accumulate)
 
     def explain(self, problem: Problem, x: Array | None, with_indices: bool) -> list[str]:
         floats, taps = problem._replace(dtype=float_for(problem.dtype)), (f"uint{8 * problem.tap_bytes}",)

@@ -141,6 +141,10 @@ class Launch(NamedTuple):
     work: int  # about the bytes that it moves
     is_long: bool  # whether it may take a good part of a second
 
+    def doing(self, work: int, steps: int, table: Any = ()) -> "Launch":
+        numbers = np.append(self.numbers, table) if len(table) else self.numbers
+        return self._replace(numbers=numbers, work=work, is_long=steps > LONG_STEPS)
+
 
 class Step(NamedTuple):
     launch: Launch
@@ -281,6 +285,5 @@ def step_cost(task: Task) -> int:
 def launch_of(kernel: Kernel, scratch_bytes: int, work: int, steps: int, table: Any = ()) -> Launch:
     settings = kernel.settings
     numbers = np.array([np.array(number.value, number.dtype).view(np.int64) for number in run_times(settings)])
-    numbers = np.append(numbers, table) if len(table) else numbers
     units, room = prod(extent.value for extent in settings.grid), (scratch_bytes + SCRATCH_SLACK) & -SCRATCH_ALIGNMENT
-    return Launch(kernel, numbers, units, room, work, steps > LONG_STEPS)
+    return Launch(kernel, numbers, units, room, 0, False).doing(work, steps, table)

@@ -59,5 +59,7 @@ class Tuning(NamedTuple):
     tile_side_bytes: int = 256  # of a copy into another memory order
     tile_side: int = 32  # the same in elements, where they move one by one
 
+    region_units: int = 16  # the fewest that the gradient of ROI align is cut into
+
     global_part: int = 2**15  # cells in each part of a global window that is shared among threads
     global_planes: int = 64  # with fewer planes than this

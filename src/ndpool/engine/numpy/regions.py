@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ndpool.engine.arrays import Array
-from ndpool.engine.sampling import matrices, sides_of
+from ndpool.engine.sampling import matrices, sampling_of, sides_of
 from ndpool.model.regions import Regions
 
 
@@ -20,10 +20,10 @@ class Entries(NamedTuple):
 
 def _each_box(regions: Regions, boxes: Array) -> list[tuple[int, int, list[Entries]]]:
     """Those that touch their image, with its number."""
-    sides = sides_of(regions, boxes)
+    sampling = sampling_of(regions, sides := sides_of(regions, boxes))
 
     def along(axis: int) -> Iterator[Entries]:
-        (starts, cells, weights), bins = matrices(regions, sides, axis), regions.bins[axis]
+        (starts, cells, weights), bins = matrices(regions, sampling, axis), regions.bins[axis]
         owners = np.repeat(np.arange(len(starts) - 1) % bins, np.diff(starts))
         for first, stop in zip(starts[:-1:bins], starts[bins::bins], strict=True):
             yield Entries(owners[first:stop], cells[first:stop], weights[first:stop])
