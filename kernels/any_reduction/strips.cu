@@ -2,14 +2,16 @@
 // neighbouring threads own neighbouring elements of a row. Each input row is reduced once for the whole strip.
 #include "any_reduction/states.cuh"
 
-extern "C" __global__ void strips(const Value* __restrict__ x, Output* __restrict__ y, Tap* __restrict__ taps,
+using Kept = Choice<SUMMARISE, double, Tap>;
+
+extern "C" __global__ void strips(const Value* __restrict__ x, Output* __restrict__ y, Kept* __restrict__ kept,
                                   const unsigned char* __restrict__ where, const Weight* __restrict__ weights,
                                   Geometry g, Rule rule, Divisor strips) {
     const Axis &depth = g.axis[0], &height = g.axis[1], &width = g.axis[2];
     int outer = global_thread(), channel = g.inner.peel(outer), column = width.count.peel(outer);
     int top = strips.peel(outer) * STRIP, slice = depth.count.peel(outer);
     if (outer >= g.outer) return;
-    Ends ends{g, 0, nullptr, nullptr, y, taps, nullptr, {rule, where, weights}};
+    Ends ends{g, 0, nullptr, nullptr, y, (Tap*)kept, (Summary*)kept, {rule, where, weights}};
 
     State states[STRIP];
 #pragma unroll 1

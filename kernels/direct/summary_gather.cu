@@ -2,9 +2,9 @@
 // over it in a fixed order.
 #include "direct/summary.cuh"
 
-extern "C" __global__ void summary_gather(const Value* __restrict__ dy, const double* __restrict__ summaries,
-                                           const Value* __restrict__ x, Value* __restrict__ dx, Geometry g,
-                                           Index inputs, double p) {
+extern "C" __global__ void summary_gather(const Value* __restrict__ dy, const Tap*, Value* __restrict__ dx,
+                                          const double* __restrict__ summaries, const Value* __restrict__ x,
+                                          Geometry g, Index inputs, double p) {
     Index input = global_thread();
     if (input >= inputs) return;
     double value = cast<double>(x[input]), sum = 0;

@@ -104,8 +104,9 @@ def of_any_reduction(dtype, integers):
             Task(p._replace(reduction=reduction, dtype=own), keep_taps=isinstance(reduction, Extreme))
             for p in (large, small)
         ]
-        if not isinstance(reduction, Extreme):
-            tasks.append(Task(large._replace(reduction=reduction), backward=True))
+        tasks.append(Task(large._replace(reduction=reduction), backward=True, deterministic=True))
+        if reduction.keeps is Keeps.INPUT and not isinstance(reduction, Norm):
+            tasks += [Task(small._replace(reduction=reduction), **{step: True}) for step in ("summarise", "backward")]
         for task in tasks:
             launches = plan.Planner().plan(task, H100).launch.launches
             yield from {launches[0].kernel: 0, launches[-1].kernel: 0}

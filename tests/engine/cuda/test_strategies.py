@@ -106,7 +106,8 @@ def accepted(case):
         launch = strategy.launch(task, TINY_DEVICE, tuning)
         # Each of the sweeps' kernels is a compile, and test_sweeps.py has their cases.
         is_wanted = launch and (
-            not launch.steps or (tuning != CRAMPED and case.shape[-1] in (8, 9, 16) and len(check[1]) < 1)
+            not launch.steps
+            or (tuning != CRAMPED and case.shape[-1] in (8, 9, 16) and (launch.adds_to_sums or not check[1]))
         )
         if is_wanted and launch.identity not in seen:
             seen.add(launch.identity)

@@ -1,5 +1,6 @@
 """Going axis by axis against the mirror, and that no call is left slow: by the emulator's loads, and by the plan."""
 
+import re
 from math import prod
 
 import numpy as np
@@ -17,7 +18,9 @@ from tests.support.emulator.backend import allocate
 from tests.support.mirror import TUNED_CUDA, Case, Mirrored, Target
 from tests.support.random_cases import OVERLAPPING, overlapping_cases
 
-SWEEPS = [strategy._replace(defers=None) for strategy in plan.REGISTRY if "sweeps" in strategy.name]
+SWEEPS = [
+    strategy._replace(defers=None) for strategy in plan.REGISTRY if re.search("sweeps|ordered-runs", strategy.name)
+]
 DEEP = Tuning(chunk=2, core_chunks=1)  # which gives test-sized windows several levels of chunks
 
 
@@ -68,6 +71,19 @@ def test_loads_do_not_grow_with_the_window(shape, kernels):
     assert max(others) < 1.35 * first < 5 * len(shape)
 
 
+@pytest.mark.emulated
+@pytest.mark.parametrize(("shape", "kernel"), [((2**15,), 5000), ((200, 200), 129), ((32, 32, 32), 31)])
+def test_a_deterministic_gradient_of_large_maxima_loads_a_few_times_for_each_axis(shape, kernel):
+    x = np.random.default_rng(0).random(shape, "f4")
+    y, pullback = nd.vjp(nd.max_pool, x, (kernel,) * x.ndim, 1, "same", dilation=1 + (x.ndim == 2))
+    expected = pullback(np.ones_like(y))
+    with emulated_cuda() as backend:
+        y, pullback = nd.vjp(nd.max_pool, x, (kernel,) * x.ndim, 1, "same", dilation=1 + (x.ndim == 2))
+        backend.loads = 0
+        np.testing.assert_array_equal(pullback(np.ones_like(y), deterministic=True), expected)
+    assert backend.loads < 5 * x.ndim * x.size
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_a_million_elements_fill_an_h100(seed):
     for call in random_calls(seed, 100, 2**20):
@@ -91,7 +107,11 @@ def test_a_million_elements_fill_an_h100(seed):
 def test_images_of_any_kind_have_tuned_kernels(function, window, dtype, options):
     job = job_of(function, np.empty((1000, 1000, 3), dtype), window, options | {"axes": (0, 1)})
     for aligned in (False, True):
-        assert plan.Planner().plan(Task(job.squeezed, aligned=aligned), H100).strategy not in plan.DIRECT
+        tasks = [Task(job.squeezed, aligned=aligned)]
+        omits_maxima = "nan" in options and function is nd.max_pool2d
+        if window[0] <= 3 or (job.squeezed.overlaps and not omits_maxima):  # a large block is read once as it is
+            tasks.append(Task(job.gradient_problem, backward=True, deterministic=True, aligned=aligned))
+        assert not {plan.Planner().plan(task, H100).strategy for task in tasks} & set(plan.DIRECT)
 
 
 @pytest.mark.emulated

@@ -80,18 +80,14 @@ class CudaBackend(Backend):
         self, problem: Problem, dy: Array, kept: Array, dx: Array, accumulate: bool, deterministic: bool
     ) -> None:
         launch = self._plan(Task(problem, True, False, accumulate, deterministic, self._is_aligned(dy, dx))).launch
-        if problem.reduction.keeps is Keeps.INPUT:
-            summaries = self._summaries(problem, kept)
-            if launch.steps:
-                self._sweep(launch, dy, dx, None, None, summaries, kept)
-            else:
-                self.run(launch, dy, summaries, kept, dx)
+        keeps_input = problem.reduction.keeps is Keeps.INPUT
+        taps, beside = (None, (self._summaries(problem, kept), kept)) if keeps_input else (kept, NO_OPERANDS)
+        if launch.adds_to_sums:
+            self._add_up(problem, launch, dy, taps, dx, accumulate)
         elif launch.steps:
-            self._sweep(launch, dy, dx)
-        elif launch.adds_to_sums:
-            self._add_atomically(problem, launch, dy, kept, dx, accumulate)
+            self._sweep(launch, dy, dx, None, None, *beside)
         else:
-            self.run(launch, dy, kept, dx)
+            self.run(launch, dy, taps, dx, *beside * launch.takes_operands)
 
     def _summaries(self, problem: Problem, x: Array) -> Array:
         launch = self._plan(Task(problem, summarise=True)).launch
@@ -99,12 +95,12 @@ class CudaBackend(Backend):
         if launch.steps:
             self._sweep(launch, x, None, None, summaries)
         else:
-            self.run(launch, x, None, summaries)
+            self.run(launch, x, None, summaries, *NO_OPERANDS * launch.takes_operands)
         return summaries
 
     def scatter(self, problem: Problem, dy: Array, indices: Array, dx: Array, accumulate: bool) -> None:
         launch = direct.indexed("index_scatter", problem, dtype_name(indices.dtype))
-        self._add_atomically(problem, launch, dy, indices, dx, accumulate)
+        self._add_up(problem, launch, dy, indices, dx, accumulate)
 
     def place(self, problem: Problem, y: Array, indices: Array, x: Array) -> None:
         claims = self.empty(x.shape, direct.claim_dtype(problem))
@@ -127,18 +123,27 @@ class CudaBackend(Backend):
         if ordered:
             return self.run(by_tiles(regions, accumulate, self.device(), self.planner.tuning), dy, boxes, dx)
         elements = Problem(dx.size, (UNIT,), 1, Mean(), regions.dtype)
-        self._add_atomically(elements, self._by_outputs(regions, True), dy, boxes, dx, accumulate)
+        self._add_up(elements, self._by_outputs(regions, True), dy, boxes, dx, accumulate)
 
-    def _add_atomically(
-        self, problem: Problem, launch: Launch, dy: Array, winners: Array, dx: Array, accumulate: bool
-    ) -> None:
+    def _add_up(self, problem: Problem, launch: Launch, dy: Array, winners: Array, dx: Array, accumulate: bool) -> None:
         # 16-bit gradients are summed in float32 and rounded once.
         sums = self.empty(dx.shape, np.float32) if problem.itemsize == 2 else dx
         if sums is not dx or not accumulate:
             self.clear(sums)
-        self.run(launch, dy, winners, sums)
+        if launch.steps:
+            self._follow_runs(launch, dy, winners, sums)
+        else:
+            self.run(launch, dy, winners, sums)
         if sums is not dx:
             self.run(direct.round_sums(problem, accumulate), sums, dx)
+
+    def _follow_runs(self, launch: Launch, dy: Array, taps: Array, sums: Array) -> None:
+        sources: tuple[Array, ...] = dy, taps, None
+        for step in launch.steps[:-1]:
+            self.clear(made := self.empty((step.made_bytes,), np.uint8))
+            self.run(step.launch, *sources, made, None)
+            sources = None, None, made
+        self.run(launch, *sources, None, sums)
 
     def _in_words(self, task: Task) -> str:
         plan = self._plan(task)

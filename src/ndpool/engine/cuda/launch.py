@@ -96,7 +96,8 @@ class CupyBackend(CudaBackend):
             launch = launch_on(device)
             if launch is None or (source | target | taps) % VECTOR_BYTES or device != cupy.cuda.runtime.getDevice():
                 return False
-            addresses = (source, taps, target) if backward else (source, target, taps, *(0, 0) * launch.takes_operands)
+            addresses: tuple[int, ...] = (source, taps, target) if backward else (source, target, taps)
+            addresses += (0, 0) * launch.takes_operands
             options = {"shared_mem": launch.shared_bytes, "stream": external_stream(device, stream)}
             raw_kernel(launch.kernel)((launch.blocks,), (launch.threads,), addresses + launch.arguments, **options)
             return True

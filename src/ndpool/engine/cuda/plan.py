@@ -19,7 +19,7 @@ from ndpool.engine.planning import (
 )
 from ndpool.model.reductions import Features, Ranking
 
-from .strategies import any_reduction, direct, large, ranks, separable, small, tiles
+from .strategies import any_reduction, direct, large, ranks, runs, separable, small, tiles
 from .strategies.common import leaves_idle
 from .task import Device, Launch, Task
 from .tuning import Tuning
@@ -63,16 +63,37 @@ REGISTRY = (
     Strategy("rank-registers", False, RANKINGS, "small windows to put in order", ranks.registers),
     Strategy("rank-teams", False, RANKINGS, "large windows to put in order", ranks.teams, ranks.suits_threads),
     Strategy("direct-rank", False, RANKINGS, "any quantile or mode", direct.rank),
-    # This one counts on the taps being an extreme's, and those of a quantile come as if it omitted NaN.
-    Strategy("tile-ordered", True, SELECTING, "large overlapping 2-D max windows, in a fixed order", tiles.ordered),
+    # The two ordered ones count on the taps being an extreme's, and those of a quantile come as if it omitted NaN.
+    Strategy(
+        "tile-ordered",
+        True,
+        SELECTING,
+        "large overlapping 2-D max windows, in a fixed order",
+        tiles.ordered,
+        tiles.ordered_rereads_much,
+    ),
     Strategy("rows-gather", True, TAPPED | MEANS, "small windows over aligned rows", small.rows, small.has_ragged_rows),
     Strategy("planes-gather", True, TAPPED | MEANS, "small 2-D windows over rows of any width", small.planes),
     Strategy("channels-gather", True, TAPPED | MEANS, "small windows", small.channels),
     Strategy("spread-planes", True, PLAIN, "global pooling, channels first", large.spread_planes),
     _by_windows("spread-columns", True, MEANS, "large or adaptive averages", large.spread_columns),
     Strategy(
-        "tile-scatter", True, TAPPED, "max windows, by atomicAdd in shared memory", tiles.scatter, tiles.rereads_much
+        "tile-scatter",
+        True,
+        TAPPED,
+        "max windows, by atomicAdd in shared memory",
+        tiles.scatter,
+        tiles.scatter_rereads_much,
     ),
+    Strategy(
+        "strips-gather",
+        True,
+        TAPPED | MEANS_OMITTING_NAN,
+        "small windows at any dilation and alignment",
+        any_reduction.strips_gather,
+        any_reduction.is_crowded,
+    ),
+    Strategy("ordered-runs", True, SELECTING, "large max windows, in a fixed order", runs.ordered_runs, _suits_direct),
     Strategy("spread-sweeps", True, SUMMARISED, "large windows of any kind", any_reduction.sweeps, _suits_direct),
     Strategy("direct-scatter", True, DIRECTLY, "any problem, by atomicAdd", direct.scatter),
     Strategy("direct-gather", True, DIRECTLY, "any problem, in a fixed order", direct.gather),

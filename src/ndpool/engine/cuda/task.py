@@ -45,7 +45,7 @@ class Launch(NamedTuple):
     shared_bytes: int
     arguments: tuple[Any, ...]  # those that follow the arrays
     adds_to_sums: bool = False  # it needs cleared sums in global memory, in place of dx
-    takes_operands: bool = False  # `where` and `weights` follow its other arrays
+    takes_operands: bool = False  # two more arrays follow: `where` and `weights`, or a gradient's summaries and input
     steps: tuple["Step", ...] = ()  # if any, these run in its place, and it is the last of them
 
     @property
@@ -59,7 +59,7 @@ class Launch(NamedTuple):
 
 
 class Step(NamedTuple):
-    """A launch of sweep.cu. What it reads of earlier steps is named by their numbers."""
+    """One of several launches. What it reads of earlier steps is named by their numbers."""
 
     launch: Launch
     states: int | None  # None for the task's own source

@@ -26,6 +26,7 @@ class Tuning(NamedTuple):
     max_planes_strip: int = 4  # going forward
     patch_cells: int = 16  # of a gradient, which have to fit in registers
     any_strip_rows: int = 10  # that a thread reads, for any dtype
+    any_gather_rows: int = 4  # and of a gradient, that it writes
     separable_strip: int = 10
     scatter_strip: int = 7
     ordered_strip: int = 4

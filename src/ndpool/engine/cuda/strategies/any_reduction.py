@@ -8,9 +8,9 @@ import numpy as np
 
 from ndpool.engine.sweeping import Direction, sweep_order
 from ndpool.model.dtypes import FLOAT32_TERMS, FLOATS, ITEMSIZE
-from ndpool.model.geometry import ceil_div
+from ndpool.model.geometry import ceil_div, round_up
 from ndpool.model.problem import Problem
-from ndpool.model.reductions import Extreme, Mean, Norm, Tally, Variance, looks_for_missing
+from ndpool.model.reductions import Extreme, Keeps, Mean, Norm, Tally, Variance, looks_for_missing
 
 from ..structs import axis_fields, divisor, struct
 from ..task import (
@@ -30,20 +30,23 @@ from .common import leaves_idle, state_constants, window_constants, with_height
 from .direct import MAX_BLOCKS
 
 
-def strips(task: Task, device: Device, tuning: Tuning) -> Launch | None:
+def _small_view(task: Task, tuning: Tuning) -> Problem | None:
     view = task.problem
-    if task.summarise or len(view.axes) > 3 or view.taps > min(tuning.small_taps, FLOAT32_TERMS):
+    if len(view.axes) > 3 or view.taps > min(tuning.small_taps, FLOAT32_TERMS):
         return None
     view = with_height(view.in_3d())
-    if not all(a.den == 1 and a.taps <= tuning.small_extent and a.step <= tuning.small_extent for a in view.axes):
+    is_small = all(a.den == 1 and a.taps <= tuning.small_extent and a.step <= tuning.small_extent for a in view.axes)
+    return view if is_small and fits_int32(view) else None
+
+
+def strips(task: Task, device: Device, tuning: Tuning) -> Launch | None:
+    if not (view := _small_view(task, tuning)):
         return None
     depth, height, width = view.axes
     strip = 1 if height.dilation > 1 else max(1, (tuning.any_strip_rows - height.taps) // height.step + 1)
     count = ceil_div(height.count, strip)
     blocks = ceil_div(view.outer * depth.count * count * width.count * view.inner, tuning.threads)
-    if not fits_int32(view):
-        return None
-    types = "int32", short_sum_dtype(view)
+    types = "int32", "float64" if task.summarise else short_sum_dtype(view)
     constants = window_constants(view) | state_constants(task) | {"CLIPPED": True}
     return make_launch(
         "strips",
@@ -57,6 +60,37 @@ def strips(task: Task, device: Device, tuning: Tuning) -> Launch | None:
         STRIP=strip,
         **constants,
     )
+
+
+def strips_gather(task: Task, device: Device, tuning: Tuning) -> Launch | None:
+    view = _small_view(task, tuning)
+    if not view or any(axis.pad_lo < 0 for axis in view.axes):
+        return None
+    depth, height, width = view.axes
+    strip = round_up(tuning.any_gather_rows, height.step)
+    count = ceil_div(height.size + height.pad_lo, strip * height.dilation) * height.dilation
+    threads = view.outer * depth.size * count * width.size * view.inner
+    if max(threads, count * strip + height.span) >= INT32_LIMIT:
+        return None
+    return make_launch(
+        "strips_gather",
+        task,
+        view,
+        ceil_div(threads, tuning.threads),
+        tuning.threads,
+        divisor(count),
+        STRIP=strip,
+        DILATED=any(axis.dilation > 1 for axis in view.axes),
+        OMIT_NAN=view.reduction.keeps is Keeps.INPUT,
+        **window_constants(view),
+    )._replace(takes_operands=True)
+
+
+def is_crowded(task: Task, device: Device, tuning: Tuning) -> bool:
+    """Whether so many maxima lie over a cell that atomicAdd is the quicker way."""
+    problem = task.problem
+    windows = prod(ceil_div(axis.taps, Direction(axis, True).strands[0]) for axis in problem.axes)
+    return isinstance(problem.reduction, Extreme) and windows > tuning.gathered_windows and not task.deterministic
 
 
 class Runs(NamedTuple):

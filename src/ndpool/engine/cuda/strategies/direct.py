@@ -74,7 +74,8 @@ def summary(task: Task, device: Device, tuning: Tuning) -> Launch | None:
 def summary_gather(task: Task, device: Device, tuning: Tuning) -> Launch | None:
     if task.problem.reduction.keeps is not Keeps.INPUT:
         return None
-    return _with_norm(task.problem, _per_element("summary_gather", task, task.problem.input_shape))
+    launch = _per_element("summary_gather", task, task.problem.input_shape)
+    return _with_norm(task.problem, launch._replace(takes_operands=True))
 
 
 def _with_norm(problem: Problem, launch: Launch) -> Launch:

@@ -157,11 +157,24 @@ def scatter(task: Task, device: Device, tuning: Tuning) -> Launch | None:
     )
 
 
-def rereads_much(task: Task, device: Device, tuning: Tuning) -> bool:
+def _rereads_much(task: Task, device: Device, tuning: Tuning, channels: int, size: Callable[[Boxes], int]) -> bool:
     """Each box visits all the windows that reach into it, which are many if they are longer than it."""
     view = _max_view(task, tuning)
-    boxes = view and _cut(view, device, tuning, tuning.scatter_channels[0], lambda boxes: boxes.sums_bytes)
+    boxes = view and _cut(view, device, tuning, channels, size)
     return boxes is not None and prod(boxes.windows) > tuning.most_visits * prod(boxes.cells)
+
+
+def scatter_rereads_much(task: Task, device: Device, tuning: Tuning) -> bool:
+    return _rereads_much(task, device, tuning, tuning.scatter_channels[0], lambda boxes: boxes.sums_bytes)
+
+
+def ordered_rereads_much(task: Task, device: Device, tuning: Tuning) -> bool:
+    return _rereads_much(task, device, tuning, tuning.ordered_channels, _ordered_bytes)
+
+
+def _ordered_bytes(boxes: Boxes) -> int:
+    entries = boxes.layers * boxes.cells[1] * (boxes.windows[2] | 1)
+    return boxes.sums_bytes + round_up(entries * (boxes.sum_size + 2), VECTOR_BYTES)
 
 
 def ordered(task: Task, device: Device, tuning: Tuning) -> Launch | None:
@@ -170,16 +183,11 @@ def ordered(task: Task, device: Device, tuning: Tuning) -> Launch | None:
         return None
     if view.taps < tuning.separable_taps and all(axis.den == 1 for axis in view.axes):
         return None  # gathering is faster
-
-    def size(boxes: Boxes) -> int:
-        entries = boxes.layers * boxes.cells[1] * (boxes.windows[2] | 1)
-        return boxes.sums_bytes + round_up(entries * (boxes.sum_size + 2), VECTOR_BYTES)
-
-    boxes = _cut(view, device, tuning, tuning.ordered_channels, size)
+    boxes = _cut(view, device, tuning, tuning.ordered_channels, _ordered_bytes)
     if boxes is None:
         return None
     most = tuning.box_threads
     threads = even_threads(max(boxes.layers * max(boxes.cells[1], boxes.windows[2]), tuning.threads), most)
-    numbers = np.int32(boxes.windows[2] | 1), np.int32(size(boxes))
+    numbers = np.int32(boxes.windows[2] | 1), np.int32(_ordered_bytes(boxes))
     strip = tuning.ordered_strip if view.inner > 1 else tuning.scatter_strip
-    return boxes.launch("tile_ordered", task, threads, size(boxes), *numbers, STRIP=strip)
+    return boxes.launch("tile_ordered", task, threads, _ordered_bytes(boxes), *numbers, STRIP=strip)
