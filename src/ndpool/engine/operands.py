@@ -1,18 +1,24 @@
 """`where` and `weights`, which broadcast to the input."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import compress
+from math import prod
 
 import numpy as np
 
 from ndpool.model.call import check_operand
+from ndpool.model.dtypes import FLOATS
+from ndpool.model.geometry import Axis
 from ndpool.model.problem import Problem
-from ndpool.model.windows import Shape
+from ndpool.model.reductions import Mean, for_dtype
+from ndpool.model.windows import Shape, resized
 
 from .arrays import Array, check_location, dtype_name, location, without_repeats
 from .backend import Backend
 from .cutting import blocks
 
 BLOCK_ELEMENTS = 2**20
+PLAIN_TAPS = 4  # with fewer, a pass of their own costs more than it saves
 
 
 def compact(name: str, operand: Array, x: Array) -> Array:
@@ -28,12 +34,13 @@ def compact(name: str, operand: Array, x: Array) -> Array:
 class Spread:
     """An operand in one block after another. They share a buffer, which stays in the cache."""
 
-    def __init__(self, operand: Array, shape: Shape) -> None:
-        self.whole, self.buffer = np.broadcast_to(operand, shape), np.empty(0, operand.dtype)
+    def __init__(self, operand: Array) -> None:
+        self.operand, self.buffer = operand, np.empty(0, operand.dtype)
         self.held: Shape = ()
 
-    def over(self, cells: tuple[slice, ...]) -> Array:
-        view = self.whole[cells]
+    def over(self, cells: tuple[slice, ...], shape: Shape) -> Array:
+        own = tuple(run if size > 1 else slice(1) for run, size in zip(cells, self.operand.shape, strict=True))
+        view = np.broadcast_to(self.operand[own], shape)
         if view.size > self.buffer.size:
             self.buffer = np.empty(view.size, view.dtype)
         spread, place = self.buffer[: view.size].reshape(view.shape), (view.ctypes.data, *view.shape)
@@ -42,19 +49,56 @@ class Spread:
         return spread
 
 
+def _unweighted_axes(problem: Problem, first: int, weights: Array) -> list[bool]:
+    """Along these, a plain mean can be taken first, which is quicker. Weights of both signs would magnify its error."""
+    rule = problem.reduction
+    if not (
+        isinstance(rule, Mean) and rule == Mean(weighted=True, dtype=rule.dtype) and problem.result_dtype in FLOATS
+    ):
+        return []
+    are_even = [size == 1 and axis.taps > 1 for size, axis in zip(weights.shape[first:], problem.axes, strict=False)]
+    taps = prod(axis.taps for axis in compress(problem.axes, are_even))
+    return are_even if taps >= PLAIN_TAPS and weights.min() >= 0 else []
+
+
+def _plain_mean(backend: Backend, problem: Problem, first: int, x: Array, along: list[bool]) -> tuple[Problem, Array]:
+    """Gives the problem that is left, and its input."""
+    dtype, pairs = (
+        "float64" if problem.result_dtype == "float64" else "float32",
+        [*zip(problem.axes, along, strict=True)],
+    )
+    done = tuple(axis if is_plain else Axis(axis.size, axis.size) for axis, is_plain in pairs)
+    left = tuple(Axis(axis.count, axis.count) if is_plain else axis for axis, is_plain in pairs)
+    means = np.empty(resized(x.shape, tuple(range(first, first + len(done))), [axis.count for axis in done]), dtype)
+    plain = problem._replace(axes=done, reduction=for_dtype(Mean(dtype=dtype), problem.dtype))
+    backend.forward(plain.squeezed(), x, means, None)
+    weighted = for_dtype(Mean(weighted=True, dtype=problem.result_dtype), dtype)
+    return problem._replace(axes=left, reduction=weighted, dtype=dtype), means
+
+
 def pool_beside(
-    backend: Backend, problem: Problem, first: int, x: Array, y: Array, taps: Array, operands: Sequence[Array]
+    backend: Backend,
+    problem: Problem,
+    first: int,
+    x: Array,
+    y: Array,
+    taps: Array,
+    operands: Sequence[Array],
+    forward: Callable[..., None] | None = None,
 ) -> None:
     """All arrays are in the problem's order, whose axes start at their dimension `first`."""
+    forward = forward or backend.forward
     if backend.broadcasts or all(operand.shape == x.shape and operand.flags.c_contiguous for operand in operands):
-        return backend.forward(problem.squeezed(), backend.dense(x), y, taps, *map(backend.dense, operands))
-    spreads = [Spread(operand, x.shape) for operand in operands]
-    for block in blocks(problem, x.shape, first, BLOCK_ELEMENTS, taps is not None):
-        targets = [array[block.windows] for array in (y, taps) if array is not None]
+        return forward(problem.squeezed(), backend.dense(x), y, taps, *map(backend.dense, operands))
+    spreads, unweighted = [*map(Spread, operands)], _unweighted_axes(problem, first, operands[-1])
+    for part, cells, windows in blocks(problem, x.shape, first, BLOCK_ELEMENTS, taps is not None):
+        targets = [array[windows] for array in (y, taps) if array is not None]
         own = [target if target.flags.c_contiguous else np.empty(target.shape, target.dtype) for target in targets]
-        results = own[0], None if taps is None else own[1]
-        sources = backend.dense(x[block.cells]), *(spread.over(block.cells) for spread in spreads)
-        backend.forward(block.problem.squeezed(), sources[0], *results, *sources[1:])
+        source = backend.dense(x[cells])
+        if unweighted:
+            part, source = _plain_mean(backend, part, first, source, unweighted)
+        beside = [spread.over(cells, source.shape) for spread in spreads]
+        forward(part.squeezed(), source, own[0], None if taps is None else own[1], *beside)
         for target, result in zip(targets, own, strict=True):
             if result is not target:
                 target[...] = result

@@ -109,7 +109,7 @@ def test_images_of_any_kind_have_tuned_kernels(function, window, dtype, options)
     for aligned in (False, True):
         tasks = [Task(job.squeezed, aligned=aligned)]
         omits_maxima = "nan" in options and function is nd.max_pool2d
-        if window[0] <= 3 or (job.squeezed.overlaps and not omits_maxima):  # a large block is read once as it is
+        if window[0] <= 3 or (window[1] == 1 and not omits_maxima):  # a large block is read once as it is
             tasks.append(Task(job.gradient_problem, backward=True, deterministic=True, aligned=aligned))
         assert not {plan.Planner().plan(task, H100).strategy for task in tasks} & set(plan.DIRECT)
 
