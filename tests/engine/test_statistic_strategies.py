@@ -85,6 +85,20 @@ def test_numba(name, own, sizes):
             case.check_all(target)
 
 
+@pytest.mark.linux
+@pytest.mark.parametrize(("name", "own"), [("spread-sweeps", 2), ("gather-rows", 6), ("gather-channels", 7)])
+def test_numbas_own_gradients_of_variances(name, own):
+    strategy, target = next(s for s in plan.REGISTRY if s.name == name), Target("numba")
+
+    def accepts(problem):
+        floats = problem._replace(dtype="float32")
+        return strategy.launch(task.Task(floats, ("float32",) * 5, backward=True), CRAMPED)
+
+    case = next(case for case in accepted(MERGING[own], SMALL, accepts, 9) if "padding_mode" not in case.options)
+    with forced(target, plan.Planner, strategy, plan.REGISTRY, CRAMPED), guarded_kernels():
+        case.check_gradient(target)
+
+
 def test_the_pointer_leaps_between_two_distant_groups_of_ranks():
     x = np.tile(np.array([0, 1000], np.float32), 15000) + np.random.default_rng(0).random(30000, np.float32)
     with Target("numba").active():

@@ -16,7 +16,7 @@ from ndpool.engine.dispatch import use_reference
 from ndpool.engine.jobs import bordered
 from ndpool.model.borders import MODES
 from tests.support.mirror import CPU, FLOATS, INTEGERS, assert_identical, awkward_values, host
-from tests.support.statistics import FEATURES, KINDS, draw
+from tests.support.statistics import FEATURES, KINDS, Statistic, draw
 
 NAN = np.nan
 
@@ -180,6 +180,11 @@ def test_gradients_at_ties_and_at_zero_spread(target):
     assert gradient(nd.std_pool, [0.1, 0.1, 0.1], (3,)) == [0, 0, 0]
 
 
+def test_an_infinity_spoils_the_gradient_of_its_own_variances_alone(target):
+    _, pullback = nd.vjp(nd.var_pool, target.put(array([1, 3, np.inf, 2, np.inf, NAN])), (2,), 3)
+    assert_identical(pullback(target.put(array([1, 1]))), array([-1, 1, 0, NAN, NAN, 0]))
+
+
 @pytest.mark.parametrize("deterministic", [False, True])
 def test_the_gradient_of_overlapping_medians_follows_no_rule_of_maxima(backend, deterministic):
     x, gradients = np.random.default_rng(0).random((2, 20, 24), np.float32), []
@@ -237,6 +242,17 @@ def test_blocks_and_rims_give_the_same(cpu, kind, monkeypatch):
         assert "padding" not in options or case.job.unpadded
         with cpu.active() as active:
             case.check_all(active)
+
+
+@pytest.mark.parametrize("cpu", CPU)
+@pytest.mark.parametrize(("dtype", "shape"), [(np.float16, (31, 1)), (np.int32, (33,))])
+def test_weights_along_one_axis_follow_a_plain_mean_along_the_other(cpu, dtype, shape, monkeypatch):
+    monkeypatch.setattr(operands, "BLOCK_ELEMENTS", 500)
+    rng = np.random.default_rng(0)
+    weights = rng.random(shape) * (np.arange(shape[0]).reshape(shape) > 6)
+    options = {"kernel_size": (4, 5), "stride": (1, 2), "padding": "same", "weights": weights}
+    with cpu.active() as active:
+        Statistic(nd.avg_pool, rng.integers(-99, 99, (2, 31, 33)).astype(dtype), options).check_all(active)
 
 
 @pytest.mark.parametrize("cpu", CPU)

@@ -48,6 +48,10 @@ class Backend(Allocator):
     name: str
     broadcasts = False  # whether it reads operands that have axes of one element; otherwise it gets them in blocks
 
+    # If set, `forward` for a variance, with two float64 results: what scales each cell's distance from the mean in
+    # its gradient, and that mean. `backward` then takes a variance too, and keeps the input and those two.
+    summarise: Callable[..., None] | None = None
+
     def check_usable(self) -> None:
         """Raises RuntimeError with the reason, if importing the backend was not enough."""
 

@@ -5,11 +5,12 @@ from dataclasses import replace
 from typing import Any, cast
 
 from ndpool.model.call import Call
-from ndpool.model.reductions import Keeps
+from ndpool.model.reductions import Keeps, Variance
 
 from .arrays import Array, library_of
 from .backend import Backend
 from .jobs import Job, Pooling, prepare
+from .operands import pool_beside
 from .slopes import Slopes
 
 
@@ -42,8 +43,30 @@ class Local:
         return self.converted(array, like.dtype)
 
 
-def slopes_at(job: Pooling, backend: Backend, x: Array, operands: Sequence[Array], ordered: bool) -> Slopes:
-    return Slopes(Local(backend, x, ordered), replace(job.call, operation=job.problem.reduction), x, operands)
+class LocalSlopes(Slopes):
+    """With the short cuts that are open to arrays which nobody differentiates."""
+
+    def __init__(self, job: Pooling, backend: Backend, x: Array, operands: Sequence[Array], ordered: bool) -> None:
+        super().__init__(Local(backend, x, ordered), replace(job.call, operation=job.problem.reduction), x, operands)
+        self.job, self.backend = job, backend
+
+    def _kept(self, mask: Array, array: Array) -> Array:
+        """Multiplying the bits takes no branches, which a scattered mask makes slow."""
+        return array if mask is None else (array.view(f"u{array.itemsize}") * mask).view(array.dtype)
+
+    def gradient(self, dy: Array) -> Array:
+        job, backend = self.job, self.backend
+        if not (dy.size and backend.summarise and isinstance(self.rule, Variance) and type(job) is Pooling):
+            return super().gradient(dy)
+        dx = job.empty(backend, job.input_shape, "float64" if dy.itemsize == 8 else "float32")
+        x, *operands = (
+            job.layout.arrange(array) for array in (self.x, *job.compact(self.x, [*self.operands.values()]))
+        )
+        x, summaries = backend.dense(x), backend.empty((2, *job.layout.arrange_shape(job.output_shape)), "float64")
+        pool_beside(backend, job.problem, job.first_dim, x, summaries[0], summaries[1], operands, backend.summarise)
+        problem = job.squeezed._replace(reduction=Variance(), dtype=dx.dtype.name)
+        backend.backward(problem, job.dense(backend, dy), (x, *summaries), job.layout.arrange(dx), False, True)
+        return self._kept(self._present(), dx)
 
 
 def pull_back(job: Job, backend: Backend, dy: Array, kept: Any, out: Any, accumulate: bool, ordered: bool) -> Array:
@@ -51,7 +74,13 @@ def pull_back(job: Job, backend: Backend, dy: Array, kept: Any, out: Any, accumu
     if job.keeps is not Keeps.EVERYTHING:
         return job.backward(backend, dy, kept, out, accumulate, ordered)
     with backend.device_of(dy):
-        dx = job.target(backend, job.input_shape, dy.dtype, out, accumulate, dy)
-        gradient = slopes_at(cast(Pooling, job), backend, kept[0], kept[1:], ordered).gradient(dy)
+        dx = (
+            job.target(backend, job.input_shape, dy.dtype, out, accumulate, dy)
+            if out is not None or accumulate
+            else None
+        )
+        gradient = LocalSlopes(cast(Pooling, job), backend, kept[0], kept[1:], ordered).gradient(dy)
+        if dx is None:
+            return job.layout.restore(job.dense(backend, gradient.astype(dy.dtype, copy=False)))
         dx[...] = gradient + dx.astype(gradient.dtype) if accumulate else gradient
         return job.deliver(backend, dx, out)

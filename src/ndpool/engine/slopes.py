@@ -94,7 +94,9 @@ class Slopes:
                 squares = self._run(present, replace(rule, root=False), x)
                 filled = filled & (squares != 0)
                 scale = scale / (2 * where(filled, squares, 1) ** 0.5)
-            return Terms([(x, scale), (None, -scale * mean)], present, filled)
+            # A window with a cell that is not finite gives NaN, and such a cell under no window nothing.
+            pairs = (self._kept(x - x == 0, x), scale), (None, -scale * (mean + library.constant(mean - mean)))
+            return Terms([*pairs], present, filled)
         if isinstance(rule, Mean) and rule.divisor is None:
             ones = 1  # their mean, which is less where padding counts
             if rule.count_padding:

@@ -18,7 +18,7 @@ from ndpool.engine import dispatch, float_mode
 from ndpool.engine.arrays import Array, check_indices, location
 from ndpool.engine.host import IS_LENT
 from ndpool.engine.jobs import Moving, Pooling, prepare
-from ndpool.engine.pullback import slopes_at
+from ndpool.engine.pullback import LocalSlopes
 from ndpool.model.call import Call
 from ndpool.model.windows import Shape
 
@@ -126,7 +126,7 @@ def slopes(call: Call, transposed: bool, source: Any, x: Any, *operands: Any) ->
         job = cast(Pooling, prepare(call, x.shape, None, x.dtype))
         backend, _ = dispatch.select(x, job)
         with backend.device_of(x):
-            own = slopes_at(job, backend, x, arrays[:-1], ordered=True)
+            own = LocalSlopes(job, backend, x, arrays[:-1], ordered=True)
             arrays[-1][...] = (own.gradient if transposed else own.tangent)(source)
 
     shape = x.shape if transposed else call.output_shape(x.shape)

@@ -36,7 +36,7 @@ class Pooling(Job):
         reduction = _with_own_nodata(for_dtype(cast(Reduction, call.operation), dtype.name), dtype)
         axes = call.windows.axes_on(shape)
         self.problem = Problem(self.layout.outer, axes, self.layout.inner, reduction, dtype.name)
-        self.squeezed = self.problem.squeezed()
+        self.squeezed, self.first_dim = self.problem.squeezed(), self.layout.inverse[call.windows.dims[0]]
         self.turned = None if call.operands else in_memory_order(self.problem, call.windows.dims, shape, strides)
         self.has_shortcut = is_classic(reduction) and not call.operands
         self.gradient_problem = self.squeezed._replace(
@@ -55,7 +55,7 @@ class Pooling(Job):
             if keep and self.keeps is Keeps.INPUT:
                 kept = self.layout.restore(backend.converted(self.layout.arrange(x), self.gradient_dtype))
             elif keep and self.keeps is Keeps.EVERYTHING:
-                kept = [array.copy("K") for array in (x, *self._compact(x, operands))]
+                kept = [array.copy("K") for array in (x, *self.compact(x, operands))]
             result = self.deliver(backend, y, out)
             if not self.call.indices:
                 return result, kept
@@ -65,7 +65,7 @@ class Pooling(Job):
 
     def compute(self, backend: Backend, x: Array, operands: Sequence[Array], y: Array, taps: Array = None) -> None:
         """`taps` may be wider than they need be, as they are where the sizes were not known in advance."""
-        operands = self._compact(x, operands) if operands else ()
+        operands = self.compact(x, operands) if operands else ()
         if not y.size or (taps is None and self.turned and self.turned.pool(backend, x, y)):
             return
         own = narrow = None if taps is None else self.layout.arrange(taps)
@@ -75,7 +75,7 @@ class Pooling(Job):
         if narrow is not own:
             own[...] = narrow  # type: ignore[index]
 
-    def _compact(self, x: Array, operands: Sequence[Array]) -> list[Array]:
+    def compact(self, x: Array, operands: Sequence[Array]) -> list[Array]:
         return [compact(name, operand, x) for name, operand in zip(self.call.operands, operands, strict=True)]
 
     def _pool(
@@ -86,7 +86,7 @@ class Pooling(Job):
             squeezed = self.squeezed if problem is self.problem else problem.squeezed()
             return backend.forward(squeezed, self.dense(backend, x), y, taps)
         x, *operands = map(self.layout.arrange, (x, *operands))
-        pool_beside(backend, problem, self.layout.inverse[self.call.windows.dims[0]], x, y, taps, operands)
+        pool_beside(backend, problem, self.first_dim, x, y, taps, operands)
 
     def locate(self, backend: Backend, taps: Array, indices: Array) -> None:
         """Turns taps into the indices that users see."""

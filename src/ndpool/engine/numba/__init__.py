@@ -111,13 +111,16 @@ class NumbaBackend(HostAllocator, Backend):
         elif not rewrites.pool_in_parts(self._plan_and_run, problem, parts, x, y, taps):
             self._mend(Task(problem, _dtypes(x, y)), x, y)
 
+    def summarise(self, problem: Problem, x: Array, scales: Array, means: Array, *operands: Array) -> None:
+        self._plan_and_run(problem, x, scales, means, *operands, operands=len(operands), summarise=True)
+
     def indices(self, problem: Problem, taps: Array, indices: Array, whole: bool) -> None:
         self._run(_indices_launch(Task(problem, _dtypes(indices, taps)), self.planner.tuning, whole), indices, taps)
 
     def backward(
         self, problem: Problem, dy: Array, kept: Array, dx: Array, accumulate: bool, deterministic: bool
     ) -> None:
-        read, has_infinity = [dy] if kept is None else [dy, kept], False
+        read, has_infinity = [dy, *(kept if isinstance(kept, tuple) else [] if kept is None else [kept])], False
         if problem.reduction.keeps is Keeps.INPUT:
             summaries, has_infinity = self._summaries(problem, kept)
             read += list(summaries)

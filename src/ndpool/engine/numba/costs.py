@@ -52,7 +52,7 @@ def _merge_weight(task: Task, lanes: int, tuning: Tuning) -> float:
             * (TAPS if task.keeps_taps else 1)
             * (
                 RESCALING
-                if isinstance(reduction, Variance) and task.working in FLOATS
+                if isinstance(reduction, Variance) and task.working in FLOATS and not task.backward
                 else OMITTING
                 if reduction.omit_nan or task.looks_for_missing
                 else 1

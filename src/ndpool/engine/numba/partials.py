@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ndpool.model.reductions import Keeps, Norm
+from ndpool.model.reductions import Keeps, Norm, Variance
 
 from .beside import Cells
 from .overflow import shrunk
@@ -96,7 +96,29 @@ class SpreadNorm(Spread):
         return self._rescaled(state, math("fabs", cells))
 
 
+class SpreadVariance(Spread):
+    """The sum of the scaled shares, and that of those times their windows' means."""
+
+    def start(self, lanes: int) -> State:
+        return super().start(lanes) * 2
+
+    def merge(self, earlier: State, later: State) -> State:
+        return earlier[0] + later[0], earlier[1] + later[1]
+
+    def source(self, loaded: Sequence[Value], place: Place) -> State:
+        if not self.k.is_first:
+            return tuple(loaded)
+        dy, scales, means = loaded
+        share = dy.to(self.k.working) * scales
+        return select(scales == 0, 0, share), select(scales == 0, 0, share * means)
+
+    def total(self, state: State, cells: Any) -> Value:
+        return select(cells - cells == 0, cells, 0) * state[0] - state[1]  # a cell under no window may hold anything
+
+
 def partials_for(k: Any) -> Pooled | Spread:
     if not k.line.backward:
         return Pooled(k)
+    if isinstance(k.reduction, Variance):
+        return SpreadVariance(k)
     return SpreadNorm(k) if isinstance(k.reduction, Norm) and not k.has_plain_powers else Spread(k)

@@ -9,6 +9,7 @@ from ndpool.engine.planning import (
     NORMS,
     QUANTILES,
     RANKINGS,
+    VARIANCES,
     FirstFit,
     Strategy,
 )
@@ -47,7 +48,12 @@ REGISTRY: tuple[Strategy[Launch | Steps], ...] = (
     Strategy("counting", False, QUANTILES, "quantiles of large blocks", ranks.counting, ranks.is_counting_dearer),
     Strategy("sliding-ranks", False, RANKINGS, "any windows to put in order", ranks.sliding),
     Strategy(
-        "spread-sweeps", True, MEANS_OMITTING_NAN | NORMS, "large windows that overlap", sweeps.sweeps, _is_dearer
+        "spread-sweeps",
+        True,
+        MEANS_OMITTING_NAN | NORMS | VARIANCES,
+        "large windows that overlap",
+        sweeps.sweeps,
+        _is_dearer,
     ),
     Strategy("spread-planes", True, MEANS, "global averages, channels first", backward.spread_planes),
     Strategy(
@@ -58,10 +64,10 @@ REGISTRY: tuple[Strategy[Launch | Steps], ...] = (
         backward.gather_planes,
         backward.is_long_or_sparse,
     ),
-    Strategy("gather-rows", True, ALL, "narrow windows, channels first", backward.gather_rows),
+    Strategy("gather-rows", True, ALL | VARIANCES, "narrow windows, channels first", backward.gather_rows),
     Strategy("spread-rows", True, MEANS, "wide and adaptive averages, channels first", backward.spread_rows),
     Strategy("scatter-taps", True, SELECTING, "maxima with few channels or much overlap", backward.scatter_taps),
-    Strategy("gather-channels", True, ALL, "any problem", backward.gather_channels),
+    Strategy("gather-channels", True, ALL | VARIANCES, "any problem", backward.gather_channels),
 )
 
 

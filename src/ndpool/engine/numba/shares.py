@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from ndpool.model.reductions import Extreme, Keeps, Mean, Norm
+from ndpool.model.reductions import Extreme, Mean, Norm, Variance
 
 from .overflow import quotient, shrunk
 from .reducers.norms import raised, ratio_raised
@@ -22,7 +22,7 @@ class Shares:
 
     def cells(self, at: Number, lanes: int) -> Any:
         """The input there, if it was kept."""
-        return self.kept[0].load(at, lanes).to(self.k.working) if self.k.reduction.keeps is Keeps.INPUT else None
+        return self.kept[0].load(at, lanes).to(self.k.working) if self.kept[1:] else None
 
     def of(self, read: Read, tap: Number, counted: Number, cells: Any) -> Value:
         k, gradients = self.k, read(self.dy).to(self.k.working)
@@ -43,6 +43,9 @@ class Shares:
                 return gradients * read(self.kept[1])
             case Norm(p):
                 return gradients * read(self.kept[1]) * ratio_raised(k, math("fabs", cells), read(self.kept[2]), p - 1)
+            case Variance():
+                scales = read(self.kept[1])
+                return select(scales == 0, 0, gradients * scales * (cells - read(self.kept[2])))
             case other:
                 raise NotImplementedError(f"{other} has no gradient of its own")
 
@@ -53,7 +56,7 @@ class Shares:
 def finished(k: Settings, total: Value, cells: Any) -> Value:
     """The gradient of cells whose shares add up to `total`."""
     match k.reduction:
-        case Extreme():
+        case Extreme() | Variance():
             return total
         case Mean(omit_nan=False):
             return total if k.divisor is None else quotient(k, total, splat(k.divisor, k.working))

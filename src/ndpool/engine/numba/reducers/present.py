@@ -47,4 +47,5 @@ class Present(Reducer):
         is_empty = self.inner.is_empty(state[self.own])
         if self.absent.too_few is not None:
             is_empty = (state[-1] <= splat(self.absent.too_few, state[-1].dtype)) | is_empty
-        return blanked(self.k, is_empty, *self.inner.finish(state[self.own], state[-1]))
+        first, *others = self.inner.finish(state[self.own], state[-1])
+        return (select(is_empty, 0, first), *others) if self.k.summarise else blanked(self.k, is_empty, first, *others)

@@ -5,7 +5,7 @@ from typing import cast
 from ndpool.model import reductions
 
 from ..settings import Settings
-from ..vectors import Number, larger, math, select, splat
+from ..vectors import Number, is_nan, larger, math, select, splat
 from .base import Reducer, State, Term
 
 
@@ -37,7 +37,12 @@ class Variance(Reducer):
 
     def finish(self, state: State, counted: Number) -> State:
         variance = state[0] / (state[-1] - self.rule.correction)
-        return (math("sqrt", variance) if self.rule.root else variance,)
+        value = math("sqrt", variance) if self.rule.root else variance
+        if not self.k.summarise:
+            return (value,)
+        scale = 1 / (state[-1] - self.rule.correction)
+        mean = state[1] + state[2] if len(state) == 4 else state[1]
+        return select(value == 0, 0, scale / value) if self.rule.root else 2 * scale, select(is_nan(value), value, mean)
 
 
 class IntegerVariance(Variance):
@@ -55,4 +60,4 @@ class IntegerVariance(Variance):
     def finish(self, state: State, counted: Number) -> State:
         squares, total, count = (part.to("int64") for part in state)
         deviations = (count * squares - total * total).to("float64") / count.to("float64")
-        return super().finish((deviations, count.to("float64")), counted)
+        return super().finish((deviations, total.to("float64") / count.to("float64"), count.to("float64")), counted)

@@ -38,7 +38,7 @@ class Pass(NamedTuple):
 
     @property
     def reads_cells(self) -> bool:
-        return self.is_last and self.task.backward and self.task.problem.reduction.keeps is Keeps.INPUT
+        return self.is_last and self.task.backward and self.task.problem.reduction.keeps is not Keeps.NOTHING
 
     @property
     def arrays(self) -> tuple[list[int], list[int]]:
@@ -76,7 +76,7 @@ def _own_dtypes(task: Task) -> tuple[str, ...]:
             sums = (working,) * (1 + task.adds_halves)
             return sums if task.backward else (*sums, *counts, *[working] * (task.divisor is None))
         case Variance():
-            return (working,) * (3 + (problem.result_dtype == "float64"))
+            return (working,) * (2 if task.backward else 3 + (problem.result_dtype == "float64"))
         case Tally(weighted=weighted):
             return (working,) * weighted
         case _:
