@@ -9,6 +9,8 @@ import ndpool
 from ndpool.engine.cuda import plan as cuda_plan
 from ndpool.engine.cuda import task as cuda_task
 from ndpool.engine.cuda.tuning import Tuning as CudaTuning
+from ndpool.engine.dispatch import use_reference
+from ndpool.engine.jobs import bordered
 from ndpool.engine.numba import plan, task
 from ndpool.engine.numba.tuning import Tuning
 from ndpool.model.reductions import operands_of
@@ -97,6 +99,22 @@ def test_numbas_own_gradients_of_variances(name, own):
     case = next(case for case in accepted(MERGING[own], SMALL, accepts, 9) if "padding_mode" not in case.options)
     with forced(target, plan.Planner, strategy, plan.REGISTRY, CRAMPED), guarded_kernels():
         case.check_gradient(target)
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize(
+    ("shape", "axes", "modes"),
+    [((2, 40, 51), (1, 2), ["reflect", "wrap"]), ((3, 90), (1,), "symmetric"), ((60, 70, 3), (0, 1), [None, "edge"])],
+)
+def test_median_filters_follow_their_borders_without_a_copy(shape, axes, modes, monkeypatch):
+    x = np.random.default_rng(0).integers(0, 255, shape, np.uint8)
+    options = {"kernel_size": (3, 4)[-len(axes) :], "stride": 1, "padding": [(2, 5)] * len(axes), "axes": axes}
+    options |= {"padding_mode": modes, "method": "lower"} | ({"padding": [(1, 1), (2, 5)]} if None in [*modes] else {})
+    with use_reference():
+        expected = ndpool.median_pool(x, **options)
+    monkeypatch.setattr(bordered, "pad", None)
+    with Target("numba").active(), guarded_kernels():
+        np.testing.assert_array_equal(ndpool.median_pool(x, **options), expected)
 
 
 def test_the_pointer_leaps_between_two_distant_groups_of_ranks():

@@ -239,7 +239,7 @@ def test_blocks_and_rims_give_the_same(cpu, kind, monkeypatch):
             options |= {"kernel_size": (3, 4), "dilation": 1, "ceil_mode": False, "padding": ((2, 1), (1, 3))}
             options |= {"padding_mode": (MODES[seed % 4], MODES[seed // 2])}
         case = case._replace(x=rng.integers(0, 9, (301, 330)).astype("f4"), options=options)
-        assert "padding" not in options or case.job.unpadded
+        assert "padding" not in options or case.job.mends_rim
         with cpu.active() as active:
             case.check_all(active)
 

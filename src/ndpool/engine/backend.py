@@ -101,6 +101,10 @@ class Backend(Allocator):
         self, regions: Regions, dy: Array, boxes: Array, dx: Array, accumulate: bool, ordered: bool
     ) -> None: ...
 
+    def forward_bordered(self, problem: Problem, modes: tuple[str | None, ...], x: Array, y: Array) -> bool:
+        """`forward`, with padding that repeats cells and is shorter than its axis. False if that needs a copy."""
+        return False
+
     def shortcut(self, problem: Problem, backward: bool, with_taps: bool, deterministic: bool) -> Shortcut | None:
         """`forward` or `backward` as one launch, for callers to whom making arrays would cost more than the work."""
         return None

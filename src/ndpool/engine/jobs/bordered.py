@@ -1,4 +1,4 @@
-"""Pooling whose padding repeats cells. The backends see a padded copy, and know nothing of it."""
+"""Pooling whose padding repeats cells. Backends need know nothing of it: they can be given a padded copy."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -27,7 +27,16 @@ class Bordered(Pooling):
         super().__init__(call, shape, strides, dtype)
         self.borders, self.turned, self.has_shortcut = borders_of(call.windows, shape), None, False
         self.axes = dict(zip(call.windows.dims, self.problem.axes, strict=True))
-        self.unpadded = self._unpadded() if prod(shape) >= LEAST_SPARED else None
+        own = {border.dim: border for border in self.borders}
+        axes = tuple(own[dim].as_padding(axis) if dim in own else axis for dim, axis in self.axes.items())
+        self.unpadded, self.modes = (
+            self.problem._replace(axes=axes),
+            tuple(own[dim].mode if dim in own else None for dim in self.axes),
+        )
+        self.is_shallow = not call.operands and all(
+            max(border.low, border.high) < border.size for border in self.borders
+        )
+        self.mends_rim = prod(shape) >= LEAST_SPARED and self._has_thin_rim()
 
     def _middle(self, border: Border) -> range:
         """Whole strides that the windows at the two ends do not depend on."""
@@ -35,14 +44,10 @@ class Bordered(Pooling):
         kept = max(axis.span - 1, border.low + 1, border.high + 1)
         return range(kept, kept + (border.size - 2 * kept) // axis.step * axis.step)
 
-    def _unpadded(self) -> Problem | None:
-        """The problem that is right but for its rim, if that is thin."""
-        axes = dict(self.axes)
-        for border in self.borders:
-            axes[border.dim] = border.as_padding(axes[border.dim])
+    def _has_thin_rim(self) -> bool:
+        """`unpadded` is right but for that."""
         rims = sum(1 - len(self._middle(border)) / border.size for border in self.borders)
-        is_thin = rims < 1 / 8 and not any(axis.has_empty_window() for axis in axes.values())
-        return self.problem._replace(axes=tuple(axes.values())) if is_thin else None
+        return rims < 1 / 8 and not any(axis.has_empty_window() for axis in self.unpadded.axes)
 
     def _padded(self, backend: Backend, array: Array) -> Array:
         return pad(array, self.empty(backend, padded_shape(array.shape, self.borders), array.dtype), self.borders)
@@ -50,7 +55,13 @@ class Bordered(Pooling):
     def _pool(
         self, backend: Backend, problem: Problem, x: Array, operands: Sequence[Array], y: Array, taps: Array
     ) -> None:
-        if self.unpadded is None or on_gpu(x):
+        if (
+            self.is_shallow
+            and taps is None
+            and backend.forward_bordered(self.unpadded, self.modes, self.layout.arrange(x), y)
+        ):
+            return None
+        if not self.mends_rim or on_gpu(x):
             x, *operands = (self._padded(backend, array) for array in (x, *operands))
             return super()._pool(backend, problem, x, operands, y, taps)
         super()._pool(backend, self.unpadded, x, operands, y, taps)
@@ -94,5 +105,5 @@ class Bordered(Pooling):
 @lru_cache(maxsize=64)
 def _shortened(call: Call, shape: Shape, strides: Shape, dtype: np.dtype[Any]) -> Bordered:
     job = Bordered(call, shape, strides, dtype)
-    job.unpadded = None
+    job.mends_rim = False
     return job

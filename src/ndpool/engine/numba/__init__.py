@@ -19,7 +19,7 @@ from ndpool.engine.host import HostAllocator, check_range, fastest_dims, is_wort
 from ndpool.model.dtypes import float_for
 from ndpool.model.geometry import round_up
 from ndpool.model.problem import Problem
-from ndpool.model.reductions import Keeps, Norm, is_classic, operands_of
+from ndpool.model.reductions import Keeps, Norm, Quantile, is_classic, operands_of
 from ndpool.model.regions import Regions
 
 from . import rewrites, threads
@@ -28,11 +28,13 @@ from .kernels import scatter
 from .plan import Planner
 from .strategies.backward import by_index, taps_to_indices
 from .strategies.copying import copying
+from .strategies.ranks import shared
 from .strategies.regions import region_launches
 from .task import Launch, Steps, Task, launches_of
 from .units import SCRATCH_ALIGNMENT
 
 _indices_launch = lru_cache(maxsize=256)(taps_to_indices)
+_bordered_launch: Any = lru_cache(maxsize=256)(shared)
 _by_index_launch = lru_cache(maxsize=256)(by_index)
 
 
@@ -110,6 +112,14 @@ class NumbaBackend(HostAllocator, Backend):
             self._plan_and_run(problem, x, y, *(() if taps is None else (taps,)), *operands, operands=len(operands))
         elif not rewrites.pool_in_parts(self._plan_and_run, problem, parts, x, y, taps):
             self._mend(Task(problem, _dtypes(x, y)), x, y)
+
+    def forward_bordered(self, problem: Problem, modes: tuple[str | None, ...], x: Array, y: Array) -> bool:
+        if not isinstance(problem.reduction, Quantile):
+            return False
+        task = Task(problem, _dtypes(x, y))
+        if is_shared := self.planner.plan(task).strategy.plan is shared:
+            self._run(_bordered_launch(task, self.planner.tuning, modes), self.dense(x), y)
+        return is_shared
 
     def summarise(self, problem: Problem, x: Array, scales: Array, means: Array, *operands: Array) -> None:
         self._plan_and_run(problem, x, scales, means, *operands, operands=len(operands), summarise=True)

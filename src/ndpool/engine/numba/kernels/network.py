@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from ndpool.model.dtypes import FLOATS
 from ndpool.model.reductions import Mode
 
-from ..axes import AxisCode, flat, piece
+from ..axes import flat, piece
 from ..beside import blanked, input_and_outputs, is_present
 from ..keys import MISSING, NAN, between, from_keys, key_dtype, places, to_keys
 from ..lines import Divisor
@@ -68,6 +68,19 @@ class Gathering(Networks):
 
     ahead: Number  # how many elements ahead to prefetch
     spacing: int  # of neighbouring windows' elements, where they can be loaded as a vector
+    borders: tuple[Any, ...]  # for each axis None, or its padding mode and its high padding
+
+
+def _repeated(mode: str, positions: Value, size: Number) -> Value:
+    """The cells for positions that are less than a size outside."""
+    last = splat(size, "int64") - 1
+    before, after = {
+        "edge": (0, last),
+        "wrap": (positions + size, positions - size),
+        "reflect": (0 - positions, 2 * last - positions),
+        "symmetric": (-1 - positions, 2 * last + 1 - positions),
+    }[mode]
+    return select(positions < 0, before, select(positions > last, after, positions))
 
 
 class Windows(NamedTuple):
@@ -75,14 +88,22 @@ class Windows(NamedTuple):
     corners: Value  # in the input
     outputs: Value
 
-    def each_tap(self, axes: Sequence[AxisCode], tap: Number = 0, inside: Any = True) -> Iterator[Any]:
-        if not axes:
-            yield tap, inside
+    def each_tap(
+        self, k: Gathering, dim: int = 0, tap: Number = 0, inside: Any = True, moved: Any = 0
+    ) -> Iterator[Any]:
+        """Also gives how many cells away the cell is that a border repeats."""
+        if dim == len(k.axes):
+            yield tap, inside, moved
             return
-        axis, starts = axes[0], self.starts[-len(axes)]
+        axis = k.axes[dim]
         for own in loop(0, axis.taps):
-            within = (starts + own * axis.dilation).bits_as("uint64") < splat(axis.size, "uint64")
-            yield from self.each_tap(axes[1:], tap * axis.taps + own, within & inside)
+            cells = positions = self.starts[dim] + own * axis.dilation
+            if border := k.borders[dim]:
+                cells, within = _repeated(border[0], positions, axis.size), positions < axis.size + border[1]
+            else:
+                within = positions.bits_as("uint64") < splat(axis.size, "uint64")
+            further = tap * axis.taps + own, within & inside, moved * axis.size + (cells - positions)
+            yield from self.each_tap(k, dim + 1, *further)
 
 
 def _each_vector(k: Gathering, first: Value, stop: Value) -> Iterator[Windows]:
@@ -135,8 +156,8 @@ def _load_keys(k: Gathering, x: Pointer, windows: Windows, slots: Pointer, flags
         for tap in loop(0, k.slots):
             keep(tap, x.at(offsets.load(tap)).gather(corners), True)
     with when(~are_whole):
-        for tap, inside in windows.each_tap(k.axes):
-            at = select(inside, windows.corners + offsets.load(tap), 0)
+        for tap, inside, moved in windows.each_tap(k):
+            at = select(inside, windows.corners + offsets.load(tap) + moved * k.inner, 0)
             keep(tap, x.gather([at.pick([lane]) for lane in range(k.lanes)]), inside)
     return count.value
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache, reduce
+from itertools import zip_longest
 from math import ceil, floor, inf, log2, prod
 from typing import Any, NamedTuple, cast
 
@@ -70,7 +71,7 @@ def _network_cost(view: Problem, tuning: Tuning) -> float:
     return loading + exchanges * EXCHANGE_BYTE * max(view.itemsize, 4)
 
 
-def _network(task: Task, view: Problem, box: Box, tuning: Tuning) -> Launch:
+def _network(task: Task, view: Problem, box: Box, tuning: Tuning, modes: Sequence[str | None] = ()) -> Launch:
     lanes, outputs, is_written_out = tuning.gathered_lanes, _outputs(view, box), view.taps <= tuning.written_taps
     exchanges = [] if is_written_out else sorter(view.taps)
     piece = round_up(ceil_div(tuning.unit_bytes, view.taps), lanes)
@@ -86,6 +87,7 @@ def _network(task: Task, view: Problem, box: Box, tuning: Tuning) -> Launch:
         slots=view.taps if is_written_out else RunTime(view.taps),
         ahead=RunTime(tuning.prefetch_bytes // view.itemsize),
         spacing=_spacing(view, tuning),
+        borders=tuple(mode and (mode, RunTime(axis.pad_hi)) for axis, mode in zip_longest(view.axes, modes)),
     )
     scratch_bytes = view.taps * lanes * (2 * view.itemsize + 1)
     return _launch(
@@ -234,10 +236,16 @@ def _shared(task: Task, strips: Strips, tuning: Tuning) -> Launch:
     return _launch(sharing.shared_network, task, settings, slots * lanes * _working_bytes(view), cycles, table)
 
 
-def shared(task: Task, tuning: Tuning) -> Steps | None:
+def shared(task: Task, tuning: Tuning, modes: tuple[str | None, ...] = ()) -> Steps | None:
+    """With `modes`, the padding of the task's axes repeats their cells."""
     if not (strips := Strips.of(task, tuning)):
         return None
-    launches = _shared(task, strips, tuning), *(_network(task, strips.view, rim, tuning) for rim in strips.rims())
+    if len(task.problem.axes) == 1 and strips.view.inner == task.problem.inner:  # its lines have become rows
+        modes = None, *modes
+    launches = (
+        _shared(task, strips, tuning),
+        *(_network(task, strips.view, rim, tuning, modes) for rim in strips.rims()),
+    )
     return Steps(cache(lambda: ((), [Step(launch, ((0, 0), (1, 0))) for launch in launches])))
 
 
