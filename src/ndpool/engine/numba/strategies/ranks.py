@@ -29,6 +29,7 @@ from .common import in_pieces, lines_as_rows
 
 CYCLES_PER_STEP, CYCLES_PER_BYTE = 4, 0.3  # in the units of a launch's `steps` and `work`
 EXCHANGE_BYTE, RUN_TAP, GATHERED_TAP = 0.03, 0.6, 4
+FROM_TABLE = 3.5  # such an exchange waits for its two stores
 SORTED_CELL, SORTED_BYTE, FLIP, SELECTING = 12, 5, 4, 60
 PIVOTS, COUNTED_BYTE = 500, 0.3
 Box = Sequence[range]
@@ -68,7 +69,8 @@ def _network_cost(view: Problem, tuning: Tuning) -> float:
     row = view.axes[-1].count * view.inner if view.axes[-1].step == _spacing(view, tuning) else view.inner
     exchanges = view.taps * log2(view.taps + 1) ** 2 / 4
     loading = view.taps * (RUN_TAP if row >= 4 * tuning.gathered_lanes else GATHERED_TAP)
-    return loading + exchanges * EXCHANGE_BYTE * max(view.itemsize, 4)
+    size = max(view.itemsize, 4) if view.taps <= tuning.written_taps else max(view.itemsize, 2) * FROM_TABLE
+    return loading + exchanges * EXCHANGE_BYTE * size
 
 
 def _network(task: Task, view: Problem, box: Box, tuning: Tuning, modes: Sequence[str | None] = ()) -> Launch:
