@@ -30,7 +30,7 @@ BACKENDS: dict[str, tuple[str, str, Callable[[], list[str]]]] = {
 # Below this many input and output elements, NumPy finishes long before numba would have loaded.
 TINY = 2**13
 
-_forced: ContextVar[str | None] = ContextVar("ndpool_backend", default=None)
+FORCED: ContextVar[str | None] = ContextVar("ndpool_backend", default=None)
 
 
 @cache
@@ -73,11 +73,11 @@ def use_reference() -> AbstractContextManager[None]:
 
 @contextmanager
 def _forcing(name: str) -> Iterator[None]:
-    token = _forced.set(name)
+    token = FORCED.set(name)
     try:
         yield
     finally:
-        _forced.reset(token)
+        FORCED.reset(token)
 
 
 def require(name: str) -> Backend:
@@ -92,13 +92,13 @@ def require(name: str) -> Backend:
 
 
 def forced_name() -> str | None:
-    return _forced.get() or os.environ.get("NDPOOL_BACKEND")
+    return FORCED.get() or os.environ.get("NDPOOL_BACKEND")
 
 
 def select(array: Array, job: Job) -> tuple[Backend, str]:
     """The backend for a problem whose data lies where `array` does, and why."""
     if name := forced_name():
-        if _forced.get() == reference.BACKEND.name:
+        if FORCED.get() == reference.BACKEND.name:
             return reference.BACKEND, "it was asked for"
         if name in BACKENDS and name.startswith("cuda") != on_gpu(array):
             raise ValueError(

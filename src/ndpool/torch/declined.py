@@ -2,10 +2,10 @@
 
 from typing import Any
 
-import torch
-from torch import Tensor
+from torch import Tensor, get_num_threads, is_grad_enabled
+from torch import are_deterministic_algorithms_enabled as _must_repeat
 
-from ndpool.engine.dispatch import forced_name
+from ndpool.engine.dispatch import FORCED, forced_name
 
 from . import serving
 
@@ -19,22 +19,19 @@ class Declined:
         self._calls: dict[Any, list[Any]] = {}
 
     def has(self, x: Any, arguments: Any) -> bool:
+        """NDPOOL_BACKEND is not read again, which would double the cost."""
         try:
-            calls = self._calls.get(_key(x))
-            return calls is not None and (arguments, torch.get_num_threads()) in calls and not _must_ask(x)
+            calls = self._calls.get(_key(x), ())
+            return (arguments, get_num_threads()) in calls and not (FORCED.get() or (x.is_cuda and _must_repeat()))
         except (AttributeError, RuntimeError, TypeError, ValueError):  # symbolic, nested, or no tensor at all
             return False
 
     def add(self, x: Any, arguments: Any) -> None:
-        if serving.is_usual(x) and not _must_ask(x) and not serving.probing.get():
+        if serving.is_usual(x) and not (forced_name() or (x.is_cuda and _must_repeat()) or serving.probing.get()):
             if len(self._calls) >= MOST:
                 self._calls.clear()
-            self._calls[_key(x)] = [(arguments, torch.get_num_threads()), *self._calls.get(_key(x), ())[:7]]
+            self._calls[_key(x)] = [(arguments, get_num_threads()), *self._calls.get(_key(x), ())[:7]]
 
 
 def _key(x: Tensor) -> Any:
-    return x.shape, x.stride(), x.dtype, x.is_cuda, x.requires_grad and torch.is_grad_enabled()
-
-
-def _must_ask(x: Tensor) -> bool:
-    return bool(forced_name() or (x.is_cuda and torch.are_deterministic_algorithms_enabled()))
+    return x.shape, x.stride(), x.dtype, x.is_cuda, x.requires_grad and is_grad_enabled()

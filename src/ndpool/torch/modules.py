@@ -64,6 +64,7 @@ def _must_repeat(x: Any) -> bool:
 
 def _swapped(original: Any, function: Function, names: tuple[str, ...]) -> type:
     own, declined = getattr(pooling, f"{function.kind}_pool{function.rank}d"), Declined()
+    attributes = *names, "return_indices"
 
     def on_ndpool(self: Any, input: Tensor) -> Any:
         arguments = [getattr(self, name, None) for name in names]
@@ -74,16 +75,14 @@ def _swapped(original: Any, function: Function, names: tuple[str, ...]) -> type:
         if torch.compiler.is_compiling():
             is_ours = _is_beyond_pytorch(self, function, input) or _must_repeat(input)
             return on_ndpool(self, input) if is_ours else original.forward(self, input)
-        arguments, with_indices = [*map(vars(self).get, names)], bool(vars(self).get("return_indices"))
+        values = [*map(self.__dict__.get, attributes)]
         # Autocast widens 3-D pooling on the CPU.
-        if not (
-            declined.has(input, (arguments, with_indices)) or (function.rank == 3 and torch.is_autocast_enabled("cpu"))
-        ):
-            if (result := serving.differentiably(function, input, arguments, with_indices)) is not None:
+        if not (declined.has(input, values) or (function.rank == 3 and torch.is_autocast_enabled("cpu"))):
+            if (result := serving.differentiably(function, input, values[:-1], bool(values[-1]))) is not None:
                 return result
             if _must_repeat(input):
                 return on_ndpool(self, input)
-            declined.add(input, (arguments, with_indices))
+            declined.add(input, values)
         try:
             return original.forward(self, input)
         except (RuntimeError, TypeError):
