@@ -35,9 +35,11 @@ class Tuning(NamedTuple):
     separable_line_bytes: int = 2048
     separable_group_bytes: int = 8192
 
-    sweep_lines: int = 16  # that are transposed together, where there are fewer channels than this
+    sweep_lines: int = 16  # with fewer channels than this, lines are transposed
     sweep_rims: int = 4  # a piece is this many times the targets that share sources with the next
     sweep_state_bytes: int = 256  # of channels that go side by side
+    near_suffix_bytes: int = 6144
+    fewest_lanes: int = 8  # of lines or channels
     stage_bytes: int = 65536  # of transposed lines
     suffix_bytes: int = 2**21  # this much scratch is allowed however small the array
     band_bytes: int = 2**21  # left by one sweep for the next

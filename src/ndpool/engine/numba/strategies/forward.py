@@ -122,9 +122,12 @@ def separable(task: Task, tuning: Tuning) -> Launch | None:
     element_bytes = ITEMSIZE[task.working] + task.keeps_taps * max(ITEMSIZE[task.working], view.tap_bytes)
 
     # A tile is several windows across and down, since its rim is done again by its neighbours.
-    piece = even_piece(width.count, max(4 * width.taps, tuning.separable_line_bytes // (slab * element_bytes)))
+    roomy = 2 if element_bytes <= 2 else 1  # narrow extremes do little but wait for rows to start
+    piece = even_piece(
+        width.count, max(4 * width.taps, roomy**2 * tuning.separable_line_bytes // (slab * element_bytes))
+    )
     pitch = round_up((piece + width.taps - 1) * slab, lanes)
-    lines = max(5 * height.taps, tuning.separable_tile_bytes // (pitch * element_bytes))
+    lines = max(5 * height.taps, roomy * tuning.separable_tile_bytes // (pitch * element_bytes))
     band = even_piece(height.count, (lines - height.taps) // height.step + 1)
     lines = min(height.size, (band - 1) * height.step + height.taps)
     tile_elements = round_up(lines * pitch + width.taps * slab, wide) + wide

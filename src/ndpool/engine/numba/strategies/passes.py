@@ -88,11 +88,14 @@ def bytes_of(dtypes: tuple[str, ...]) -> int:
 
 
 def line_lanes(task: Task, tuning: Tuning) -> int:
-    return max(tuning.sweep_lines, 2 * tuning.vector_bytes // max(map(ITEMSIZE.__getitem__, partial_dtypes(task))))
+    return max(tuning.fewest_lanes, 2 * tuning.vector_bytes // max(map(ITEMSIZE.__getitem__, partial_dtypes(task))))
 
 
-def channel_lanes(task: Task, tuning: Tuning) -> int:
-    return max(tuning.sweep_lines, power_of_two_up_to(tuning.sweep_state_bytes // bytes_of(partial_dtypes(task))))
+def channel_lanes(own: Pass) -> int:
+    """Fewer for long windows, whose suffixes would not stay in the first-level cache."""
+    tuning = own.tuning
+    room = min(tuning.sweep_state_bytes, max(tuning.near_suffix_bytes // own.direction.rim, 2 * tuning.vector_bytes))
+    return max(tuning.fewest_lanes, power_of_two_up_to(room // bytes_of(partial_dtypes(own.task))))
 
 
 class Lines(NamedTuple):
@@ -165,7 +168,7 @@ def _launch(own: Pass, lines: Lines, targets: int, piece: int, lanes: int, stran
         has_unit_stride=direction.strands[0] == axis.den == 1
         and (scanned > 1 or not isinstance(task.problem.reduction, Norm)),
         ahead=_ahead(own, inner, lanes)
-        if strands is not None and (lanes >= tuning.sweep_lines or scanned > 1)
+        if strands is not None and (lanes >= tuning.fewest_lanes or scanned > 1)
         else None,
         lanes=lanes,
         scanned=scanned,
@@ -189,7 +192,7 @@ def _by_channels(own: Pass, lines: Lines, targets: range, lanes: int, strands: i
     tuning = own.tuning
     advance, period = own.direction.period
     least = tuning.stage_bytes // lines.inner
-    least = max(least, tuning.sweep_lines) if lanes >= tuning.sweep_lines else least // ceil_div(advance, period)
+    least = max(least, tuning.sweep_lines) if lanes >= tuning.fewest_lanes else least // ceil_div(advance, period)
     piece = max(tuning.sweep_rims * own.direction.rim, least)
     if lines.inner > tuning.farthest_prefetch and not own.direction.axis.overlaps:  # each source is a stream of its own
         piece = max(tuning.sweep_lines * period // advance, 1)
@@ -232,7 +235,7 @@ def _strand_lanes(own: Pass, inner: int) -> int:
     axis = own.direction.axis
     if axis.step > 1 or axis.den > 1 or axis.dilation * inner < 4 * own.tuning.sweep_lines:
         return 0
-    return power_of_two_up_to(axis.dilation * inner // 8, channel_lanes(own.task, own.tuning))
+    return power_of_two_up_to(axis.dilation * inner // 8, channel_lanes(own))
 
 
 def _by_strands(own: Pass, lines: Lines, targets: range, lanes: int) -> Iterator[Launch]:
@@ -253,7 +256,7 @@ def _by_strands(own: Pass, lines: Lines, targets: range, lanes: int) -> Iterator
 def likely_lanes(own: Pass, lines: int, inner: int) -> tuple[int, bool]:
     """How many lanes will be busy, and whether by transposing."""
     if inner >= own.tuning.sweep_lines:
-        return power_of_two_up_to(inner, channel_lanes(own.task, own.tuning)), False
+        return power_of_two_up_to(inner, channel_lanes(own)), False
     if lanes := _strand_lanes(own, inner):
         return lanes, False
     if _scans(own, lines, inner):  # each doubling is one more merge
