@@ -17,7 +17,7 @@ from ndpool.model.reductions import Extreme
 from .blocks import each_band
 from .doubling import State, doubled, overlaps_much
 from .filling import fill
-from .folding import fold, in_order, window_bounds
+from .folding import by_lines, fold, in_order, window_bounds
 from .indexed import added_up
 
 NOT_A_WINNER, ABSENT = np.iinfo(np.int64).max, 2**62
@@ -58,7 +58,8 @@ def among(problem: Problem, x: Array, wants_taps: bool, present: Array = None) -
         values, spacing = values.swapaxes(0, dim), prod(later.taps for later in problem.axes[dim:])
         best = fold(ufunc, initial, x.dtype, axis, values)
         if taps is not None and overlaps_much(axis):
-            taps = _doubled_winners(reduction, axis, values, taps.swapaxes(0, dim), spacing).swapaxes(0, dim)
+            step = partial(_doubled_winners, reduction, axis, spacing)
+            taps = by_lines(step, values, taps.swapaxes(0, dim))[0].swapaxes(0, dim)
         elif taps is not None:
             taps = _winners(axis, values, best, taps.swapaxes(0, dim), spacing).swapaxes(0, dim)
         values = best.swapaxes(0, dim)
@@ -85,7 +86,7 @@ def _winners(axis: Axis, values: Array, best: Array, taps: Array, spacing: int) 
     return np.maximum(lowest, ~lowest)
 
 
-def _doubled_winners(rule: Extreme, axis: Axis, values: Array, taps: Array, spacing: int) -> Array:
+def _doubled_winners(rule: Extreme, axis: Axis, spacing: int, values: Array, taps: Array) -> State:
     """The same, with taps that count from the start of the axis until the end."""
 
     def merge(earlier: State, later: State) -> State:
@@ -100,16 +101,19 @@ def _doubled_winners(rule: Extreme, axis: Axis, values: Array, taps: Array, spac
         return (cells // axis.dilation * spacing).reshape(-1, *(1,) * (values.ndim - 1))
 
     taps = np.add(taps, numbered(np.arange(axis.size)), out=np.empty_like(values, np.int64))
-    return doubled(Direction(axis, False), (values, taps), merge, (0, 0))[1] - numbered(window_bounds(axis)[0])
+    return (doubled(Direction(axis, False), (values, taps), merge, (0, 0))[1] - numbered(window_bounds(axis)[0]),)
 
 
 def cells_under(problem: Problem, taps: Array) -> Array:
     """Row-major positions within a plane, or -1 for a tap that is "none" in its type."""
     taps = taps.reshape(problem.output_shape)
     rest, cells, spacing = taps.astype(np.int64), np.zeros(taps.shape, np.int64), 1
+    tap = np.empty_like(rest)
     for dim, axis in reversed(list(enumerate(problem.axes, 1))):
-        rest, tap = np.divmod(rest, axis.taps)
-        starts = window_bounds(axis)[0].reshape(-1, *(1,) * (taps.ndim - 1 - dim))
-        cells += (starts + tap * axis.dilation) * spacing
+        np.divmod(rest, axis.taps, out=(rest, tap))
+        tap *= axis.dilation * spacing
+        cells += tap
+        cells += window_bounds(axis)[0].reshape(-1, *(1,) * (taps.ndim - 1 - dim)) * spacing
         spacing *= axis.size
-    return np.where(taps == ~taps.dtype.type(0), -1, cells)
+    cells[taps == ~taps.dtype.type(0)] = -1
+    return cells

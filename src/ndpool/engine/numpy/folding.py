@@ -4,6 +4,8 @@ The loop runs over the axis's taps or over its windows, whichever are fewer. dou
 """
 
 from collections.abc import Callable, Iterator
+from functools import partial
+from math import log2
 from typing import Any
 
 import numpy as np
@@ -12,17 +14,58 @@ from ndpool.engine.arrays import Array
 from ndpool.engine.sweeping import Direction
 from ndpool.model.geometry import Axis, ceil_div
 from ndpool.model.problem import Problem
+from ndpool.model.windows import resized
 
 from .blocks import BLOCK_ELEMENTS
 from .doubling import State, doubled, overlaps_much
 
 # term(windows, cells, taps) gives what those cells bring to those windows, at those taps.
 Term = Callable[[Any, Any, Any], Array]
+ENOUGH_LINES = 32  # of the dimensions with this many, the first is cut
 
 
 def in_order(problem: Problem) -> list[tuple[int, Axis]]:
-    """Each axis with its dimension. Those that grow come last, so that no intermediate result outgrows both ends."""
-    return sorted(enumerate(problem.axes, 1), key=lambda item: item[1].count > item[1].size)
+    """Each axis with its dimension. Those that shrink most come first, which keeps intermediate results small."""
+
+    def growth(item: tuple[int, Axis]) -> tuple[bool, int]:
+        return item[1].count > item[1].size, round(log2(item[1].count / item[1].size))
+
+    return sorted(enumerate(problem.axes, 1), key=growth)
+
+
+def by_lines(step: Callable[..., State], *arrays: Array) -> State:
+    """step(*arrays), for a step that keeps lines apart. They go in groups, so that its temporaries are small."""
+    dim = max(range(1, arrays[0].ndim), key=lambda dim: min(arrays[0].shape[dim], ENOUGH_LINES))
+    lines, results = arrays[0].shape[dim], State()
+    group = max(lines * BLOCK_ELEMENTS // 2 // arrays[0].size, 1)
+    if 3 * group > lines:
+        return step(*arrays)
+    for start in range(0, lines, group):
+        own = (slice(None),) * dim + (slice(start, start + group),)
+        parts = step(*(array[own] for array in arrays))
+        results = results or tuple(np.empty_like(part, shape=resized(part.shape, (dim,), [lines])) for part in parts)
+        for result, part in zip(results, parts, strict=True):
+            result[own] = part
+    return results
+
+
+def each_axis(
+    problem: Problem,
+    along: Callable[..., State],
+    lift: Callable[..., State],
+    finish: Callable[..., Array],
+    *cells: Array,
+) -> Array:
+    """finish(*state), after along(axis, *state) for each axis, from lift(*cells)."""
+    state, order = cells, in_order(problem)
+    for dim, axis in order:
+
+        def step(*own: Array, dim: int = dim, axis: Axis = axis) -> State:
+            own = along(axis, *(lift(*own) if dim == order[0][0] else own))
+            return (finish(*own),) if dim == order[-1][0] else own
+
+        state = tuple(part.swapaxes(0, dim) for part in by_lines(step, *(part.swapaxes(0, dim) for part in state)))
+    return state[0]
 
 
 def window_bounds(axis: Axis) -> tuple[Array, Array]:
@@ -55,14 +98,14 @@ def each_window(axis: Axis, cell_elements: int) -> Iterator[tuple[int, slice, ra
             yield o, slice(cells.start, cells.stop, cells.step), range(first, first + len(cells))
 
 
-def _merging(ufunc: np.ufunc) -> Callable[[State, State], State]:
-    return lambda earlier, later: (ufunc(earlier[0], later[0]),)
+def _doubled(direction: Direction, ufunc: np.ufunc, initial: Any, dtype: Any, values: Array) -> State:
+    return doubled(direction, (values.astype(dtype, copy=False),), lambda a, b: (ufunc(a[0], b[0]),), (initial,))
 
 
 def fold(ufunc: np.ufunc, initial: Any, dtype: Any, axis: Axis, values: Array, term: Term | None = None) -> Array:
     """Combines the terms of each window, by default the values themselves."""
     if term is None and overlaps_much(axis):
-        (result,) = doubled(Direction(axis, False), (values.astype(dtype, copy=False),), _merging(ufunc), (initial,))
+        (result,) = by_lines(partial(_doubled, Direction(axis, False), ufunc, initial, dtype), values)
         return ufunc(result, np.array(initial, dtype), out=result)
     term = term or (lambda windows, cells, taps: values[cells])
     result = np.full_like(values, initial, dtype, shape=(axis.count, *values.shape[1:]))
@@ -79,7 +122,7 @@ def fold(ufunc: np.ufunc, initial: Any, dtype: Any, axis: Axis, values: Array, t
 def spread(axis: Axis, shares: Array, term: Term | None = None) -> Array:
     """The transpose of a sum: each cell adds up its terms, by default the shares of the windows over it."""
     if term is None and overlaps_much(axis):
-        return doubled(Direction(axis, True), (shares,), _merging(np.add), (0,))[0]
+        return by_lines(partial(_doubled, Direction(axis, True), np.add, 0, shares.dtype), shares)[0]
     term = term or (lambda windows, cells, taps: shares[windows])
     sums = np.zeros_like(shares, shape=(axis.size, *shares.shape[1:]))
     for windows, cells, taps in each_window(axis, shares[0].size) if axis.taps > axis.count else each_tap(axis):

@@ -13,7 +13,7 @@ from ndpool.model.reductions import Extreme, Mean, Sum, Tally, Variance
 
 from . import extremes
 from .doubling import State, doubled, overlaps_much
-from .folding import fold, in_order
+from .folding import each_axis, fold
 from .present import Cells, Outcome
 from .sums import divisors, window_sums, without_overflow
 
@@ -77,12 +77,13 @@ def _weighted_mean(problem: Problem, rule: Mean, cells: Cells, counts: Array) ->
 
 def _squared_deviations(problem: Problem, cells: Cells) -> Array:
     """Part of a window is its count, one of its cells, its mean less that cell, and its squared deviations."""
-    x = cells.x.astype(np.float64)
-    counts = np.ones_like(x) if cells.present is None else cells.present.astype(np.float64)
-    state: State = counts, cells.cleaned(x, -np.inf), np.zeros_like(x), cells.cleaned(x - x)
-    for dim, axis in in_order(problem):
-        state = tuple(part.swapaxes(0, dim) for part in _along(axis, *(part.swapaxes(0, dim) for part in state)))
-    return state[3]
+
+    def lift(x: Array, present: Array) -> State:
+        own = Cells(x := x.astype(np.float64), None if cells.present is None else present, None)
+        return present.astype(np.float64), own.cleaned(x, -np.inf), np.zeros_like(x), own.cleaned(x - x)
+
+    present = np.broadcast_to(True if cells.present is None else cells.present, cells.x.shape)
+    return each_axis(problem, _along, lift, lambda *state: state[3], cells.x, present)
 
 
 def _merge(earlier: State, later: State) -> State:
