@@ -36,6 +36,7 @@ class Tuning(NamedTuple):
     separable_group_bytes: int = 8192
 
     sweep_lines: int = 16  # with fewer channels than this, lines are transposed
+    early_shrinking: int = 4  # times as much, for an axis to go first at the risk of a second run
     sweep_rims: int = 4  # a piece is this many times the targets that share sources with the next
     sweep_state_bytes: int = 256  # of channels that go side by side
     near_suffix_bytes: int = 6144
@@ -49,6 +50,7 @@ class Tuning(NamedTuple):
     segmented_elements: int = 16384  # a line this long is worth cutting into a segment for each lane
 
     gather_windows: int = 9  # with more over a cell, a maximum's gradient is scattered
+    sparse_cells: int = 64  # and so it is with this many cells to a window
     scatter_bytes: int = 16384
     scatter_rims: int = 8  # a band is this many times the rows that it shares with the next
 

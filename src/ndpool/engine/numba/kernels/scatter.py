@@ -46,18 +46,19 @@ def _each_corner(axes: Sequence[AxisCode], ranges: list[Any], output: Number, co
 
 
 def scatter_taps(k: Bands, dx: Pointer, dy: Pointer, taps: Pointer) -> None:
-    """A maximum's gradient. A unit is a band of dx along the first axis, summed in the cache and then written out.
+    """A maximum's gradient. A unit is a band of dx along the first axis, summed in place unless it needs a wider type.
 
     It visits every window that reaches into the band, and skips those whose winner is outside.
     """
     first_axis, *others = k.axes
     offset_of, slice_cells = tap_offsets(k), prod(axis.size for axis in others)
-    sums = k.worker.allocate(k.working, k.band * slice_cells * k.inner + k.lanes)
+    wider = None if dx.dtype == k.working else k.worker.allocate(k.working, k.band * slice_cells * k.inner)
     for outer, band in k.worker.units():
         top, bottom = piece(band, k.band, first_axis.size)
-        cells = (bottom - top) * slice_cells
-        for at in loop(0, cells * k.inner, k.lanes):
-            sums.store(at, splat(0, k.working, k.lanes))
+        cells, own = (bottom - top) * slice_cells, dx.at((outer * first_axis.size + top) * slice_cells * k.inner)
+        sums = wider or own
+        for at, lanes in vectors(cells * k.inner, k.lanes):
+            sums.store(at, splat(0, k.working, lanes))
         ranges = [first_axis.windows_over(top, bottom), *((0, axis.count) for axis in others)]
         for output, corner in _each_corner(k.axes, ranges, outer):
             for channel in loop(0, k.inner):
@@ -68,9 +69,8 @@ def scatter_taps(k: Bands, dx: Pointer, dy: Pointer, taps: Pointer) -> None:
                 ):
                     at = cell * k.inner + channel
                     sums.store(at, sums.load(at) + dy.load(output * k.inner + channel).to(k.working))
-        start = (outer * first_axis.size + top) * slice_cells * k.inner
-        for at, lanes in vectors(cells * k.inner, k.lanes):
-            dx.store(start + at, sums.load(at, lanes))
+        for at, lanes in vectors(cells * k.inner, k.lanes) if wider else ():
+            own.store(at, sums.load(at, lanes))
 
 
 def taps_to_indices(k: Locating, indices: Pointer, taps: Pointer) -> None:

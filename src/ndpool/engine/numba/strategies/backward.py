@@ -66,9 +66,6 @@ def spread_rows(task: Task, tuning: Tuning) -> Launch | None:
 
 def scatter_taps(task: Task, tuning: Tuning) -> Launch | None:
     view = task.problem.flattened()
-    vectorises = view.inner >= task.vector(tuning) and view.windows_per_cell <= tuning.gather_windows
-    if vectorises:
-        return None
     first = view.axes[0]
     slice_bytes = view.cells // first.size * view.inner * ITEMSIZE[task.working]
     # Windows that straddle two bands are visited by both.
@@ -76,9 +73,15 @@ def scatter_taps(task: Task, tuning: Tuning) -> Launch | None:
         first.size,
         max(tuning.scatter_bytes // slice_bytes, tuning.scatter_rims * (first.span - first.step) // first.den, 1),
     )
+    visited = first.most_windows_over(band) * view.windows // first.count
+    is_sparse = tuning.sparse_cells * visited <= band * view.cells // first.size
+    if view.inner >= task.vector(tuning) and view.windows_per_cell <= tuning.gather_windows and not is_sparse:
+        return None  # gathering takes a vector of channels at once
     grid, lanes = (view.outer, ceil_div(first.size, band)), task.vector(tuning) * tuning.block_vectors
     settings = scatter.Bands(**common(task, view, tuning, grid), band=RunTime(band), lanes=lanes)
-    return make_launch(scatter.scatter_taps, task, settings, band * slice_bytes, visits=1)
+    return make_launch(
+        scatter.scatter_taps, task, settings, band * slice_bytes * (task.dtypes[0] != task.working), visits=1
+    )
 
 
 def gather_channels(task: Task, tuning: Tuning) -> Launch:
