@@ -35,6 +35,15 @@ def test_nothing_is_subtracted(backend):
     assert_identical(nd.avg_pool1d(backend.put(x), 500, 1), expected)
 
 
+@pytest.mark.parametrize("cpu", CPU)
+def test_the_first_zero_wins_although_the_first_axis_shrinks_most(cpu):
+    x = np.full((400, 400), -1, np.float32)
+    with cpu.active():
+        for first, second in (-0.0, 0.0), (0.0, -0.0), (0.0, 0.0):
+            x[30, 40], x[31, 30] = first, second
+            assert_identical(nd.max_pool2d(x, (100, 50), (100, 1))[0, :3], np.full(3, first, np.float32))
+
+
 def test_the_first_of_equal_maxima_wins_in_a_large_window(backend):
     x = np.full((70, 70), -1, np.float32)
     x[30, 40], x[31, 30] = -0.0, 0.0

@@ -67,7 +67,7 @@ class Direction(NamedTuple):
         return min(self.sources, ceil_div((targets - 1) * self.axis.step + self.axis.span, self.axis.den) + 1)
 
 
-def sweep_order(problem: Problem, backward: bool, keeps_taps: bool) -> list[int]:
+def sweep_order(problem: Problem, backward: bool, keeps_taps: bool, ignores_ties: bool = False) -> list[int]:
     """Axes that shrink the array go first. But the first of equal extremes is found only by going from the last."""
     dims = [dim for dim, axis in enumerate(problem.axes) if not axis.is_identity] or [0]
 
@@ -77,4 +77,4 @@ def sweep_order(problem: Problem, backward: bool, keeps_taps: bool) -> list[int]
         return doublings, -dim if doublings > 0 else dim
 
     ties_show = isinstance(problem.reduction, Extreme) and (keeps_taps or problem.dtype in FLOATS)
-    return dims[::-1] if ties_show else sorted(dims, key=growth)
+    return dims[::-1] if ties_show and not ignores_ties else sorted(dims, key=growth)

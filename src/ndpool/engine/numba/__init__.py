@@ -16,6 +16,7 @@ from numba import config
 from ndpool.engine.arrays import Array, dtype_name
 from ndpool.engine.backend import Backend, Shortcut
 from ndpool.engine.host import HostAllocator, check_range, fastest_dims, is_worth_tiling
+from ndpool.engine.rewrites import ties_show
 from ndpool.model.dtypes import float_for
 from ndpool.model.geometry import round_up
 from ndpool.model.problem import Problem
@@ -108,6 +109,10 @@ class NumbaBackend(HostAllocator, Backend):
         np.copyto(result, again, where=~np.isfinite(result))
 
     def forward(self, problem: Problem, x: Array, y: Array, taps: Array | None, *operands: Array) -> None:
+        if taps is None and rewrites.gains_by_ignoring_ties(problem, self.planner.tuning):
+            self._plan_and_run(problem, x, y, *operands, operands=len(operands), ignores_ties=True)
+            if not ties_show(x, y):
+                return
         if not (parts := rewrites.global_parts(problem, self.planner.tuning)):
             self._plan_and_run(problem, x, y, *(() if taps is None else (taps,)), *operands, operands=len(operands))
         elif not rewrites.pool_in_parts(self._plan_and_run, problem, parts, x, y, taps):

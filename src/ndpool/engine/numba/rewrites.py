@@ -8,6 +8,7 @@ import numpy as np
 from ndpool.engine.arrays import Array
 from ndpool.engine.numpy import BACKEND as NUMPY
 from ndpool.engine.planning import EXTREMES_OMITTING_NAN, MEANS
+from ndpool.engine.sweeping import sweep_order
 from ndpool.model.geometry import Axis, ceil_div
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Mean, features
@@ -24,6 +25,13 @@ def transposed(problem: Problem) -> Problem | None:
         return None
     axes = [a._replace(size=a.count, count=a.size, pad_lo=a.span - 1 - a.pad_lo, pad_hi=0) for a in problem.axes]
     return problem._replace(axes=tuple(axes), reduction=Mean(divisor=problem.fixed_divisor))
+
+
+@lru_cache(maxsize=256)
+def gains_by_ignoring_ties(problem: Problem, tuning: Tuning) -> bool:
+    """Whether the axes that must go last for their sake are those that shrink the array most."""
+    first, otherwise = (problem.axes[sweep_order(problem, False, False, ignores)[0]] for ignores in (False, True))
+    return first.count * otherwise.size >= tuning.early_shrinking * otherwise.count * first.size
 
 
 def global_parts(problem: Problem, tuning: Tuning) -> Problem | None:

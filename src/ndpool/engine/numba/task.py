@@ -49,6 +49,7 @@ class Task(NamedTuple):
     summarise: bool = False  # forward: store what a gradient that keeps the input needs to know of each window
     shrinks: bool = False  # see overflow.py
     has_infinity: bool = False  # whether the input that a norm's gradient keeps is known to
+    ignores_ties: bool = False  # between the two zeros, so that an extreme can take its axes in any order
     sums: int = 1  # how many running sums share a window's terms
     operands: int = 0  # the last of the arrays, which lie beside the input
 
