@@ -1,7 +1,7 @@
 """What every backend provides. All arrays are dense, in the memory order that the Problem describes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -47,10 +47,6 @@ class Allocator(ABC):
 class Backend(Allocator):
     name: str
     broadcasts = False  # whether it reads operands that have axes of one element; otherwise it gets them in blocks
-
-    # If set, `forward` for a variance, with two float64 results: what scales each cell's distance from the mean in
-    # its gradient, and that mean. `backward` then takes a variance too, and keeps the input and those two.
-    summarise: Callable[..., None] | None = None
 
     def check_usable(self) -> None:
         """Raises RuntimeError with the reason, if importing the backend was not enough."""
@@ -104,6 +100,15 @@ class Backend(Allocator):
     def forward_bordered(self, problem: Problem, modes: tuple[str | None, ...], x: Array, y: Array) -> bool:
         """`forward`, with padding that repeats cells and is shorter than its axis. False if that needs a copy."""
         return False
+
+    def variance_gradient(
+        self, problem: Problem, first: int, dy: Array, x: Array, operands: Sequence[Array]
+    ) -> Array | None:
+        """In float32 or float64, and of no use at missing cells. None if it has no quicker way than slopes.py.
+
+        The arrays may be views, in which the problem's axes start at dimension `first`.
+        """
+        return None
 
     def shortcut(self, problem: Problem, backward: bool, with_taps: bool, deterministic: bool) -> Shortcut | None:
         """`forward` or `backward` as one launch, for callers to whom making arrays would cost more than the work."""

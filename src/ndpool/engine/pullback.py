@@ -10,7 +10,6 @@ from ndpool.model.reductions import Keeps, Variance
 from .arrays import Array, library_of
 from .backend import Backend
 from .jobs import Job, Pooling, prepare
-from .operands import pool_beside
 from .slopes import Slopes
 
 
@@ -55,18 +54,14 @@ class LocalSlopes(Slopes):
         return array if mask is None else (array.view(f"u{array.itemsize}") * mask).view(array.dtype)
 
     def gradient(self, dy: Array) -> Array:
-        job, backend = self.job, self.backend
-        if not (dy.size and backend.summarise and isinstance(self.rule, Variance) and type(job) is Pooling):
-            return super().gradient(dy)
-        dx = job.empty(backend, job.input_shape, "float64" if dy.itemsize == 8 else "float32")
-        x, *operands = (
-            job.layout.arrange(array) for array in (self.x, *job.compact(self.x, [*self.operands.values()]))
-        )
-        x, summaries = backend.dense(x), backend.empty((2, *job.layout.arrange_shape(job.output_shape)), "float64")
-        pool_beside(backend, job.problem, job.first_dim, x, summaries[0], summaries[1], operands, backend.summarise)
-        problem = job.squeezed._replace(reduction=Variance(), dtype=dx.dtype.name)
-        backend.backward(problem, job.dense(backend, dy), (x, *summaries), job.layout.arrange(dx), False, True)
-        return self._kept(self._present(), dx)
+        job = self.job
+        if dy.size and isinstance(self.rule, Variance) and type(job) is Pooling:  # which has no padding mode
+            shares, x, *operands = map(
+                job.layout.arrange, (dy, self.x, *job.compact(self.x, [*self.operands.values()]))
+            )
+            if (dx := self.backend.variance_gradient(job.problem, job.first_dim, shares, x, operands)) is not None:
+                return self._kept(self._present(), job.layout.restore(dx))
+        return super().gradient(dy)
 
 
 def pull_back(job: Job, backend: Backend, dy: Array, kept: Any, out: Any, accumulate: bool, ordered: bool) -> Array:

@@ -29,13 +29,9 @@ class Bordered(Pooling):
         self.axes = dict(zip(call.windows.dims, self.problem.axes, strict=True))
         own = {border.dim: border for border in self.borders}
         axes = tuple(own[dim].as_padding(axis) if dim in own else axis for dim, axis in self.axes.items())
-        self.unpadded, self.modes = (
-            self.problem._replace(axes=axes),
-            tuple(own[dim].mode if dim in own else None for dim in self.axes),
-        )
-        self.is_shallow = not call.operands and all(
-            max(border.low, border.high) < border.size for border in self.borders
-        )
+        self.unpadded = self.problem._replace(axes=axes)
+        is_shallow = not call.operands and all(max(b.low, b.high) < b.size for b in self.borders)
+        self.modes = tuple(own[dim].mode if dim in own else None for dim in self.axes) if is_shallow else ()
         self.mends_rim = prod(shape) >= LEAST_SPARED and self._has_thin_rim()
 
     def _middle(self, border: Border) -> range:
@@ -56,7 +52,7 @@ class Bordered(Pooling):
         self, backend: Backend, problem: Problem, x: Array, operands: Sequence[Array], y: Array, taps: Array
     ) -> None:
         if (
-            self.is_shallow
+            self.modes
             and taps is None
             and backend.forward_bordered(self.unpadded, self.modes, self.layout.arrange(x), y)
         ):

@@ -4,7 +4,7 @@ plan.py picks one of strategies/, which names one of kernels/. Those are written
 vectors.py, compiled by numba in compiling.py, and run on the threads of threads.py.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from math import prod
 from typing import Any
@@ -16,11 +16,12 @@ from numba import config
 from ndpool.engine.arrays import Array, dtype_name
 from ndpool.engine.backend import Backend, Shortcut
 from ndpool.engine.host import HostAllocator, check_range, fastest_dims, is_worth_tiling
+from ndpool.engine.operands import pool_beside
 from ndpool.engine.rewrites import ties_show
 from ndpool.model.dtypes import float_for
 from ndpool.model.geometry import round_up
 from ndpool.model.problem import Problem
-from ndpool.model.reductions import Keeps, Norm, Quantile, is_classic, operands_of
+from ndpool.model.reductions import Keeps, Norm, Quantile, Variance, is_classic, operands_of
 from ndpool.model.regions import Regions
 
 from . import rewrites, threads
@@ -126,8 +127,18 @@ class NumbaBackend(HostAllocator, Backend):
             self._run(_bordered_launch(task, self.planner.tuning, modes), self.dense(x), y)
         return is_shared
 
-    def summarise(self, problem: Problem, x: Array, scales: Array, means: Array, *operands: Array) -> None:
-        self._plan_and_run(problem, x, scales, means, *operands, operands=len(operands), summarise=True)
+    def variance_gradient(self, problem: Problem, first: int, dy: Array, x: Array, operands: Sequence[Array]) -> Array:
+        """A cell's share of a window is that window's scale times the cell's distance from its mean."""
+
+        def summarise(part: Problem, *arrays: Array) -> None:
+            self._plan_and_run(part, *arrays, operands=len(operands), summarise=True)
+
+        x, (scales, means) = self.dense(x), self.empty((2, *dy.shape), np.float64)
+        pool_beside(self, problem, first, x, scales, means, operands, summarise)
+        dx = self.empty(x.shape, np.float64 if dy.itemsize == 8 else np.float32)
+        spreading = problem.squeezed()._replace(reduction=Variance(), dtype=dx.dtype.name)
+        self._plan_and_run(spreading, dx, self.dense(dy), x, scales, means, backward=True)
+        return dx
 
     def indices(self, problem: Problem, taps: Array, indices: Array, whole: bool) -> None:
         self._run(_indices_launch(Task(problem, _dtypes(indices, taps)), self.planner.tuning, whole), indices, taps)
@@ -135,7 +146,7 @@ class NumbaBackend(HostAllocator, Backend):
     def backward(
         self, problem: Problem, dy: Array, kept: Array, dx: Array, accumulate: bool, deterministic: bool
     ) -> None:
-        read, has_infinity = [dy, *(kept if isinstance(kept, tuple) else [] if kept is None else [kept])], False
+        read, has_infinity = [dy] if kept is None else [dy, kept], False
         if problem.reduction.keeps is Keeps.INPUT:
             summaries, has_infinity = self._summaries(problem, kept)
             read += list(summaries)
