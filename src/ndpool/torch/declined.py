@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from torch import Tensor, get_num_threads, is_grad_enabled
+import torch
+from torch import Tensor
 from torch import are_deterministic_algorithms_enabled as _must_repeat
 
 from ndpool.engine.dispatch import FORCED, forced_name
@@ -21,8 +22,8 @@ class Declined:
     def has(self, x: Any, arguments: Any) -> bool:
         """NDPOOL_BACKEND is not read again, which would double the cost."""
         try:
-            calls = self._calls.get(_key(x), ())
-            return (arguments, get_num_threads()) in calls and not (FORCED.get() or (x.is_cuda and _must_repeat()))
+            is_known = (arguments, torch.get_num_threads()) in self._calls.get(_key(x), ())
+            return is_known and not (FORCED.get() or (x.is_cuda and _must_repeat()))
         except (AttributeError, RuntimeError, TypeError, ValueError):  # symbolic, nested, or no tensor at all
             return False
 
@@ -30,8 +31,8 @@ class Declined:
         if serving.is_usual(x) and not (forced_name() or (x.is_cuda and _must_repeat()) or serving.probing.get()):
             if len(self._calls) >= MOST:
                 self._calls.clear()
-            self._calls[_key(x)] = [(arguments, get_num_threads()), *self._calls.get(_key(x), ())[:7]]
+            self._calls[_key(x)] = [(arguments, torch.get_num_threads()), *self._calls.get(_key(x), ())[:7]]
 
 
 def _key(x: Tensor) -> Any:
-    return x.shape, x.stride(), x.dtype, x.is_cuda, x.requires_grad and is_grad_enabled()
+    return x.shape, x.stride(), x.dtype, x.is_cuda, x.requires_grad and torch.is_grad_enabled()
