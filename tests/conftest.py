@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -8,6 +9,8 @@ from tests.support.mirror import BACKENDS, TARGETS
 
 # Tests run side by side, and PyTorch's threads would spin against each other.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# A shell starts background jobs with Ctrl-C ignored, and the interpreters that tests start would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 PLATFORM = sys.platform
 
