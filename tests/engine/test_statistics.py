@@ -185,13 +185,13 @@ def test_an_infinity_spoils_the_gradient_of_its_own_variances_alone(target):
     assert_identical(pullback(target.put(array([1, 1]))), array([-1, 1, 0, NAN, NAN, 0]))
 
 
-@pytest.mark.parametrize("deterministic", [False, True])
-def test_the_gradient_of_overlapping_medians_follows_no_rule_of_maxima(backend, deterministic):
+@pytest.mark.parametrize(("deterministic", "method"), [(False, "lower"), (True, "lower"), (True, "linear")])
+def test_the_gradient_of_overlapping_medians_follows_no_rule_of_maxima(backend, deterministic, method):
     x, gradients = np.random.default_rng(0).random((2, 20, 24), np.float32), []
     for context in use_reference(), nullcontext():
         with context:
             put = np.asarray if not gradients else backend.put
-            y, pullback = nd.vjp(nd.median_pool, put(x), (5, 5), 1, 2, method="lower")
+            y, pullback = nd.vjp(nd.median_pool, put(x), (5, 5), 1, 2, method=method)
             gradients.append(host(pullback(put(np.ones(y.shape, "f4")), deterministic=deterministic)))
     assert_identical(*gradients)
 

@@ -62,7 +62,7 @@ def test_no_name_that_an_exported_call_holds_is_ever_dropped():
         "Call": "windows operation indices operands",
         "Sliding": "dims kernel stride padding dilation ceil_mode modes",
         "Missing": "where nodata min_count fill",
-        "Extreme": "minimum omit_nan floored missing",
+        "Extreme": "minimum omit_nan floored missing ranked",
         "Mean": "count_padding divisor omit_nan missing weighted dtype",
         "Sum": "omit_nan missing",
         "Variance": "correction root omit_nan missing",

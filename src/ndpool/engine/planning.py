@@ -24,6 +24,7 @@ L = TypeVar("L")  # a backend's launch
 EXTREMES = taking(Extreme, "minimum")
 FLOORED_MAXIMA = taking(Extreme, "floored")
 EXTREMES_OMITTING_NAN = taking(Extreme, "minimum", "omit_nan")
+ANY_TAPS = taking(Extreme, "minimum", "omit_nan", "floored", "ranked")  # for gradients that only follow them
 MEANS = taking(Mean, "count_padding", "divisor")
 MEANS_OMITTING_NAN = taking(Mean, "count_padding", "divisor", "omit_nan")
 NORMS = taking(Norm, "p")

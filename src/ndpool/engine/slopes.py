@@ -51,7 +51,7 @@ class Slopes:
         self.library, self.call, self.x = library, call, x
         self.operands = dict(zip(call.operands, map(library.constant, operands), strict=True))
         self.rule, self.summing = cast(Omitting, call.operation), Call(call.windows, Mean(divisor=1))
-        self.selecting = Call(call.windows, Extreme(omit_nan=True))
+        self.selecting = Call(call.windows, Extreme(omit_nan=True, ranked=True))
         self.unrounded = (
             replace(call, operation=replace(self.rule, dtype=None)) if isinstance(self.rule, Mean) else call
         )

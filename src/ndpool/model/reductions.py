@@ -33,6 +33,7 @@ class Extreme:
     # darknet's rule: only values above the lowest finite one count, and a window with none gives that and no winner.
     floored: bool = False
     missing: Missing = NOTHING_MISSING
+    ranked: bool = False  # for a gradient: the taps are a quantile's, which can move back as a window slides on
 
     @property
     def keeps(self) -> Keeps:
@@ -219,7 +220,9 @@ def for_gradient(reduction: Reduction) -> Reduction:
     """The classic one that has the same gradient, from the same taps, if that does not keep everything."""
     if is_classic(reduction):
         return reduction
-    return Extreme(omit_nan=True, missing=NOTHING_MISSING) if reduction.keeps is Keeps.TAPS else Mean(divisor=1)
+    if reduction.keeps is not Keeps.TAPS:
+        return Mean(divisor=1)
+    return Extreme(omit_nan=True, missing=NOTHING_MISSING, ranked=isinstance(reduction, Quantile))
 
 
 def counted_cells(reduction: Reduction, axis: Axis) -> range:

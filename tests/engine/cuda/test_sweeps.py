@@ -1,6 +1,7 @@
 """Going axis by axis against the mirror, and that no call is left slow: by the emulator's loads, and by the plan."""
 
 import re
+from functools import partial
 from math import prod
 
 import numpy as np
@@ -75,10 +76,12 @@ def test_loads_do_not_grow_with_the_window(shape, kernels):
 @pytest.mark.parametrize(("shape", "kernel"), [((2**15,), 5000), ((200, 200), 129), ((32, 32, 32), 31)])
 def test_a_deterministic_gradient_of_large_maxima_loads_a_few_times_for_each_axis(shape, kernel):
     x = np.random.default_rng(0).random(shape, "f4")
-    y, pullback = nd.vjp(nd.max_pool, x, (kernel,) * x.ndim, 1, "same", dilation=1 + (x.ndim == 2))
+    options = {"dilation": 2, "where": x < 0.5, "min_count": 2000} if x.ndim == 2 else {}
+    pooled = partial(nd.vjp, nd.max_pool, x, (kernel,) * x.ndim, 1, "same", **options)
+    y, pullback = pooled()
     expected = pullback(np.ones_like(y))
     with emulated_cuda() as backend:
-        y, pullback = nd.vjp(nd.max_pool, x, (kernel,) * x.ndim, 1, "same", dilation=1 + (x.ndim == 2))
+        y, pullback = pooled()
         backend.loads = 0
         np.testing.assert_array_equal(pullback(np.ones_like(y), deterministic=True), expected)
     assert backend.loads < 5 * x.ndim * x.size
@@ -108,8 +111,7 @@ def test_images_of_any_kind_have_tuned_kernels(function, window, dtype, options)
     job = job_of(function, np.empty((1000, 1000, 3), dtype), window, options | {"axes": (0, 1)})
     for aligned in (False, True):
         tasks = [Task(job.squeezed, aligned=aligned)]
-        omits_maxima = "nan" in options and function is nd.max_pool2d
-        if window[0] <= 3 or (window[1] == 1 and not omits_maxima):  # a large block is read once as it is
+        if window[0] <= 3 or window[1] == 1:  # a large block is read once as it is
             tasks.append(Task(job.gradient_problem, backward=True, deterministic=True, aligned=aligned))
         assert not {plan.Planner().plan(task, H100).strategy for task in tasks} & set(plan.DIRECT)
 

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from ndpool.engine.planning import (
+    ANY_TAPS,
     EXTREMES,
     EXTREMES_OMITTING_NAN,
     FLOORED_MAXIMA,
@@ -26,8 +27,8 @@ from .tuning import Tuning
 
 PLAIN = EXTREMES | MEANS
 SELECTING = EXTREMES | FLOORED_MAXIMA
-TAPPED = EXTREMES_OMITTING_NAN | FLOORED_MAXIMA  # a gradient knows them only by their taps
-DIRECTLY = EXTREMES_OMITTING_NAN | FLOORED_MAXIMA | MEANS
+WINNERS = EXTREMES_OMITTING_NAN | FLOORED_MAXIMA
+DIRECTLY = WINNERS | MEANS
 SUMMARISED = MEANS_OMITTING_NAN | NORMS
 EVERY = DIRECTLY | SUMMARISED
 MOST_HALVINGS = 3
@@ -63,24 +64,25 @@ REGISTRY = (
     Strategy("rank-registers", False, RANKINGS, "small windows to put in order", ranks.registers),
     Strategy("rank-teams", False, RANKINGS, "large windows to put in order", ranks.teams, ranks.suits_threads),
     Strategy("direct-rank", False, RANKINGS, "any quantile or mode", direct.rank),
-    # The two ordered ones count on the taps being an extreme's, and those of a quantile come as if it omitted NaN.
     Strategy(
         "tile-ordered",
         True,
-        SELECTING,
+        WINNERS,
         "large overlapping 2-D max windows, in a fixed order",
         tiles.ordered,
         tiles.ordered_rereads_much,
     ),
-    Strategy("rows-gather", True, TAPPED | MEANS, "small windows over aligned rows", small.rows, small.has_ragged_rows),
-    Strategy("planes-gather", True, TAPPED | MEANS, "small 2-D windows over rows of any width", small.planes),
-    Strategy("channels-gather", True, TAPPED | MEANS, "small windows", small.channels),
+    Strategy(
+        "rows-gather", True, ANY_TAPS | MEANS, "small windows over aligned rows", small.rows, small.has_ragged_rows
+    ),
+    Strategy("planes-gather", True, ANY_TAPS | MEANS, "small 2-D windows over rows of any width", small.planes),
+    Strategy("channels-gather", True, ANY_TAPS | MEANS, "small windows", small.channels),
     Strategy("spread-planes", True, PLAIN, "global pooling, channels first", large.spread_planes),
     _by_windows("spread-columns", True, MEANS, "large or adaptive averages", large.spread_columns),
     Strategy(
         "tile-scatter",
         True,
-        TAPPED,
+        ANY_TAPS,
         "max windows, by atomicAdd in shared memory",
         tiles.scatter,
         tiles.scatter_rereads_much,
@@ -88,15 +90,15 @@ REGISTRY = (
     Strategy(
         "strips-gather",
         True,
-        TAPPED | MEANS_OMITTING_NAN,
+        ANY_TAPS | MEANS_OMITTING_NAN,
         "small windows at any dilation and alignment",
         any_reduction.strips_gather,
         any_reduction.is_crowded,
     ),
-    Strategy("ordered-runs", True, SELECTING, "large max windows, in a fixed order", runs.ordered_runs, _suits_direct),
+    Strategy("ordered-runs", True, WINNERS, "large max windows, in a fixed order", runs.ordered_runs, _suits_direct),
     Strategy("spread-sweeps", True, SUMMARISED, "large windows of any kind", any_reduction.sweeps, _suits_direct),
-    Strategy("direct-scatter", True, DIRECTLY, "any problem, by atomicAdd", direct.scatter),
-    Strategy("direct-gather", True, DIRECTLY, "any problem, in a fixed order", direct.gather),
+    Strategy("direct-scatter", True, ANY_TAPS | MEANS, "any problem, by atomicAdd", direct.scatter),
+    Strategy("direct-gather", True, ANY_TAPS | MEANS, "any problem, in a fixed order", direct.gather),
     Strategy("direct-summary-gather", True, SUMMARISED, "norms, and means that omit NaN", direct.summary_gather),
 )
 DIRECT = tuple(strategy for strategy in REGISTRY if strategy.name.startswith("direct"))

@@ -1,6 +1,7 @@
 """Chooses a CPU strategy."""
 
 from ndpool.engine.planning import (
+    ANY_TAPS,
     EXTREMES_OMITTING_NAN,
     FLOORED_MAXIMA,
     MEANS,
@@ -24,6 +25,7 @@ ONE_WORD = SELECTING | MEANS  # whose state is a single value, or that and its t
 UNORDERED = EXTREMES_OMITTING_NAN | MEANS_OMITTING_NAN | NORMS
 ALL = UNORDERED | FLOORED_MAXIMA
 FORWARD = ALL | MERGEABLE
+BACKWARD = ALL | ANY_TAPS | VARIANCES
 
 
 def _is_dearer(task: Task, tuning: Tuning) -> bool:
@@ -59,15 +61,15 @@ REGISTRY: tuple[Strategy[Launch | Steps], ...] = (
     Strategy(
         "gather-planes",
         True,
-        ONE_WORD,
+        ANY_TAPS | MEANS,
         "small planes, channels first",
         backward.gather_planes,
         backward.is_long_or_sparse,
     ),
-    Strategy("gather-rows", True, ALL | VARIANCES, "narrow windows, channels first", backward.gather_rows),
+    Strategy("gather-rows", True, BACKWARD, "narrow windows, channels first", backward.gather_rows),
     Strategy("spread-rows", True, MEANS, "wide and adaptive averages, channels first", backward.spread_rows),
-    Strategy("scatter-taps", True, SELECTING, "maxima with few channels or much overlap", backward.scatter_taps),
-    Strategy("gather-channels", True, ALL | VARIANCES, "any problem", backward.gather_channels),
+    Strategy("scatter-taps", True, ANY_TAPS, "maxima with few channels or much overlap", backward.scatter_taps),
+    Strategy("gather-channels", True, BACKWARD, "any problem", backward.gather_channels),
 )
 
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from ndpool.engine.arrays import Array
 from ndpool.engine.planning import (
+    ANY_TAPS,
     EXTREMES,
     EXTREMES_OMITTING_NAN,
     FLOORED_MAXIMA,
@@ -53,7 +54,7 @@ REGISTRY: tuple[Strategy[Launch], ...] = (
     Strategy("fold-present", False, MERGEABLE, "statistics that merge", _always(present.pool, statistics.merged)),
     Strategy("sort", False, RANKINGS, "quantiles and modes", _always(present.pool, sorting.ranked)),
     Strategy("scatter", True, EXTREMES | MEANS, "tiny arrays", _tiny),
-    Strategy("count-taps", True, ANY_EXTREMES, "any extreme", _always(spread_in_bands, extremes.gradient)),
+    Strategy("count-taps", True, ANY_TAPS, "any extreme", _always(spread_in_bands, extremes.gradient)),
     Strategy("spread-sums", True, MEANS_OMITTING_NAN, "any mean", _always(spread_in_bands, sums.gradient)),
     Strategy("spread-norms", True, NORMS, "any norm", _always(spread_in_bands, norms.gradient)),
 )

@@ -13,9 +13,9 @@ from ndpool.model.reductions import (
 )
 
 from ..arrays import Array
-from ..planning import FLOORED_MAXIMA, MERGEABLE, NORMS, RANKINGS
+from ..planning import ANY_TAPS, MERGEABLE, NORMS, RANKINGS
 
-TAKES = FLOORED_MAXIMA | NORMS | MERGEABLE | RANKINGS
+TAKES = ANY_TAPS | NORMS | MERGEABLE | RANKINGS
 BLOCK = 2**18  # taps gathered at once
 
 
