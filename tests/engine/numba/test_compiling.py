@@ -14,17 +14,16 @@ from ndpool.engine.numba.task import Task, launches_of
 from tests.support.processes import script
 
 SMALL_CALL = "import ndpool; print(ndpool.max_pool1d([1.0, 5.0, 4.0, 3.0], 2))"
+COMPILED = "FUNCTION OPTIMIZED DUMP"  # printed for each compile, under NUMBA_DUMP_FUNC_OPT
 
 
 def test_the_disk_cache_is_used_until_any_kernel_source_changes(tmp_path):
     shutil.copytree(ROOT / "src/ndpool", tmp_path / "ndpool", ignore=shutil.ignore_patterns("__pycache__"))
-    options = {"cwd": tmp_path, "PYTHONPATH": tmp_path, "NDPOOL_BACKEND": "numba", "NUMBA_DEBUG_CACHE": 1}
-    assert "data saved" in script(SMALL_CALL, **options)
+    options = {"cwd": tmp_path, "PYTHONPATH": tmp_path, "NDPOOL_BACKEND": "numba", "NUMBA_DUMP_FUNC_OPT": 1}
+    assert COMPILED in script(SMALL_CALL, **options)
     with (tmp_path / "ndpool/api/pooling.py").open("a") as elsewhere:
         elsewhere.write("# an edit that no kernel can see\n")
-    again = script(SMALL_CALL, **options)
-    assert "data loaded" in again
-    assert "data saved" not in again
+    assert script(SMALL_CALL, **options) == "[5. 4.]\n"
 
     helpers = tmp_path / "ndpool/engine/numba/reducers/extremes.py"
     helpers.write_text(helpers.read_text().replace("self.rule.minimum", "True").replace("rule.minimum", "True"))
@@ -99,7 +98,7 @@ def test_the_key_covers_all_the_code_that_writes_kernels():
 def test_another_cpu_has_files_of_its_own(tmp_path):
     for cpu in ({}, {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}):
         script(SMALL_CALL, NDPOOL_BACKEND="numba", NUMBA_CACHE_DIR=tmp_path, **cpu)
-    assert len(list(tmp_path.rglob("*.nbi"))) == 2
+    assert len(list(tmp_path.rglob("*.kernel"))) == 2
 
 
 DAMAGES = {
@@ -109,17 +108,15 @@ DAMAGES = {
 }
 
 
-@pytest.mark.parametrize(
-    ("suffix", "damage"), [("nbc", "zeroed"), ("nbc", "cut"), ("nbi", "emptied"), ("sha256", "cut")]
-)
-def test_a_damaged_file_is_compiled_again(tmp_path, suffix, damage):
-    options = {"NDPOOL_BACKEND": "numba", "NUMBA_CACHE_DIR": tmp_path, "NUMBA_DEBUG_CACHE": 1}
+@pytest.mark.parametrize("damage", DAMAGES)
+def test_a_damaged_file_is_compiled_again(tmp_path, damage):
+    options = {"NDPOOL_BACKEND": "numba", "NUMBA_CACHE_DIR": tmp_path, "NUMBA_DUMP_FUNC_OPT": 1}
     script(SMALL_CALL, **options)
-    (path,) = tmp_path.rglob(f"*.{suffix}")
+    (path,) = tmp_path.rglob("*.kernel")
     path.write_bytes(DAMAGES[damage](path.read_bytes()))
-    for expected in ("data saved", "data loaded"):
+    for compiles in (True, False):
         printed = script(SMALL_CALL, **options)
-        assert expected in printed
+        assert (COMPILED in printed) == compiles
         assert printed.endswith("[5. 4.]\n")
 
 

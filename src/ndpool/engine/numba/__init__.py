@@ -25,7 +25,6 @@ from ndpool.model.reductions import Keeps, Norm, Quantile, Variance, is_classic,
 from ndpool.model.regions import Regions
 
 from . import rewrites, threads
-from .compiling import ARRAYS
 from .kernels import scatter
 from .plan import Planner
 from .strategies.backward import by_index, taps_to_indices
@@ -71,8 +70,10 @@ class NumbaBackend(HostAllocator, Backend):
             buffers = [threads.scratch_for(1, size + SCRATCH_ALIGNMENT)[0] for size in sizes]
             starts = *addresses, *(round_up(self.address(buffer), SCRATCH_ALIGNMENT) for buffer in buffers)
             return any([self._launch(step.launch, *[starts[i] + at for i, at in step.places]) for step in steps])
-        count, padded = threads.threads_for(launch.units, launch.work), (addresses + (0,) * ARRAYS)[:ARRAYS]
-        return threads.run(launch.kernel.compiled, count, padded, launch.numbers, launch.scratch_bytes, launch.is_long)
+        count = threads.threads_for(launch.units, launch.work)
+        return threads.run(
+            launch.kernel.compiled, count, addresses, launch.numbers, launch.scratch_bytes, launch.is_long
+        )
 
     def copy(self, source: Array, target: Array) -> None:
         if not is_worth_tiling(source) or source.dtype != target.dtype or source.itemsize not in (1, 2, 4, 8):

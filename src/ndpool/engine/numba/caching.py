@@ -1,60 +1,45 @@
-"""Keeps numba's disk cache from serving a kernel that is stale, damaged or another CPU's."""
+"""Compiled kernels on disk, kept from being served when they are stale, damaged or another CPU's."""
 
 import hashlib
-import os
-from collections.abc import Callable
+import pickle
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core.registry import cpu_target
 
 _PACKAGE = Path(__file__).parents[2]
-# All the code that can run while a kernel is written. numba itself notices a change in one file only.
+# All the code that can run while a kernel is written.
 SOURCES = [
     *sorted(Path(__file__).parent.rglob("*.py")),
     *(_PACKAGE / f"model/{name}.py" for name in ("dtypes", "reductions")),
 ]
 _SOURCES_DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in SOURCES)).digest()
 
-OPTIONS = {"nogil": True, "no_cfunc_wrapper": True}
+
+def key_for(description: Any) -> str:
+    return hashlib.sha256(_SOURCES_DIGEST + repr((numba.__version__, description)).encode()).hexdigest()[:24]
 
 
-def key_for(description: str) -> str:
-    cpu = cpu_target.target_context.codegen().magic_tuple()
-    return hashlib.sha256(_SOURCES_DIGEST + repr((cpu, numba.__version__, description)).encode()).hexdigest()[:24]
+def _path(key: str) -> Path:
+    """Where numba would cache a function of this file. It raises RuntimeError if no folder can be written."""
+    return Path(numba.njit(cache=True)(_path).stats.cache_path, f"{key}.kernel")
 
 
-def compiled(function: Callable[..., Any], signature: Any) -> Any:
-    """The function's __qualname__ must be its key, which then names its files."""
-    try:
-        dispatcher = numba.njit(cache=True, **OPTIONS)(function)
-        _compile_checking_files(dispatcher, signature, function.__qualname__)
-    except (RuntimeError, OSError):  # no folder can be written
-        dispatcher = numba.njit(signature, **OPTIONS)(function)
-    dispatcher.disable_compile()
-    return dispatcher
+def _checksum(data: bytes) -> bytes:
+    return hashlib.sha256(data).digest()
 
 
-def _compile_checking_files(dispatcher: Any, signature: Any, key: str) -> None:
-    """numba runs whatever its files hold, so they are deleted unless they match the checksum beside them."""
-    folder = Path(dispatcher.stats.cache_path)
-    record = folder / f"{key}.sha256"
+def load(key: str) -> Any:
+    """What was saved, or None."""
+    with suppress(RuntimeError, OSError):
+        stored = _path(key).read_bytes()
+        if stored[:32] == _checksum(stored[32:]):  # which also fails while another process writes it
+            return pickle.loads(stored[32:])
+    return None
 
-    def files() -> list[Path]:
-        """The folder can hold thousands, over which a glob takes ten times as long."""
-        return sorted(folder / name for name in os.listdir(folder) if key in name and name.endswith((".nbi", ".nbc")))
 
-    def checksum() -> bytes:
-        return hashlib.sha256(b"".join(path.read_bytes() for path in files())).digest()
-
-    is_whole = False
-    with suppress(OSError):  # another process may be at the same files
-        is_whole = record.read_bytes() == checksum()
-    for path in () if is_whole else files():
-        path.unlink(missing_ok=True)
-    dispatcher.compile(signature)
-    if dispatcher.stats.cache_misses:
-        with suppress(OSError):
-            record.write_bytes(checksum())
+def save(key: str, code: Any) -> None:
+    with suppress(RuntimeError, OSError):
+        data = pickle.dumps(code)
+        _path(key).write_bytes(_checksum(data) + data)

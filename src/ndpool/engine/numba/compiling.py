@@ -1,14 +1,20 @@
-"""Has numba compile a kernel, with the loop that shares out its work."""
+"""Has numba's code generator compile a kernel, with the loop that shares out its work.
+
+A kernel is LLVM code already, so it becomes a plain C function. Under `njit`, the type inference and the wrapper
+that unpacks the arguments would take as long to compile as a small kernel.
+"""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from ctypes import CFUNCTYPE, POINTER, c_byte, c_char_p, c_int64
 from dataclasses import dataclass, replace
 from functools import partial
+from struct import Struct
 from typing import Any
 
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
+from llvmlite import ir
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
 
 from ..finishing import to_the_end
 from . import caching
@@ -16,9 +22,9 @@ from .settings import Settings, filled
 from .units import Worker
 from .vectors import Pointer, Value, section, writing_into
 
-ARRAYS = 8  # the most that a kernel takes
-_INTEGERS, _BYTES = types.int64[::1], types.uint8[::1]
-_SIGNATURE = types.boolean(types.UniTuple(types.int64, ARRAYS), _INTEGERS, _BYTES, _INTEGERS, types.int64)
+# (addresses, numbers, scratch, progress, me). ctypes calls it without the GIL.
+_ENTRY = CFUNCTYPE(c_int64, c_char_p, *[POINTER(c_byte)] * 3, c_int64)
+_ENTRY_IN_LLVM = ir.FunctionType(ir.IntType(64), [*[ir.IntType(8).as_pointer()] * 4, ir.IntType(64)])
 
 
 @dataclass(frozen=True)
@@ -41,47 +47,47 @@ _COMPILED: dict[Kernel, Callable[..., bool]] = {}
 
 
 def _write(
-    kernel: Kernel, addresses: list[Value], numbers: Pointer, scratch: Value, progress: Pointer, me: Value
+    kernel: Kernel, addresses: Pointer, numbers: Pointer, scratch: Pointer, progress: Pointer, me: Value
 ) -> Value:
     offsets = itertools.count()
     settings = filled(kernel.settings, lambda number: numbers.load(next(offsets)).bits_as(number.dtype))
+    arrays = [Pointer(addresses.load(number), dtype) for number, dtype in enumerate(kernel.dtypes)]
     with section() as leave:
-        worker = Worker(settings.grid, progress, me, scratch, numbers.at(next(offsets)), leave)
-        kernel.write(replace(settings, worker=worker), *map(Pointer, addresses, kernel.dtypes))
+        worker = Worker(settings.grid, progress, me, scratch.address, numbers.at(next(offsets)), leave)
+        kernel.write(replace(settings, worker=worker), *arrays)
     return worker.await_others()
 
 
-_KERNELS: dict[str, Kernel] = {}
-
-
-@intrinsic(prefer_literal=True)
-def _body(context: Any, key: Any, *arguments: Any) -> Any:
-    kernel = _KERNELS[key.literal_value]
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        addresses, *arrays, me = cgutils.unpack_tuple(builder, values[1])
-        numbers, scratch, progress = (
-            Value(builder.ptrtoint(context.make_array(kind)(context, builder, array).data, me.type), "int64")
-            for kind, array in zip(arguments[1:], arrays, strict=False)
+def _library_of(kernel: Kernel, name: str, codegen: Any) -> Any:
+    library, (triple, _, features) = codegen.create_library(name), codegen.magic_tuple()
+    library.enable_object_caching()
+    library._optimize_functions = lambda module: None  # the passes over the whole module do all of that again
+    function = ir.Function(library.create_ir_module(name), _ENTRY_IN_LLVM, name)
+    builder, (*pointers, me) = ir.IRBuilder(function.append_basic_block()), function.args
+    with writing_into(builder, triple, features):
+        addresses, numbers, scratch, progress = (
+            Pointer(Value(builder.ptrtoint(pointer, me.type), "int64"), "int64") for pointer in pointers
         )
-        addresses = [Value(address, "int64") for address in cgutils.unpack_tuple(builder, addresses)]
-        triple, _, features = context.codegen().magic_tuple()
-        with writing_into(builder, triple, features):
-            return _write(
-                kernel, addresses, Pointer(numbers, "int64"), scratch, Pointer(progress, "int64"), Value(me, "int64")
-            ).llvm
-
-    return types.boolean(key, types.StarArgTuple.from_types(arguments)), emit
+        builder.ret(_write(kernel, addresses, numbers, scratch, progress, Value(me, "int64")).to("int64").llvm)
+    library.add_ir_module(function.module)
+    return library
 
 
+@global_compiler_lock
 def _compile(kernel: Kernel) -> Callable[..., bool]:
     if kernel in _COMPILED:  # by another thread, while this one waited
         return _COMPILED[kernel]
-    key = f"{kernel.write.__name__}_{caching.key_for(repr((kernel.write.__name__, kernel.dtypes, kernel.settings)))}"
-    _KERNELS[key] = kernel
+    codegen, name = cpu_target.target_context.codegen(), kernel.write.__name__
+    key = f"{name}_{caching.key_for((codegen.magic_tuple(), name, kernel.dtypes, kernel.settings))}"
+    if code := caching.load(key):
+        library = codegen.unserialize_library(code)
+    else:
+        library = _library_of(kernel, key, codegen)
+        caching.save(key, library.serialize_using_object_code())
+    entry, pack = _ENTRY(library.get_pointer_to_function(key)), Struct(f"{len(kernel.dtypes)}Q").pack
+    start_of = c_byte.from_buffer
 
-    def run(addresses: Any, numbers: Any, scratch: Any, progress: Any, me: int) -> Any:
-        return _body(key, addresses, numbers, scratch, progress, me)
+    def run(addresses: Sequence[int], numbers: Any, scratch: Any, progress: Any, me: int) -> bool:
+        return entry(pack(*addresses), start_of(numbers), start_of(scratch), start_of(progress), me) != 0
 
-    run.__qualname__ = key  # which names the cache file, and keeps the kernels' symbols apart
-    return _COMPILED.setdefault(kernel, caching.compiled(run, _SIGNATURE))
+    return _COMPILED.setdefault(kernel, run)
