@@ -94,9 +94,8 @@ def test_a_million_elements_fill_an_h100(seed):
         tasks = Task(job.squeezed, keep_taps=call.step == "indices"), Task(job.gradient_problem, backward=True)
         for task in tasks:
             chosen = plan.Planner().plan(task, H100)
-            reads_few = job.problem.windows * job.problem.taps * 4 < job.problem.cells
             # atomicAdd has a thread for each output, beside a clearing of dx.
-            if prod(call.shape) >= 10**6 and not reads_few and not chosen.launch.adds_to_sums:
+            if prod(call.shape) >= 10**6 and not chosen.launch.adds_to_sums:
                 most = max(launch.blocks for launch in chosen.launch.launches)
                 assert most >= H100.multiprocessors, f"{chosen.strategy.name}: {call}"
 
