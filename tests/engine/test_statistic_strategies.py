@@ -1,5 +1,6 @@
 """Forces each strategy that takes statistics on calls that it accepts, and checks it against the mirror."""
 
+from functools import partial
 from itertools import count, islice
 
 import numpy as np
@@ -33,6 +34,7 @@ MERGING = [
     ("var", np.int16, ["min_count"]),
     ("min", np.uint8, ["nodata"]),
 ]
+SUMMING = [("var", F32, ["nan"]), *MERGING[1:2], *MERGING[4:8], ("avg", F32, ["nan"])]
 RANKING = [("quantile", F32, ["where"]), ("mode", np.uint8, ["nodata"]), ("median", F64, ["nan"]), ("mode", F32, [])]
 WHOLE = [("median", F32, []), ("quantile", np.uint8, []), ("quantile", np.float16, []), ("median", np.int64, [])]
 
@@ -56,6 +58,12 @@ SMALL, LARGE = {"rank": 2, "size": 40, "longest": 4}, {"rank": 2, "size": 40, "l
 CRAMPED = Tuning(unit_bytes=256, band_bytes=4096, sliding_cells=64, plane_group=8, burst_bytes=256)
 
 
+def launch_for(strategy, problem):
+    beside = ("bool",) * len(operands_of(problem.reduction))
+    own = task.Task(problem, (problem.dtype, problem.result_dtype, *beside), operands=len(beside))
+    return strategy.launch(own, CRAMPED)
+
+
 @pytest.mark.linux
 @pytest.mark.parametrize(
     ("name", "own", "sizes"),
@@ -75,16 +83,22 @@ CRAMPED = Tuning(unit_bytes=256, band_bytes=4096, sliding_cells=64, plane_group=
 )
 def test_numba(name, own, sizes):
     strategy, target = next(s for s in plan.REGISTRY if s.name == name), Target("numba")
-
-    def accepts(problem):
-        beside = ("bool",) * len(operands_of(problem.reduction))
-        return strategy.launch(
-            task.Task(problem, (problem.dtype, problem.result_dtype, *beside), operands=len(beside)), CRAMPED
-        )
-
-    for case in accepted(own, sizes, accepts, 1 if own in MERGING else 3):
+    for case in accepted(own, sizes, partial(launch_for, strategy), 1 if own in MERGING else 3):
         with forced(target, plan.Planner, strategy, plan.REGISTRY, CRAMPED), guarded_kernels():
             case.check_all(target)
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize(("name", "own", "sizes"), groups(2, ("rows", SUMMING, LARGE)))
+def test_blocks_that_go_down_first(name, own, sizes):
+    strategy, target = next(s for s in plan.REGISTRY if s.name == name), Target("numba")
+
+    def accepts(problem):
+        launch = launch_for(strategy, problem)
+        return launch and launch.kernel.settings.down_first
+
+    with forced(target, plan.Planner, strategy, plan.REGISTRY, CRAMPED), guarded_kernels():
+        next(accepted(own, sizes, accepts, 1)).check_values(target)
 
 
 @pytest.mark.linux

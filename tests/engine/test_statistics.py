@@ -6,6 +6,7 @@ from contextlib import nullcontext
 from fractions import Fraction
 from itertools import product
 
+import ml_dtypes
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
@@ -77,6 +78,27 @@ def test_a_variance_is_right_to_rounding_on_a_large_offset(target, dtype, offset
         y, sliding_window_view(x.astype("f8") - offset, window).var(-1), 4 * np.finfo(dtype).eps, 1e-30
     )
     assert (y >= 0).all() and not y[100 : 201 - window].any()
+
+
+def exact_variance(cells):
+    cells = [Fraction(float(cell)) for cell in cells]
+    return float((len(cells) * sum(cell * cell for cell in cells) - sum(cells) ** 2) / len(cells) ** 2)
+
+
+@pytest.mark.parametrize("cpu", CPU)
+@pytest.mark.parametrize("dtype", FLOATS[:3])
+@pytest.mark.parametrize("window", [(5, 6), (8, 8), (31, 1), (3, 1999)])
+def test_cells_a_few_last_places_apart_keep_their_variance(cpu, dtype, window):
+    """Beside a power of two, where squares are longest, and with one cell far from the others."""
+    rng, cells, bits = np.random.default_rng(0), np.prod(window), f"u{np.dtype(dtype).itemsize}"
+    centres = np.array([4096, -4096, 4095.7, 1000.3, 3e4], dtype).view(bits).astype(np.int64)
+    steps = [rng.integers(-reach, reach + 1, cells) for reach in (0, 1, 9)] + [np.arange(cells) == 1]
+    blocks = np.array([centre + step for centre in centres for step in steps]).astype(bits).view(dtype)
+    blocks[-2, 0], blocks[-3, 1] = 29e3, 2e4
+    x = np.hstack([block.reshape(window) for block in blocks])
+    with cpu.active():
+        y = nd.std_pool(x, window)[0].astype("f8")
+    np.testing.assert_allclose(y, np.sqrt([*map(exact_variance, blocks)]), 0.6 * float(ml_dtypes.finfo(dtype).eps))
 
 
 def test_the_mean_of_each_unpadded_sequence(target):

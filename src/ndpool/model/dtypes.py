@@ -2,6 +2,7 @@
 
 FLOATS = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8}
 ITEMSIZE = FLOATS | {"bool": 1} | {f"{sign}int{8 * size}": size for sign in ("", "u") for size in (1, 2, 4, 8)}
+DIGITS = {"float16": 11, "bfloat16": 8, "float32": 24, "float64": 53}  # binary ones
 LOWEST_FINITE = {
     "float16": -65504.0,
     "bfloat16": -(2 - 2**-7) * 2.0**127,

@@ -42,22 +42,17 @@ MARGIN = 1.4  # one launch compiles sooner, and shares out better among threads
 GREED = 8  # memory beyond twice the input and output must save this much time
 # Against a plain sum.
 TAPS, OMITTING, RESCALING, ANY_POWER, ODD_SHUFFLES = 2.5, 1.6, 5, 40, 3
+MOVING_MEANS, PIXEL_SHUFFLES = 3, 1.5
+LIFTING = 2  # a direct kernel makes a statistic's state of a cell anew for each window over it
 
 
 def _merge_weight(task: Task, lanes: int, tuning: Tuning) -> float:
     reduction, registers = task.problem.reduction, max(1, lanes / (2 * task.vector(tuning)))
+    if isinstance(reduction, Variance) and not (task.square_parts or task.backward):
+        return registers * MOVING_MEANS
     if not isinstance(reduction, Norm):
-        return (
-            registers
-            * (TAPS if task.keeps_taps else 1)
-            * (
-                RESCALING
-                if isinstance(reduction, Variance) and task.working in FLOATS and not task.backward
-                else OMITTING
-                if reduction.omit_nan or task.looks_for_missing
-                else 1
-            )
-        )
+        omits = reduction.omit_nan or task.looks_for_missing
+        return registers * (TAPS if task.keeps_taps else 1) * (OMITTING if omits else 1)
     is_plain = task.has_plain_powers or (reduction.p in (1, inf) and not (task.backward or task.summarise))
     return registers * (ANY_POWER if reduction.p not in COMPILED_POWERS else 1 if is_plain else RESCALING)
 
@@ -66,7 +61,8 @@ def direct(task: Task, plan: Plan[Any], tuning: Tuning) -> float:
     problem, name, lanes = task.problem.flattened(), plan.strategy.name, plan.launch.kernel.settings.lanes
     *leading, width = problem.axes
     *others, across = (axis.most_windows_over(1) if task.backward else axis.taps for axis in problem.axes)
-    rows, weights, shuffles = prod(others), DIRECT[name], 1
+    rows, weights, shuffles = prod(others), DIRECT[name], 1.0
+    lifts = not task.backward and (task.looks_for_missing or (task.square_parts and problem.dtype in FLOATS))
     written: float = problem.outer * (problem.cells if task.backward else problem.windows)
     if name == "runs":
         across = ceil_div(across, lanes)
@@ -83,14 +79,17 @@ def direct(task: Task, plan: Plan[Any], tuning: Tuning) -> float:
     else:
         is_odd = name == "rows" and width.step > 1 and (width.step * problem.inner).bit_count() > 1
         shuffles = ODD_SHUFFLES * (2 if ITEMSIZE[task.working] < 4 else 1) if is_odd else 1
+        if name == "rows" and plan.launch.kernel.settings.down_first:
+            shuffles = 1 + shuffles / rows
+        shuffles *= PIXEL_SHUFFLES if lifts and problem.inner > 1 else 1
         written, lanes = written / lanes, lanes * problem.inner
-    merge = weights.merge * shuffles * _merge_weight(task, lanes, tuning)
+    merge = weights.merge * shuffles * _merge_weight(task, lanes, tuning) * (LIFTING if lifts else 1)
     return written * (rows * (across * merge + weights.row) + weights.axis * len(problem.axes))
 
 
 def swept(task: Task, tuning: Tuning) -> float:
     shape, total = list(task.problem.output_shape if task.backward else task.problem.input_shape), 0.0
-    bands = Bands(task, tuning)
+    task = (bands := Bands(task, tuning)).task
     for own in bands.passes:
         lanes, transposes = likely_lanes(own, prod(shape[: own.dim + 1]), prod(shape[own.dim + 2 :]))
         sources, shape[own.dim + 1] = prod(shape), own.direction.targets

@@ -49,6 +49,7 @@ class Settings:
     absent: Absent | None
     operands: int  # the arrays beside the input
     adds_halves: bool  # whether an integer mean's sum is too long for float64 to divide exactly
+    square_parts: int  # of a variance: in how many the squares of the cells are added; see `SummedVariance`
     divisor: Number | None  # of a mean, if all windows have the same
     tap_bytes: int
     keeps_taps: bool  # forward: store each winner's tap too
@@ -73,6 +74,7 @@ class Common(TypedDict):
     absent: Absent | None
     operands: int
     adds_halves: bool
+    square_parts: int
     divisor: Number | None
     tap_bytes: int
     keeps_taps: bool

@@ -7,7 +7,7 @@ from typing import Any, Concatenate, NamedTuple, TypeVar, assert_never, cast
 import numpy as np
 
 from ndpool.engine.arrays import bits_of
-from ndpool.model.dtypes import FLOAT32_TERMS, FLOATS, ITEMSIZE, tap_bytes
+from ndpool.model.dtypes import DIGITS, FLOAT32_TERMS, FLOATS, ITEMSIZE, tap_bytes
 from ndpool.model.geometry import Axis
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import (
@@ -37,6 +37,7 @@ from .units import SCRATCH_ALIGNMENT
 LONG_STEPS, POWER_STEPS = 2**27, 16  # a step takes up to about two nanoseconds
 COMPILED_POWERS = 1, 2, 3, inf
 PLAIN_POWERS = 1 / 8, 6  # float32 reaches from 2 ** -149 to 2 ** 128, and float64 over seven times as far
+SUMMED_TAPS = 2**22  # the error of a variance from sums of squares is up to about 2 ** -50 for each
 S = TypeVar("S", bound=Settings)
 
 SCRATCH_SLACK = 8192  # for alignment, the table of tap offsets, and a blank row of a few vectors
@@ -50,8 +51,10 @@ class Task(NamedTuple):
     shrinks: bool = False  # see overflow.py
     has_infinity: bool = False  # whether the input that a norm's gradient keeps is known to
     ignores_ties: bool = False  # between the two zeros, so that an extreme can take its axes in any order
+    splits_squares: bool = True  # whether a variance may, at the price of a longer state
     sums: int = 1  # how many running sums share a window's terms
     operands: int = 0  # the last of the arrays, which lie beside the input
+    per_row: tuple[bool, ...] = ()  # which of those have one element for each row, as only `rows` can read them
 
     @property
     def keeps_taps(self) -> bool:
@@ -93,14 +96,32 @@ class Task(NamedTuple):
         return is_rounded and self.problem.taps << 8 * self.problem.itemsize > 2**51
 
     @property
+    def square_parts(self) -> int:
+        """0 if a variance cannot be made of sums of squares."""
+        problem = self.problem
+        if not isinstance(problem.reduction, Variance) or self.backward:
+            return 0
+        if problem.dtype not in FLOATS:
+            return int(self.working not in FLOATS)
+        spare_digits = DIGITS["float64"] - 2 * DIGITS[problem.dtype]
+        if spare_digits < 0 or problem.taps > SUMMED_TAPS:
+            return 0
+        return 1 if problem.taps < 2**spare_digits else 2 * self.splits_squares
+
+    @property
     def looks_for_missing(self) -> bool:
-        return looks_for_missing(self.problem.reduction)
+        rule = self.problem.reduction
+        if not (isinstance(rule, Variance) and self.square_parts):
+            return looks_for_missing(rule)
+        fewest = prod(axis.fewest_cells for axis in self.problem.axes if not axis.phase)
+        return rule.omit_nan or rule.missing.hides_cells or rule.missing.min_count > fewest
 
     @property
     def count_dtype(self) -> str | None:
         """Where the cells that are present must be counted, as wide as the values if that is enough."""
         reduction, least = self.problem.reduction, missing_of(self.problem.reduction).min_count
-        if not self.looks_for_missing or isinstance(reduction, Variance) or least <= is_weighted(reduction):
+        counts_itself = isinstance(reduction, Variance) and not self.square_parts
+        if not self.looks_for_missing or counts_itself or least <= is_weighted(reduction):
             return None
         size = max(min(ITEMSIZE[self.working], 4), tap_bytes(2 * self.problem.taps))
         return f"int{8 * size}"
@@ -124,7 +145,7 @@ class Task(NamedTuple):
         """None if the kernel must count each window's taps."""
         reduction = self.problem.reduction
         if not isinstance(reduction, Mean):
-            return 1
+            return self.problem.fixed_divisor if self.square_parts and not self.looks_for_missing else 1
         if self.looks_for_missing:
             return reduction.divisor or 1
         return (reduction.divisor or 1) if reduction.omit_nan and not self.counts_nans else self.problem.fixed_divisor
@@ -254,6 +275,7 @@ def common(task: Task, view: Problem, tuning: Tuning, grid: Sequence[int], fixed
         absent=_absent(task),
         operands=task.operands,
         adds_halves=task.adds_halves,
+        square_parts=task.square_parts,
         divisor=divisor if divisor is None or divides_integers else RunTime(divisor),
         tap_bytes=view.tap_bytes if task.keeps_taps else 1,
         keeps_taps=task.keeps_taps,

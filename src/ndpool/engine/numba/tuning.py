@@ -10,7 +10,8 @@ class Tuning(NamedTuple):
     # Windows up to these limits are compiled in as constants.
     small_extent: int = 8
     small_stride: int = 4
-    block_extent: int = 16  # the same for windows that do not overlap, of averages or of integers
+    block_extent: int = 16  # the same for windows that do not overlap, of sums or of integers
+    lifted_block: int = 4  # from this side on, those go down first if a cell's state is wider than the cell
     constant_divisor: int = 64  # and for the divisor of a mean that stays an integer
     few_channels: int = 4  # up to this many, vectors run along the row
 

@@ -7,6 +7,7 @@ too, a strip of output rows is made at once, and each input row is reduced once 
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from math import prod
 from typing import Any, NamedTuple
 
@@ -166,8 +167,15 @@ class Rows:
             for parts, values in zip(totals, columns.load(line), strict=True):
                 for total, part in zip(parts, split(values), strict=True):
                     total.set(*reducer.add(total.values, [Term(part)]))
-        terms = columns.terms([joined([total.value for total in parts]) for parts in totals])
-        return [reducer.add(reducer.start(columns.lanes * self.k.inner), terms)]
+        empty, states = reducer.start(columns.lanes * self.k.inner), [[t.values for t in parts] for parts in totals]
+        by_part = [
+            [
+                select(term.inside, term.values, nothing)
+                for term in columns.terms([joined([state[i] for state in parts]) for parts in states])
+            ]
+            for i, nothing in enumerate(empty)
+        ]
+        return [reduce(reducer.merge, zip(*by_part, strict=True))]
 
     def pool(self, strip: Strip, columns: Columns) -> None:
         k, reducer = self.k, self.reducer
@@ -175,9 +183,7 @@ class Rows:
         first_row = flat(strip.outer, strip.at, [axis.count for axis in self.leading])
         for row, (state, spans) in enumerate(zip(states, strip.spans, strict=True)):
             divisors = (
-                splat(counted(spans), reducer.dtype) * columns.counted(reducer.dtype)
-                if isinstance(k.reduction, Mean)
-                else None
+                splat(counted(spans), reducer.dtype) * columns.counted(reducer.dtype) if k.divisor is None else None
             )
             for output, values in zip(self.outputs, columns.in_order(reducer.finish(state, divisors)), strict=True):
                 output.store(((first_row + row) * self.width.count + columns.o) * k.inner, values)

@@ -14,7 +14,7 @@ from .extremes import Extreme
 from .norms import LargestMagnitude, PlainNorm, ScaledNorm
 from .present import Present
 from .sums import Mean, MeanWithoutNan, RoundedMean, RoundedWideMean, Sum, Tally, WeightedMean
-from .variance import IntegerVariance, Variance
+from .variance import IntegerVariance, SummedVariance, Variance
 
 __all__ = ["Extreme", "Reducer", "State", "Term", "reducer_for"]
 
@@ -23,7 +23,7 @@ def reducer_for(k: Settings) -> Reducer:
     if not k.absent:
         return _of_all_terms(k)
     divides_by_count = isinstance(k.reduction, reductions.Mean) and k.reduction.divisor is None
-    return Present(k, _of_all_terms(replace(k, divisor=None) if divides_by_count else k))
+    return Present(k, _of_all_terms(replace(k, divisor=None) if divides_by_count or k.square_parts else k))
 
 
 def _of_all_terms(k: Settings) -> Reducer:
@@ -42,8 +42,10 @@ def _of_all_terms(k: Settings) -> Reducer:
             return PlainNorm(k) if k.has_plain_powers else ScaledNorm(k)
         case reductions.Sum():
             return Sum(k)
+        case reductions.Variance() if k.square_parts:
+            return SummedVariance(k) if k.working in FLOATS else IntegerVariance(k)
         case reductions.Variance():
-            return Variance(k) if k.working in FLOATS else IntegerVariance(k)
+            return Variance(k)
         case reductions.Tally():
             return Tally(k)
         case other:

@@ -1,11 +1,14 @@
 """Variances."""
 
+from functools import reduce
+from operator import add
 from typing import cast
 
 from ndpool.model import reductions
+from ndpool.model.dtypes import DIGITS
 
 from ..settings import Settings
-from ..vectors import Number, is_nan, larger, math, select, splat
+from ..vectors import Number, Value, is_nan, larger, math, select, splat
 from .base import Reducer, State, Term
 
 
@@ -36,28 +39,56 @@ class Variance(Reducer):
         return math("fmuladd", earlier[-1] * moved, step, earlier[0] + later[0]), earlier[1] + moved, *pivot, count
 
     def finish(self, state: State, counted: Number) -> State:
-        variance = state[0] / (state[-1] - self.rule.correction)
+        mean = state[1] + state[2] if len(state) == 4 else state[1]
+        return self.results(state[0] / (state[-1] - self.rule.correction), mean, state[-1])
+
+    def results(self, variance: Value, mean: Value, count: Value) -> State:
         value = math("sqrt", variance) if self.rule.root else variance
         if not self.k.summarise:
             return (value,)
-        scale = 1 / (state[-1] - self.rule.correction)
-        mean = state[1] + state[2] if len(state) == 4 else state[1]
+        scale = 1 / (count - self.rule.correction)
         return select(value == 0, 0, scale / value) if self.rule.root else 2 * scale, select(is_nan(value), value, mean)
 
 
-class IntegerVariance(Variance):
-    """Of narrow integers, for which the sums of the squares and of the cells are exact, as is their difference."""
+class SummedVariance(Variance):
+    """Of narrow floats: the sums of the squares, and last that of the cells. It is told the count, as a mean is.
+
+    Digits cancel only where the cells are close to each other. They then have one last place, and float64 holds the
+    sums exactly, if need be with the upper and lower digits of the squares apart.
+    """
+
+    of, merge = Reducer.of, Reducer.merge
 
     def start(self, lanes: int, first_tap: Number = 0) -> State:
-        return (splat(0, self.dtype, lanes),) * 3
+        return (splat(-0.0, self.dtype, lanes),) * (1 + self.k.square_parts)  # the zero that LLVM need not add
 
-    def of(self, term: Term) -> State:
-        values = self.cleaned(term)
-        return values * values, values, select(term.inside, splat(1, self.dtype, values.lanes), 0)
+    def _cut(self, values: Value) -> Value:
+        """To the input's digits."""
+        return (values.bits_as("uint64") & -(2 ** (DIGITS["float64"] - DIGITS[self.k.dtype]))).bits_as("float64")
 
-    merge = Reducer.merge
+    def _parts(self, squares: Value) -> State:
+        return (squares,) if self.k.square_parts == 1 else (self._cut(squares), squares - self._cut(squares))
+
+    def lift(self, values: Value, tap: Number) -> State:
+        return *self._parts(values * values), values
 
     def finish(self, state: State, counted: Number) -> State:
-        squares, total, count = (part.to("int64") for part in state)
-        deviations = (count * squares - total * total).to("float64") / count.to("float64")
-        return super().finish((deviations, total.to("float64") / count.to("float64"), count.to("float64")), counted)
+        """The sums move to a centre near the mean, which has so few digits that this is exact too."""
+        (*squares, total), count = state, self.divisor(counted, state[0].lanes)
+        degrees = count - self.rule.correction
+        scale = 1 / (count * degrees)
+        centre = self._cut(total * (degrees * scale))
+        offsets = math("fmuladd", centre, 0 - count, total)
+        pairs = zip(self._parts(centre * centre), squares, strict=True)
+        moved = reduce(add, [math("fmuladd", part, 0 - count, own) for part, own in pairs])
+        deviations = math("fmuladd", centre * -2, offsets, moved)
+        return self.results((count * deviations - offsets * offsets) * scale, total / count, count)
+
+
+class IntegerVariance(SummedVariance):
+    """Of narrow integers, for which both sums are exact, as is their difference."""
+
+    def finish(self, state: State, counted: Number) -> State:
+        squares, total, count = (part.to("int64") for part in (*state, self.divisor(counted, state[0].lanes)))
+        deviations, total, count = (part.to("float64") for part in (count * squares - total * total, total, count))
+        return self.results(deviations * (1 / (count * (count - self.rule.correction))), total / count, count)

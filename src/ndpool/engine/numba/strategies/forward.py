@@ -3,7 +3,7 @@
 from ndpool.model.dtypes import FLOATS, ITEMSIZE
 from ndpool.model.geometry import UNIT, ceil_div, even_piece, round_up
 from ndpool.model.problem import Problem
-from ndpool.model.reductions import Extreme, Keeps, Norm, Variance, is_classic, is_weighted
+from ndpool.model.reductions import Extreme, Keeps, Mean, Norm, Sum, Variance, is_classic
 
 from ..kernels import channels as channel_kernels
 from ..kernels.common import Pieces
@@ -23,9 +23,9 @@ from .common import (
     in_boxes,
     in_pieces,
     is_narrow,
-    is_plain_sum,
     lines_as_rows,
 )
+from .passes import partial_dtypes
 
 STATE_BYTES = 32  # the most that a lane of any reducer's state takes
 
@@ -60,30 +60,36 @@ def is_tall(task: Task, tuning: Tuning) -> bool:
     return bool(is_high and separable(task, tuning))
 
 
+def _can_go_down_first(task: Task, view: Problem, tuning: Tuning) -> bool:
+    reduction, width = view.reduction, view.axes[-1]
+    is_exact_extreme = isinstance(reduction, Extreme) and view.dtype not in FLOATS and not task.keeps_taps
+    any_order = isinstance(reduction, (Mean, Sum)) or task.square_parts > 0 or is_exact_extreme
+    is_block = width.taps <= width.step and is_narrow(view, tuning.block_extent, tuning.block_extent)
+    return any_order and is_block and (view.taps > width.taps or len(partial_dtypes(task)) == 1)
+
+
 def rows(task: Task, tuning: Tuning) -> Launch | None:
     view, reduction = lines_as_rows(task.problem), task.problem.reduction
     *others, height, width = view.axes
     if view.inner > tuning.few_channels or width.count < 4:
         return None
-    waits = isinstance(reduction, (Norm, Variance)) or is_weighted(reduction)  # for a power or a quotient
+    waits = isinstance(reduction, (Norm, Variance)) and not task.square_parts  # for a power or a quotient
     vectors = 2 if waits and view.inner == 1 else 1
     lanes, strip = power_of_two_up_to(width.count, vectors * task.vector(tuning)), 1
-    down_first = not is_narrow(view, tuning.small_extent, tuning.small_stride)
-    if down_first:
-        any_order = is_plain_sum(task) or (
-            isinstance(reduction, Extreme) and view.dtype not in FLOATS and not task.keeps_taps
-        )
-        any_order &= not (task.looks_for_missing or task.shrinks)  # which would lift the columns' states a second time
-        if not (any_order and width.taps <= width.step and is_narrow(view, tuning.block_extent, tuning.block_extent)):
-            return None
+    is_small = is_narrow(view, tuning.small_extent, tuning.small_stride)
+    is_wide = task.operands > 0 or task.square_parts > 0
+    is_lifted = is_wide and min(width.step, view.taps // width.taps) >= tuning.lifted_block
+    if down_first := (is_lifted or not is_small) and _can_go_down_first(task, view, tuning):
         lanes = power_of_two_up_to(
             lanes, max(2, 2 * tuning.block_vectors * task.vector(tuning) // (width.step * view.inner))
         )
+    elif not is_small:
+        return None
     elif height.taps <= tuning.small_extent and height.step <= tuning.small_stride:
         strip = tuning.strips[height.step > 1]
         terms = ((strip - 1) * height.step + height.taps) * width.taps * view.inner
-        terms *= 1 + task.keeps_taps + task.looks_for_missing
-        is_worth_it = height.count >= strip and terms <= tuning.strip_terms and reduction.keeps is not Keeps.INPUT
+        terms *= 1 + task.keeps_taps + (task.looks_for_missing or reduction.keeps is Keeps.INPUT)
+        is_worth_it = height.count >= strip and terms <= tuning.strip_terms and not isinstance(reduction, Norm)
         strip = strip if is_worth_it else 1
     extents = *(axis.count for axis in others), ceil_div(height.count, strip), width.count
     grid, band, piece = in_boxes(view, tuning, extents, lanes, strip)

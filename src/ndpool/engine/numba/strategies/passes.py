@@ -75,6 +75,8 @@ def _own_dtypes(task: Task) -> tuple[str, ...]:
             counts = ("int64" if problem.taps >= 2**31 else "int32",) * (omit_nan + task.counts_nans)
             sums = (working,) * (1 + task.adds_halves)
             return sums if task.backward else (*sums, *counts, *[working] * (task.divisor is None))
+        case Variance() if task.square_parts:
+            return (working,) * (1 + task.square_parts + (task.divisor is None))
         case Variance():
             return (working,) * (2 if task.backward else 3 + (problem.result_dtype == "float64"))
         case Tally(weighted=weighted):

@@ -21,6 +21,7 @@ class Bands:
     """Stage 0 is the task's sources, and each pass makes the next. Those between take turns in two buffers."""
 
     def __init__(self, task: Task, tuning: Tuning) -> None:
+        task = task._replace(splits_squares=False)  # a sweep's time goes into moving states, not merging them
         problem, dims = task.problem, sweep_order(task.problem, task.backward, task.keeps_taps, task.ignores_ties)
         self.task, self.tuning, self.parts = task, tuning, partial_dtypes(task)
         self.passes = [Pass(task, tuning, dim, dim == dims[0], dim == dims[-1]) for dim in dims]
