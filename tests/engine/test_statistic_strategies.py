@@ -12,14 +12,14 @@ from ndpool.engine.cuda import task as cuda_task
 from ndpool.engine.cuda.tuning import Tuning as CudaTuning
 from ndpool.engine.dispatch import use_reference
 from ndpool.engine.jobs import bordered
-from ndpool.engine.numba import plan, task
+from ndpool.engine.numba import BACKEND, plan, task
 from ndpool.engine.numba.tuning import Tuning
 from ndpool.model.reductions import operands_of
 from tests.support.emulator.backend import TINY_DEVICE
 from tests.support.forcing import forced
 from tests.support.guarded import guarded_kernels
 from tests.support.mirror import TUNED_CUDA, Target
-from tests.support.statistics import draw
+from tests.support.statistics import Statistic, draw
 
 F32, F64 = np.float32, np.float64
 # Between them these reach every kind of state.
@@ -129,6 +129,27 @@ def test_median_filters_follow_their_borders_without_a_copy(shape, axes, modes, 
     monkeypatch.setattr(bordered, "pad", None)
     with Target("numba").active(), guarded_kernels():
         np.testing.assert_array_equal(ndpool.median_pool(x, **options), expected)
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize(
+    ("function", "shape", "window", "stride", "operands"),
+    [
+        (ndpool.avg_pool, (2, 9, 70, 1), (3, 3), 1, {"weights": (9, 1, 1)}),
+        (ndpool.avg_pool, (3, 11, 47, 3), (4, 5), (4, 6), {"weights": (3, 1, 1, 1), "where": (3, 11, 47, 3)}),
+        (ndpool.min_pool, (2, 5, 66, 1), (1, 2), (1, 2), {"where": (2, 5, 1, 1)}),
+        pytest.param(ndpool.var_pool, (1, 13, 90, 1), (6, 6), 6, {"where": (13, 1, 1)}, marks=pytest.mark.slow),
+    ],
+)
+def test_operands_with_an_element_for_each_row_are_not_spread(function, shape, window, stride, operands, monkeypatch):
+    rng = np.random.default_rng(0)
+    options = {name: rng.integers(0, 4, own) for name, own in operands.items()}
+    options |= {"kernel_size": window, "stride": stride, "padding": "same", "axes": (1, 2)}
+    case = Statistic(function, rng.integers(-99, 99, shape).astype(F32), options)
+    monkeypatch.setattr(BACKEND, "forward", None)
+    with Target("numba").active() as target, guarded_kernels():
+        case.check_values(target)
+        case.check_indices(target)
 
 
 def test_the_pointer_leaps_between_two_distant_groups_of_ranks():

@@ -97,6 +97,10 @@ class Backend(Allocator):
         self, regions: Regions, dy: Array, boxes: Array, dx: Array, accumulate: bool, ordered: bool
     ) -> None: ...
 
+    def forward_by_rows(self, problem: Problem, x: Array, y: Array, taps: Array | None, *operands: Array) -> bool:
+        """`forward`, with some operands that have one element for each row of x. False if they must be spread."""
+        return False
+
     def forward_bordered(self, problem: Problem, modes: tuple[str | None, ...], x: Array, y: Array) -> bool:
         """`forward`, with padding that repeats cells and is shorter than its axis. False if that needs a copy."""
         return False

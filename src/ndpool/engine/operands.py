@@ -15,7 +15,7 @@ from ndpool.model.windows import Shape, resized
 
 from .arrays import Array, check_location, dtype_name, location, without_repeats
 from .backend import Backend
-from .cutting import blocks
+from .cutting import SHORTEST_ROW, blocks
 
 BLOCK_ELEMENTS = 2**20
 PLAIN_TAPS = 4  # with fewer, a pass of their own costs more than it saves
@@ -76,6 +76,28 @@ def _plain_mean(backend: Backend, problem: Problem, first: int, x: Array, along:
     return problem._replace(axes=left, reduction=weighted, dtype=dtype), means
 
 
+def _pooled_by_rows(
+    backend: Backend, problem: Problem, x: Array, y: Array, taps: Array, operands: Sequence[Array]
+) -> bool:
+    """Operands that are the same along each row, as weights by latitude are, need not be spread for some kernels."""
+    row = problem.axes[-1].size * problem.inner
+    lead = next(dim for dim in range(x.ndim) if prod(x.shape[dim:]) == row)
+    are_even = [prod(operand.shape[lead:]) == 1 for operand in operands]
+    if row < SHORTEST_ROW or not x.flags.c_contiguous:
+        return False
+    if not all(is_even or _is_whole(operand, x) for operand, is_even in zip(operands, are_even, strict=True)):
+        return False
+    own = [
+        backend.dense(np.broadcast_to(operand, x.shape[:lead] + operand.shape[lead:])) if is_even else operand
+        for operand, is_even in zip(operands, are_even, strict=True)
+    ]
+    return backend.forward_by_rows(problem, x, y, taps, *own)
+
+
+def _is_whole(operand: Array, x: Array) -> bool:
+    return bool(operand.shape == x.shape and operand.flags.c_contiguous)
+
+
 def pool_beside(
     backend: Backend,
     problem: Problem,
@@ -87,9 +109,13 @@ def pool_beside(
     forward: Callable[..., None] | None = None,
 ) -> None:
     """All arrays are in the problem's order, whose axes start at their dimension `first`."""
+    if backend.broadcasts or all(_is_whole(operand, x) for operand in operands):
+        return (forward or backend.forward)(
+            problem.squeezed(), backend.dense(x), y, taps, *map(backend.dense, operands)
+        )
+    if not forward and _pooled_by_rows(backend, problem.squeezed(), x, y, taps, operands):
+        return None
     forward = forward or backend.forward
-    if backend.broadcasts or all(operand.shape == x.shape and operand.flags.c_contiguous for operand in operands):
-        return forward(problem.squeezed(), backend.dense(x), y, taps, *map(backend.dense, operands))
     spreads, unweighted = [*map(Spread, operands)], _unweighted_axes(problem, first, operands[-1])
     for part, cells, windows in blocks(problem, x.shape, first, BLOCK_ELEMENTS, taps is not None):
         targets = [array[windows] for array in (y, taps) if array is not None]

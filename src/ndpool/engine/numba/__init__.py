@@ -29,6 +29,7 @@ from .kernels import scatter
 from .plan import Planner
 from .strategies.backward import by_index, taps_to_indices
 from .strategies.copying import copying
+from .strategies.forward import rows
 from .strategies.ranks import shared
 from .strategies.regions import region_launches
 from .task import Launch, Steps, Task, launches_of
@@ -127,6 +128,11 @@ class NumbaBackend(HostAllocator, Backend):
         if is_shared := self.planner.plan(task).strategy.plan is shared:
             self._run(_bordered_launch(task, self.planner.tuning, modes), self.dense(x), y)
         return is_shared
+
+    def forward_by_rows(self, problem: Problem, x: Array, y: Array, taps: Array | None, *operands: Array) -> bool:
+        arrays, per_row = (x, y, *(() if taps is None else (taps,)), *operands), [a.size < x.size for a in operands]
+        plan = self.planner.plan(Task(problem, _dtypes(*arrays), operands=len(operands), per_row=tuple(per_row)))
+        return plan.strategy.plan is rows and not self._run(plan.launch, *arrays)
 
     def variance_gradient(self, problem: Problem, first: int, dy: Array, x: Array, operands: Sequence[Array]) -> Array:
         """A cell's share of a window is that window's scale times the cell's distance from its mean."""

@@ -19,6 +19,16 @@ class Cells(Value):
         return Cells(super().pick(lanes), *(operand.pick(lanes) for operand in self.operands))
 
 
+class Repeated(Pointer):
+    """One element, at every offset."""
+
+    def at(self, offset: Number) -> Pointer:
+        return self
+
+    def load(self, offset: Number, lanes: int = 1) -> Value:
+        return super().load(0).pick([0] * lanes)
+
+
 class Beside(Pointer):
     def __init__(self, x: Pointer, *operands: Pointer) -> None:
         super().__init__(x.address, x.dtype)
@@ -38,6 +48,14 @@ def input_and_outputs(k: Settings, arrays: Sequence[Pointer]) -> tuple[Pointer, 
     """A forward kernel's arrays are the input, the outputs, and then the operands."""
     last = len(arrays) - k.operands
     return Beside(arrays[0], *arrays[last:]) if k.operands else arrays[0], arrays[1:last]
+
+
+def row_of(x: Pointer, row: Number, length: Number, per_row: Sequence[bool]) -> Pointer:
+    """Where that row starts. Some operands may have just one element for each."""
+    if not (per_row and isinstance(x, Beside)):
+        return x.at(row * length)
+    pairs = zip(x.arrays, (False, *per_row), strict=True)
+    return Beside(*(Repeated(a.at(row).address, a.dtype) if is_one else a.at(row * length) for a, is_one in pairs))
 
 
 def weights_of(cells: Value) -> Value:

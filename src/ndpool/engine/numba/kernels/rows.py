@@ -12,10 +12,10 @@ from math import prod
 from typing import Any, NamedTuple
 
 from ndpool.model.dtypes import ITEMSIZE
-from ndpool.model.reductions import Extreme, Mean
+from ndpool.model.reductions import Extreme
 
 from ..axes import Span, each_tap, first_tap, flat, piece
-from ..beside import input_and_outputs
+from ..beside import input_and_outputs, row_of
 from ..reducers import State, Term, reducer_for
 from ..vectors import (
     Number,
@@ -40,6 +40,7 @@ from .common import Boxes, counted, prefetch, sweep
 class Strips(Boxes):
     strip: int  # output rows that are made at once
     down_first: bool  # whether to reduce down the height before across the width
+    per_row: tuple[bool, ...]  # which operands have one element for each row
     ahead: Number  # how many elements ahead to prefetch
 
 
@@ -122,12 +123,15 @@ class Rows:
         spans = [axis.span(o) for axis, o in zip(self.leading, at, strict=True)][:-1]
         return Strip(outer, at, [[*spans, self.leading[-1].span(at[-1] + row)] for row in range(height)])
 
+    def _row(self, line: Number, start: Number) -> Pointer:
+        return row_of(self.x, line, self.width.size * self.k.inner, self.k.per_row).at(start * self.k.inner)
+
     def _each_line(self, strip: Strip, start: Number) -> Iterator[tuple[Pointer, dict[int, Number], Any]]:
         """Each input row under the strip, its tap on the leading axes for each output row, and whether it counts."""
-        k, (*others, height), spans = self.k, self.leading, strip.spans[0]
+        (*others, height), spans = self.leading, strip.spans[0]
         if len(strip.spans) == 1:
             for line, tap in each_tap(self.leading, spans, strip.outer):
-                yield self.x.at((line * self.width.size + start) * k.inner), {0: tap}, True
+                yield self._row(line, start), {0: tap}, True
             return
         users: dict[int, dict[int, int]] = {}
         for row in range(len(strip.spans)):
@@ -141,7 +145,7 @@ class Rows:
                     {r: taps_before * height.taps + t for r, t in taps.items()},
                 )
                 line = smaller(larger(line, 0), height.size - 1) if self.reducer.neutral is None else line
-                real = self.x.at(((plane * height.size + line) * self.width.size + start) * k.inner)
+                real = self._row(plane * height.size + line, start)
                 if self.reducer.neutral is None:
                     yield real, takers, is_real
                 else:

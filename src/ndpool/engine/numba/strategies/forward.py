@@ -100,6 +100,7 @@ def rows(task: Task, tuning: Tuning) -> Launch | None:
         lanes=lanes,
         strip=strip,
         down_first=down_first,
+        per_row=task.per_row,
         ahead=_rows_ahead(view, tuning, strip),
     )
     return make_launch(rows_kernel, task, settings)
