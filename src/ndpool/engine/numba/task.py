@@ -72,9 +72,11 @@ class Task(NamedTuple):
             return "int32" if largest < 2**31 else "int64" if largest * problem.taps < 2**63 else "float64"
         if isinstance(reduction, (Variance, Tally)) or is_weighted(reduction):
             return "float64"
+        is_short = isinstance(reduction, Mean) and problem.dtype in ("uint8", "bool") and problem.taps <= 128
+        if is_short and not self.backward:
+            return "uint16"
         if not selects and problem.result_dtype not in FLOATS:
-            is_short = isinstance(reduction, Mean) and problem.dtype in ("uint8", "bool") and problem.taps <= 128
-            return "uint16" if is_short else "int32" if problem.taps << 8 * problem.itemsize <= 2**30 else "int64"
+            return "int32" if problem.taps << 8 * problem.itemsize <= 2**30 else "int64"
         if "float64" in (problem.dtype, problem.result_dtype) or (problem.dtype not in FLOATS and problem.itemsize > 2):
             return "float64"
         selects |= reduction == Norm(inf)

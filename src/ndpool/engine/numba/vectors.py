@@ -117,6 +117,12 @@ class Value:
             return Value(_builder.extract_element(source, _type("int32")(lanes[0])), self.dtype)
         return Value(_builder.shuffle_vector(source, source, constant(lanes, "int32").llvm), self.dtype)
 
+    def in_words(self, dtype: str) -> "Value":
+        """The same bits, in fewer and wider lanes. The first of those that share one is its lowest."""
+        return Value(
+            _builder.bitcast(self.llvm, _type(dtype, self.lanes * ITEMSIZE[self.dtype] // ITEMSIZE[dtype])), dtype
+        )
+
     def any(self) -> "Value":
         """Whether a mask has a lane set."""
         bits = _builder.bitcast(self.llvm, ir.IntType(self.lanes))

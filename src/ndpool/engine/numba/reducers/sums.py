@@ -19,6 +19,10 @@ class Mean(Reducer):
         return (shrunk(self.k, values),)
 
     def finish(self, state: State, counted: Number) -> State:
+        if self.dtype == "uint16":
+            wide = "float64" if self.k.result_dtype == "float64" else "float32"
+            divisor = splat(counted if self.k.divisor is None else self.k.divisor, wide)
+            return (state[0].to(wide) / divisor,)
         if self.dtype == "int32":  # the result is float32, so the digits that a reciprocal loses are rounded off
             divisor = splat(counted if self.k.divisor is None else self.k.divisor, "float64")
             return (state[0].to("float64") * (1 / divisor),)
@@ -68,7 +72,9 @@ class RoundedMean(Reducer):
     def finish(self, state: State, counted: Number) -> State:
         divisor, low = counted if self.k.divisor is None else self.k.divisor, integer_range(self.k.dtype)[0]
         if isinstance(divisor, int):
-            return (_rounded_quotient(state[0] - low * divisor, divisor) + low,)
+            total = state[0] - low * divisor
+            odd = 0 if divisor % 2 else total // divisor & 1  # which takes a half up
+            return ((total + (divisor - 1) // 2 + odd) // divisor + low,)
         return (math("rint", state[0].to("float64") / larger(splat(divisor, "float64"), 1)).to(self.dtype),)
 
 

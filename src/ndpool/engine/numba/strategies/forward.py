@@ -74,7 +74,8 @@ def rows(task: Task, tuning: Tuning) -> Launch | None:
     if view.inner > tuning.few_channels or width.count < 4:
         return None
     waits = isinstance(reduction, (Norm, Variance)) and not task.square_parts  # for a power or a quotient
-    vectors = 2 if waits and view.inner == 1 else 1
+    narrows = ITEMSIZE[view.result_dtype] < ITEMSIZE[task.working] and task.working not in FLOATS
+    vectors = 2 if (waits or narrows) and view.inner == 1 else 1
     lanes, strip = power_of_two_up_to(width.count, vectors * task.vector(tuning)), 1
     is_small = is_narrow(view, tuning.small_extent, tuning.small_stride)
     is_wide = task.operands > 0 or task.square_parts > 0
