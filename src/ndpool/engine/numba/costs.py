@@ -42,7 +42,7 @@ MARGIN = 1.4  # one launch compiles sooner, and shares out better among threads
 GREED = 8  # memory beyond twice the input and output must save this much time
 # Against a plain sum.
 TAPS, OMITTING, RESCALING, ANY_POWER, ODD_SHUFFLES = 2.5, 1.6, 5, 40, 3
-MOVING_MEANS, PIXEL_SHUFFLES = 3, 1.5
+MOVING_MEANS = 3
 LIFTING = 2  # a direct kernel makes a statistic's state of a cell anew for each window over it
 
 
@@ -58,7 +58,8 @@ def _merge_weight(task: Task, lanes: int, tuning: Tuning) -> float:
 
 
 def direct(task: Task, plan: Plan[Any], tuning: Tuning) -> float:
-    problem, name, lanes = task.problem.flattened(), plan.strategy.name, plan.launch.kernel.settings.lanes
+    problem, name, settings = task.problem.flattened(), plan.strategy.name, plan.launch.kernel.settings
+    lanes = settings.lanes
     *leading, width = problem.axes
     *others, across = (axis.most_windows_over(1) if task.backward else axis.taps for axis in problem.axes)
     rows, weights, shuffles = prod(others), DIRECT[name], 1.0
@@ -79,10 +80,11 @@ def direct(task: Task, plan: Plan[Any], tuning: Tuning) -> float:
     else:
         is_odd = name == "rows" and width.step > 1 and (width.step * problem.inner).bit_count() > 1
         shuffles = ODD_SHUFFLES * (2 if ITEMSIZE[task.working] < 4 else 1) if is_odd else 1
-        if name == "rows" and plan.launch.kernel.settings.down_first:
+        if name == "rows" and settings.down_first:
             shuffles = 1 + shuffles / rows
-        shuffles *= PIXEL_SHUFFLES if lifts and problem.inner > 1 else 1
-        written, lanes = written / lanes, lanes * problem.inner
+        elif name == "rows" and settings.strip > 1:  # whose rows share their merges across
+            shuffles *= ((settings.strip - 1) * leading[-1].step / others[-1] + 1) / settings.strip + 1 / across
+        written, lanes = written * problem.inner / (lanes * settings.inner), lanes * settings.inner
     merge = weights.merge * shuffles * _merge_weight(task, lanes, tuning) * (LIFTING if lifts else 1)
     return written * (rows * (across * merge + weights.row) + weights.axis * len(problem.axes))
 

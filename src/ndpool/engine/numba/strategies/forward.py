@@ -1,7 +1,7 @@
 """The strategies for pooling."""
 
 from ndpool.model.dtypes import FLOATS, ITEMSIZE
-from ndpool.model.geometry import UNIT, ceil_div, even_piece, round_up
+from ndpool.model.geometry import UNIT, Axis, ceil_div, even_piece, round_up
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Extreme, Keeps, Mean, Norm, Sum, Variance, is_classic
 
@@ -60,6 +60,17 @@ def is_tall(task: Task, tuning: Tuning) -> bool:
     return bool(is_high and separable(task, tuning))
 
 
+def _channels_as_cells(view: Problem) -> Problem:
+    """At stride 1, pixels are a dilated row of elements. Its vectors are a power of two long, which LLVM does best."""
+    (*others, width), inner = view.axes, view.inner
+    size, count, dilation, pad_lo, pad_hi = (
+        n * inner for n in (width.size, width.count, width.dilation, width.pad_lo, width.pad_hi)
+    )
+    row = Axis(size, count, 1, (width.span - 1) * inner + 1, 1, dilation, pad_lo, pad_hi)
+    flat = view._replace(axes=(*others, row), inner=1)
+    return flat if width.step == 1 and fits_lanes(flat) else view
+
+
 def _can_go_down_first(task: Task, view: Problem, tuning: Tuning) -> bool:
     reduction, width = view.reduction, view.axes[-1]
     is_exact_extreme = isinstance(reduction, Extreme) and view.dtype not in FLOATS and not task.keeps_taps
@@ -70,14 +81,14 @@ def _can_go_down_first(task: Task, view: Problem, tuning: Tuning) -> bool:
 
 def rows(task: Task, tuning: Tuning) -> Launch | None:
     view, reduction = lines_as_rows(task.problem), task.problem.reduction
-    *others, height, width = view.axes
-    if view.inner > tuning.few_channels or width.count < 4:
+    if view.inner > tuning.few_channels or view.axes[-1].count < 4:
         return None
+    is_small = is_narrow(view, tuning.small_extent, tuning.small_stride)
+    *others, height, width = (view := _channels_as_cells(view) if is_small else view).axes
     waits = isinstance(reduction, (Norm, Variance)) and not task.square_parts  # for a power or a quotient
     narrows = ITEMSIZE[view.result_dtype] < ITEMSIZE[task.working] and task.working not in FLOATS
     vectors = 2 if (waits or narrows) and view.inner == 1 else 1
     lanes, strip = power_of_two_up_to(width.count, vectors * task.vector(tuning)), 1
-    is_small = is_narrow(view, tuning.small_extent, tuning.small_stride)
     is_wide = task.operands > 0 or task.square_parts > 0
     is_lifted = is_wide and min(width.step, view.taps // width.taps) >= tuning.lifted_block
     if down_first := (is_lifted or not is_small) and _can_go_down_first(task, view, tuning):
