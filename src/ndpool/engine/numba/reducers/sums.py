@@ -32,6 +32,8 @@ class Mean(Reducer):
 class MeanWithoutNan(Reducer):
     """The sum and the number of its terms, and if padding counts, the number of NaNs."""
 
+    neutral = None
+
     def __init__(self, k: Settings) -> None:
         super().__init__(k)
         self.rule, self.count_dtype = cast(reductions.Mean, k.reduction), "int64" if k.is_vast else "int32"
@@ -40,7 +42,7 @@ class MeanWithoutNan(Reducer):
         return splat(0, self.dtype, lanes), *(splat(0, self.count_dtype, lanes),) * (1 + self.rule.count_padding)
 
     def of(self, term: Term) -> State:
-        values, one = self.cleaned(term), splat(1, self.count_dtype)
+        values, one = select(term.inside, term.values.to(self.dtype), 0), splat(1, self.count_dtype)
         nan, real = is_nan(values), select(term.inside, one, 0)
         state = select(nan, 0, shrunk(self.k, values)), select(nan, 0, real), select(nan, one, 0)
         return state[: 2 + self.rule.count_padding]
