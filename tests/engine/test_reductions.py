@@ -1,6 +1,7 @@
 """Minima, norms, omitted NaN and integers: by hand, against loops over windows, and on every backend."""
 
 import warnings
+from decimal import Decimal
 from itertools import product
 
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 import ndpool as nd
 from benchmarks.workloads import job_of
 from ndpool.engine.dispatch import use_reference
-from tests.support.mirror import INTEGERS, Case, Mirrored, assert_close, assert_identical, awkward_values, host
+from tests.support.mirror import CPU, INTEGERS, Case, Mirrored, assert_close, assert_identical, awkward_values, host
 from tests.support.random_cases import torch_case, wider_case
 
 NAN, INF = np.nan, np.inf
@@ -63,6 +64,29 @@ def test_signalling_nan_is_omitted_too(target):
 def test_the_norm_of_huge_and_tiny_doubles(target):
     y = nd.lp_pool(target.put(np.ldexp([3.0, 4, 3, 4], [1000, 1000, -1000, -1000])), 2, (2,))
     assert_identical(y, np.ldexp(5.0, [1000, -1000]))
+
+
+@pytest.mark.parametrize("cpu", CPU)
+@pytest.mark.parametrize("p", [2, 3, 5.5])
+def test_double_norms_and_their_slopes_are_right_at_every_scale(cpu, p):
+    """Within and beyond the range where plain powers do, side by side."""
+
+    def check(exponents, dy_exponent):
+        cells = np.ldexp(np.random.default_rng(0).uniform(1, 2, (len(exponents), 4)), np.array(exponents)[:, None])
+        norms = [sum(Decimal(cell) ** Decimal(p) for cell in row) ** (1 / Decimal(p)) for row in cells]
+        slopes = [
+            [(Decimal(cell) / norm) ** Decimal(p - 1) for cell in row] for row, norm in zip(cells, norms, strict=True)
+        ]
+        with cpu.active():
+            y, pullback = nd.vjp(nd.lp_pool, cells.ravel(), p, (4,))
+            dx = pullback(np.full_like(y, 2.0**dy_exponent))
+        np.testing.assert_allclose(y, np.float64(norms), 2**-51)
+        np.testing.assert_allclose(dx, np.ldexp(np.float64(slopes).ravel(), dy_exponent), p * 2**-51)
+
+    moderate = [*range(-149, 127, 11)]
+    for dy_exponent in (0, -900, 900):
+        check(moderate, dy_exponent)
+    check([*moderate, *range(-1000, 1000, 97)], 0)
 
 
 def windows_of(case, x):

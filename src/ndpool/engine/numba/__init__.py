@@ -27,6 +27,7 @@ from ndpool.model.regions import Regions
 from . import rewrites, threads
 from .kernels import scatter
 from .plan import Planner
+from .reducers.norms import are_extreme
 from .strategies.backward import by_index, taps_to_indices
 from .strategies.copying import copying
 from .strategies.forward import rows
@@ -153,26 +154,27 @@ class NumbaBackend(HostAllocator, Backend):
     def backward(
         self, problem: Problem, dy: Array, kept: Array, dx: Array, accumulate: bool, deterministic: bool
     ) -> None:
-        read, has_infinity = [dy] if kept is None else [dy, kept], False
+        read, has_extremes = [dy] if kept is None else [dy, kept], False
         if problem.reduction.keeps is Keeps.INPUT:
-            summaries, has_infinity = self._summaries(problem, kept)
+            is_extreme = isinstance(problem.reduction, Norm) and dy.itemsize == 8 and bool(are_extreme(abs(dy)).any())
+            summaries, has_extremes = self._summaries(problem, kept, is_extreme)
             read += list(summaries)
         target = self._sums_for(dx) if accumulate else dx
         if transposed := rewrites.transposed(problem):
             self._plan_and_run(transposed, dy, target)
         else:
-            self._plan_and_run(problem, target, *read, backward=True, has_infinity=has_infinity)
+            self._plan_and_run(problem, target, *read, backward=True, has_extremes=has_extremes)
         if accumulate:
             np.add(dx, target, out=dx, casting="unsafe")
 
-    def _summaries(self, problem: Problem, x: Array, has_infinity: bool = False) -> tuple[Array, bool]:
-        """Plain powers cannot tell an infinite cell's share, so a norm that meets one starts again with ratios."""
-        reduction, is_plain = problem.reduction, Task(problem, (), has_infinity=has_infinity).has_plain_powers
+    def _summaries(self, problem: Problem, x: Array, has_extremes: bool) -> tuple[Array, bool]:
+        """Plain powers cannot tell a huge or tiny cell's share, so a norm that meets one starts again with ratios."""
+        reduction, is_plain = problem.reduction, Task(problem, (), has_extremes=has_extremes).has_plain_powers
         summaries = np.empty((2 if isinstance(reduction, Norm) and not is_plain else 1, prod(problem.output_shape)))
-        self._plan_and_run(problem, x, *summaries, summarise=True, has_infinity=has_infinity)
+        self._plan_and_run(problem, x, *summaries, summarise=True, has_extremes=has_extremes)
         if isinstance(reduction, Norm) and is_plain and (summaries == (0 if reduction.p > 1 else np.inf)).any():
-            return self._summaries(problem, x, has_infinity=True)
-        return summaries, has_infinity
+            return self._summaries(problem, x, has_extremes=True)
+        return summaries, has_extremes
 
     def _sums_for(self, dx: Array) -> Array:
         """Kernels may store a result twice, so they cannot add into dx. 16-bit gradients are also rounded only once."""

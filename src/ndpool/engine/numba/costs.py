@@ -12,6 +12,7 @@ from ndpool.model.dtypes import FLOATS, ITEMSIZE
 from ndpool.model.geometry import ceil_div
 from ndpool.model.reductions import Extreme, Norm, Variance
 
+from .strategies.common import lines_as_rows
 from .strategies.passes import bytes_of, footprint, likely_lanes
 from .strategies.sweeps import Bands
 from .task import COMPILED_POWERS, Task
@@ -46,15 +47,26 @@ MOVING_MEANS = 3
 LIFTING = 2  # a direct kernel makes a statistic's state of a cell anew for each window over it
 
 
-def _merge_weight(task: Task, lanes: int, tuning: Tuning) -> float:
+def _merge_weight(task: Task, lanes: int, tuning: Tuning, lifts: bool = True) -> float:
+    """`lifts` says whether one side of the merge is a cell, and not a state."""
     reduction, registers = task.problem.reduction, max(1, lanes / (2 * task.vector(tuning)))
     if isinstance(reduction, Variance) and not (task.square_parts or task.backward):
         return registers * MOVING_MEANS
     if not isinstance(reduction, Norm):
         omits = reduction.omit_nan or task.looks_for_missing
         return registers * (TAPS if task.keeps_taps else 1) * (OMITTING if omits else 1)
+    if task.has_plain_powers and (task.backward or not lifts):
+        return registers
     is_plain = task.has_plain_powers or (reduction.p in (1, inf) and not (task.backward or task.summarise))
     return registers * (ANY_POWER if reduction.p not in COMPILED_POWERS else 1 if is_plain else RESCALING)
+
+
+def _lifts_dearly(task: Task) -> bool:
+    reduction = task.problem.reduction
+    is_cubed = reduction == Norm(3) and task.has_plain_powers
+    return not task.backward and (
+        task.looks_for_missing or is_cubed or (task.square_parts > 0 and task.working in FLOATS)
+    )
 
 
 def direct(task: Task, plan: Plan[Any], tuning: Tuning) -> float:
@@ -63,7 +75,6 @@ def direct(task: Task, plan: Plan[Any], tuning: Tuning) -> float:
     *leading, width = problem.axes
     *others, across = (axis.most_windows_over(1) if task.backward else axis.taps for axis in problem.axes)
     rows, weights, shuffles = prod(others), DIRECT[name], 1.0
-    lifts = not task.backward and (task.looks_for_missing or (task.square_parts and problem.dtype in FLOATS))
     written: float = problem.outer * (problem.cells if task.backward else problem.windows)
     if name == "runs":
         across = ceil_div(across, lanes)
@@ -83,9 +94,10 @@ def direct(task: Task, plan: Plan[Any], tuning: Tuning) -> float:
         if name == "rows" and settings.down_first:
             shuffles = 1 + shuffles / rows
         elif name == "rows" and settings.strip > 1:  # whose rows share their merges across
-            shuffles *= ((settings.strip - 1) * leading[-1].step / others[-1] + 1) / settings.strip + 1 / across
+            height = lines_as_rows(problem).axes[-2]
+            shuffles *= ((settings.strip - 1) * height.step / height.taps + 1) / settings.strip + 1 / across
         written, lanes = written * problem.inner / (lanes * settings.inner), lanes * settings.inner
-    merge = weights.merge * shuffles * _merge_weight(task, lanes, tuning) * (LIFTING if lifts else 1)
+    merge = weights.merge * shuffles * _merge_weight(task, lanes, tuning) * (LIFTING if _lifts_dearly(task) else 1)
     return written * (rows * (across * merge + weights.row) + weights.axis * len(problem.axes))
 
 
@@ -96,8 +108,11 @@ def swept(task: Task, tuning: Tuning) -> float:
         lanes, transposes = likely_lanes(own, prod(shape[: own.dim + 1]), prod(shape[own.dim + 2 :]))
         sources, shape[own.dim + 1] = prod(shape), own.direction.targets
         targets = prod(shape)
-        merges = sources * (2 if own.direction.axis.overlaps and not task.backward else 1) + targets
-        total += LAUNCH + (merges * SWEEP_MERGE * _merge_weight(task, lanes, tuning) + targets * SWEEP_TARGET) / lanes
+        taken = sources * (2 if own.direction.axis.overlaps and not task.backward else 1)
+        merges = taken * _merge_weight(task, lanes, tuning, own.is_first) + targets * _merge_weight(
+            task, lanes, tuning, False
+        )
+        total += LAUNCH + (merges * SWEEP_MERGE + targets * SWEEP_TARGET) / lanes
         total += (sources + targets) * TRANSPOSED_ELEMENT * min(1, ITEMSIZE[task.working] / 2) if transposes else 0
         total += 0 if own.is_last else targets * bytes_of(own.dtypes[1]) * STATE_BYTE
     is_greedy = sum(bands.buffer_bytes) > max(2 * footprint(task), 2 * tuning.band_bytes)

@@ -23,9 +23,9 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     return math("fmuladd", halves[1], x, halves[0])
 
 
-def _log2(x: Value, terms: int) -> tuple[Value, Value]:
+def _log2(x: Value, is_precise: bool) -> tuple[Value, Value]:
     """A whole number, and a rest of at most a half."""
-    is_tiny = x < 2.0**-1000
+    is_tiny, terms = is_precise and x < 2.0**-1000, TERMS[is_precise][0]
     bits = select(is_tiny, x * 2.0**64, x).bits_as("uint64") + ((BIAS << FRACTION_BITS) - ROOT_OF_HALF)
     biased = ((bits >> FRACTION_BITS) | ((BIAS + FRACTION_BITS) << FRACTION_BITS)).bits_as("float64") - 2.0**52
     near_one = ((bits & (2**FRACTION_BITS - 1)) + ROOT_OF_HALF).bits_as("float64")
@@ -34,25 +34,32 @@ def _log2(x: Value, terms: int) -> tuple[Value, Value]:
     return biased - select(is_tiny, splat(BIAS + 64, "float64"), BIAS), rest
 
 
-def _two_to_the(whole: Value) -> Value:
-    return (((whole + ROUNDER).bits_as("uint64") + BIAS) << FRACTION_BITS).bits_as("float64")
+def _two_to_the(x: Value) -> Value:
+    """To the whole number nearest to x."""
+    return (((x + ROUNDER).bits_as("uint64") + BIAS) << FRACTION_BITS).bits_as("float64")
 
 
 def _rounded(x: Value) -> Value:
     return x + ROUNDER - ROUNDER
 
 
-def _any_power(base: Value, exponent: Value, is_precise: bool) -> Value:
-    """2 ** (exponent * log2(base)). The large part of that product is exact, so its size costs no digits."""
-    log_terms, exp_terms = TERMS[is_precise]
-    whole, rest = _log2(base, log_terms)
-    high = (exponent.bits_as("uint64") & -(2**26)).bits_as("float64")
-    product = exponent * (whole + rest)
-    nearest = _rounded(larger(smaller(product, 1100), -1100))
-    fraction = (high * whole - nearest) + math("fmuladd", exponent - high, whole, exponent * rest)
-    scaled = _polynomial(larger(smaller(fraction, 1), -1), [log(2) ** n / factorial(n) for n in range(exp_terms)])
-    half = _rounded(nearest * 0.5)  # two factors reach the subnormals and infinity
-    result = scaled * _two_to_the(half) * _two_to_the(nearest - half)
+def _halves(x: Value) -> tuple[Value, Value]:
+    """The upper 26 digits, whose products with each other and with small integers are exact, and the rest."""
+    high = (x.bits_as("uint64") & -(2**27)).bits_as("float64")
+    return high, x - high
+
+
+def _any_power(base: Value, high: Value, low: Value, is_precise: bool) -> Value:
+    """2 ** ((high + low) * log2(base)). The large part of that product is exact, so its size costs no digits."""
+    (whole, rest), exponent = _log2(base, is_precise), high + low
+    product, series = exponent * (whole + rest), [log(2) ** n / factorial(n) for n in range(TERMS[is_precise][1])]
+    if is_precise:
+        nearest = _rounded(larger(smaller(product, 1100), -1100))
+        fraction = (high * whole - nearest) + math("fmuladd", low, whole, exponent * rest)
+        half = _rounded(nearest * 0.5)  # two factors reach the subnormals and infinity
+        result = _polynomial(larger(smaller(fraction, 1), -1), series) * _two_to_the(half) * _two_to_the(nearest - half)
+    else:
+        result = _polynomial(product - _rounded(product), series) * _two_to_the(product)
     is_rising, zero = exponent > 0, splat(0, "float64")
     result = select(base == 0, select(is_rising, zero, inf), select(base == inf, select(is_rising, inf, zero), result))
     return select(is_nan(base), base, result)
@@ -61,10 +68,11 @@ def _any_power(base: Value, exponent: Value, is_precise: bool) -> Value:
 def power(base: Value, exponent: Number, is_precise: bool) -> Value:
     """Of a base that is not negative. An exponent that is a Value is finite and not zero.
 
-    Unless `is_precise`, the result is good only for rounding to float32.
+    Unless `is_precise`, the result is good only for rounding to float32, and neither it nor the base may be near the
+    ends of float64's range.
     """
     if isinstance(exponent, Value):
-        return _any_power(base, exponent, is_precise)
+        return _any_power(base, *_halves(exponent), is_precise)
     if exponent == inf:  # of a base up to 1
         return select(base < 1, 0, base)
     if exponent < 0:
@@ -73,4 +81,13 @@ def power(base: Value, exponent: Number, is_precise: bool) -> Value:
         return math("sqrt", base)
     if exponent == int(exponent):
         return base * power(base, exponent - 1, is_precise) if exponent else splat(1, base.dtype, base.lanes)
-    return _any_power(base, splat(exponent, "float64"), is_precise)
+    return _any_power(base, *_halves(splat(exponent, "float64")), is_precise)
+
+
+def root(base: Value, p: Number, less: int, is_precise: bool) -> Value:
+    """base ** (1 / p - less). That exponent is not rounded, since a large base would magnify its error."""
+    if not isinstance(p, Value) and p in (1, 2, inf):
+        return power(base, 1 / p - less, is_precise)
+    p = splat(p, "float64")
+    high, (p_high, p_low) = _halves(1 / p)[0], _halves(p)
+    return _any_power(base, high - less, (1 - high * p_high - high * p_low) / p, is_precise)

@@ -49,7 +49,7 @@ class Task(NamedTuple):
     backward: bool = False
     summarise: bool = False  # forward: store what a gradient that keeps the input needs to know of each window
     shrinks: bool = False  # see overflow.py
-    has_infinity: bool = False  # whether the input that a norm's gradient keeps is known to
+    has_extremes: bool = False  # whether a norm's gradient is known to meet numbers beyond the range of float32
     ignores_ties: bool = False  # between the two zeros, so that an extreme can take its axes in any order
     splits_squares: bool = True  # whether a variance may, at the price of a longer state
     sums: int = 1  # how many running sums share a window's terms
@@ -131,8 +131,8 @@ class Task(NamedTuple):
     @property
     def has_plain_powers(self) -> bool:
         reduction = self.problem.reduction
-        is_narrow = self.problem.result_dtype != "float64" and not self.has_infinity
-        return isinstance(reduction, Norm) and is_narrow and PLAIN_POWERS[0] <= reduction.p <= PLAIN_POWERS[1]
+        is_moderate = not (self.has_extremes or self.shrinks)
+        return isinstance(reduction, Norm) and is_moderate and PLAIN_POWERS[0] <= reduction.p <= PLAIN_POWERS[1]
 
     @property
     def counts_nans(self) -> bool:

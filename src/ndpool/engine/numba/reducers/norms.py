@@ -1,24 +1,35 @@
 """Lp norms."""
 
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
 from ndpool.model import reductions
 from ndpool.model.dtypes import ITEMSIZE
 
-from ..powers import power
+from ..powers import power, root
 from ..settings import Settings
-from ..vectors import Number, Value, is_nan, larger, math, select, splat
+from ..vectors import Number, Value, is_nan, larger, math, select, splat, when
 from .base import Reducer, State
+
+MODERATE = 2.0**-149, 2.0**128  # the range of float32
+
+
+def are_extreme(sizes: Any) -> Any:
+    """Of a Value or an array."""
+    return (sizes > MODERATE[1]) | ((sizes < MODERATE[0]) & (sizes != 0))
 
 
 def norm_type(k: Settings) -> Number:
     return cast(reductions.Norm, k.reduction).p
 
 
+def _is_precise(k: Settings) -> bool:
+    return k.result_dtype == "float64" or not k.has_plain_powers
+
+
 def raised(k: Settings, base: Value, exponent: Number) -> Value:
-    return power(base, exponent, is_precise=not k.has_plain_powers)
+    return power(base, exponent, _is_precise(k))
 
 
 def ratio_raised(k: Settings, part: Value, whole: Value, exponent: Number) -> Value:
@@ -29,16 +40,28 @@ def ratio_raised(k: Settings, part: Value, whole: Value, exponent: Number) -> Va
 
 
 class PlainNorm(Reducer):
-    """For powers that float64 holds. A cell's slope is its window's summary times |x| ** (p - 1)."""
+    """For powers that float64 holds. A cell's slope is its window's summary times |x| ** (p - 1).
+
+    A float64 cell that is not MODERATE counts as infinite, and so has its windows made again by `ScaledNorm`.
+    """
+
+    def __init__(self, k: Settings) -> None:
+        super().__init__(k)
+        self.p = norm_type(k)
+        self.checks_range = k.dtype == "float64" and (isinstance(self.p, Value) or self.p != 1)
 
     def start(self, lanes: int, first_tap: Number = 0) -> State:
         return (splat(0, self.dtype, lanes),)
 
     def lift(self, values: Value, tap: Number) -> State:
-        return (raised(self.k, math("fabs", values), norm_type(self.k)),)
+        sizes = math("fabs", values)
+        return (raised(self.k, select(self.checks_range and are_extreme(sizes), np.inf, sizes), self.p),)
 
     def finish(self, state: State, counted: Number) -> State:
-        return (raised(self.k, state[0], 1 / norm_type(self.k) - int(self.k.summarise)),)
+        if self.checks_range and not self.k.summarise:
+            with when((state[0] == np.inf).any(), likely=False):
+                self.k.worker.report_overflow()
+        return (root(state[0], self.p, int(self.k.summarise), _is_precise(self.k)),)
 
 
 class LargestMagnitude(Reducer):

@@ -85,7 +85,8 @@ def rows(task: Task, tuning: Tuning) -> Launch | None:
         return None
     is_small = is_narrow(view, tuning.small_extent, tuning.small_stride)
     *others, height, width = (view := _channels_as_cells(view) if is_small else view).axes
-    waits = isinstance(reduction, (Norm, Variance)) and not task.square_parts  # for a power or a quotient
+    waits = isinstance(reduction, Variance) and not task.square_parts  # for a quotient, or a power
+    waits |= isinstance(reduction, Norm) and not (reduction.p in (1, 2) and task.has_plain_powers)
     narrows = ITEMSIZE[view.result_dtype] < ITEMSIZE[task.working] and task.working not in FLOATS
     vectors = 2 if (waits or narrows) and view.inner == 1 else 1
     lanes, strip = power_of_two_up_to(width.count, vectors * task.vector(tuning)), 1
@@ -101,7 +102,9 @@ def rows(task: Task, tuning: Tuning) -> Launch | None:
         strip = tuning.strips[height.step > 1]
         terms = ((strip - 1) * height.step + height.taps) * width.taps * view.inner
         terms *= 1 + task.keeps_taps + (task.looks_for_missing or reduction.keeps is Keeps.INPUT)
-        is_worth_it = height.count >= strip and terms <= tuning.strip_terms and not isinstance(reduction, Norm)
+        is_worth_it = (
+            height.count >= strip and terms <= tuning.strip_terms and not (waits and isinstance(reduction, Norm))
+        )
         strip = strip if is_worth_it else 1
     extents = *(axis.count for axis in others), ceil_div(height.count, strip), width.count
     grid, band, piece = in_boxes(view, tuning, extents, lanes, strip)
