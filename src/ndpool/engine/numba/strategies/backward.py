@@ -68,11 +68,9 @@ def scatter_taps(task: Task, tuning: Tuning) -> Launch | None:
     view = task.problem.flattened()
     first = view.axes[0]
     slice_bytes = view.cells // first.size * view.inner * ITEMSIZE[task.working]
-    # Windows that straddle two bands are visited by both.
-    band = min(
-        first.size,
-        max(tuning.scatter_bytes // slice_bytes, tuning.scatter_rims * (first.span - first.step) // first.den, 1),
-    )
+    # A window is visited by each band that it reaches into.
+    least = ceil_div(max(tuning.scatter_rims * (first.span - first.step), first.span), first.den)
+    band = min(first.size, max(tuning.scatter_bytes // slice_bytes, least))
     visited = first.most_windows_over(band) * view.windows // first.count
     is_sparse = tuning.sparse_cells * visited <= band * view.cells // first.size
     if view.inner >= task.vector(tuning) and view.windows_per_cell <= tuning.gather_windows and not is_sparse:
