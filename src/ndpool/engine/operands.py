@@ -83,7 +83,7 @@ def _pooled_by_rows(
     row = problem.axes[-1].size * problem.inner
     lead = next(dim for dim in range(x.ndim) if prod(x.shape[dim:]) == row)
     are_even = [prod(operand.shape[lead:]) == 1 for operand in operands]
-    if row < SHORTEST_ROW or not x.flags.c_contiguous:
+    if row < SHORTEST_ROW:
         return False
     if not all(is_even or _is_whole(operand, x) for operand, is_even in zip(operands, are_even, strict=True)):
         return False
@@ -109,10 +109,9 @@ def pool_beside(
     forward: Callable[..., None] | None = None,
 ) -> None:
     """All arrays are in the problem's order, whose axes start at their dimension `first`."""
+    x = backend.dense(x)
     if backend.broadcasts or all(_is_whole(operand, x) for operand in operands):
-        return (forward or backend.forward)(
-            problem.squeezed(), backend.dense(x), y, taps, *map(backend.dense, operands)
-        )
+        return (forward or backend.forward)(problem.squeezed(), x, y, taps, *map(backend.dense, operands))
     if not forward and _pooled_by_rows(backend, problem.squeezed(), x, y, taps, operands):
         return None
     forward = forward or backend.forward
