@@ -37,7 +37,7 @@ from .units import SCRATCH_ALIGNMENT
 LONG_STEPS, POWER_STEPS = 2**27, 16  # a step takes up to about two nanoseconds
 COMPILED_POWERS = 1, 2, 3, inf
 PLAIN_POWERS = 1 / 8, 6  # float32 reaches from 2 ** -149 to 2 ** 128, and float64 over seven times as far
-SUMMED_TAPS = 2**22  # the error of a variance from sums of squares is up to about 2 ** -50 for each
+SUMMED_TAPS = 2**21  # the error of a variance from sums of squares is up to about 2 ** -50 for each
 S = TypeVar("S", bound=Settings)
 
 SCRATCH_SLACK = 8192  # for alignment, the table of tap offsets, and a blank row of a few vectors
@@ -67,9 +67,8 @@ class Task(NamedTuple):
         selects = isinstance(reduction, Extreme)
         if selects and not self.backward and problem.dtype not in FLOATS:
             return "uint8" if problem.dtype == "bool" else problem.dtype
-        if isinstance(reduction, Variance) and problem.dtype not in FLOATS and problem.itemsize <= 2:
-            largest = problem.taps << 16 * problem.itemsize  # of the sums of squares
-            return "int32" if largest < 2**31 else "int64" if largest * problem.taps < 2**63 else "float64"
+        if isinstance(reduction, Variance) and problem.itemsize == 1 and problem.taps < 2**15:
+            return "int32"  # which holds the sums of squares
         if isinstance(reduction, (Variance, Tally)) or is_weighted(reduction):
             return "float64"
         is_short = isinstance(reduction, Mean) and problem.dtype in ("uint8", "bool") and problem.taps <= 128
@@ -103,10 +102,8 @@ class Task(NamedTuple):
         problem = self.problem
         if not isinstance(problem.reduction, Variance) or self.backward:
             return 0
-        if problem.dtype not in FLOATS:
-            return int(self.working not in FLOATS)
-        spare_digits = DIGITS["float64"] - 2 * DIGITS[problem.dtype]
-        if spare_digits < 0 or problem.taps > SUMMED_TAPS:
+        spare_digits = DIGITS["float64"] - 2 * DIGITS.get(problem.dtype, 8 * problem.itemsize)
+        if spare_digits < 0 or problem.taps >= SUMMED_TAPS:
             return 0
         return 1 if problem.taps < 2**spare_digits else 2 * self.splits_squares
 

@@ -43,7 +43,7 @@ def _of_all_terms(k: Settings) -> Reducer:
         case reductions.Sum():
             return Sum(k)
         case reductions.Variance() if k.square_parts:
-            return SummedVariance(k) if k.working in FLOATS else IntegerVariance(k)
+            return SummedVariance(k) if k.dtype in FLOATS else IntegerVariance(k)
         case reductions.Variance():
             return Variance(k)
         case reductions.Tally():

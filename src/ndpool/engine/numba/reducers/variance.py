@@ -74,7 +74,7 @@ class SummedVariance(Variance):
 
     def finish(self, state: State, counted: Number) -> State:
         """The sums move to a centre near the mean, which has so few digits that this is exact too."""
-        (*squares, total), count = state, self.divisor(counted, state[0].lanes)
+        *squares, total, count = (part.to("float64") for part in (*state, self.divisor(counted, state[0].lanes)))
         degrees = count - self.rule.correction
         scale = 1 / (count * degrees)
         centre = self._cut(total * (degrees * scale))
@@ -86,9 +86,7 @@ class SummedVariance(Variance):
 
 
 class IntegerVariance(SummedVariance):
-    """Of narrow integers, for which both sums are exact, as is their difference."""
+    """Of narrow integers, for which both sums are always exact."""
 
-    def finish(self, state: State, counted: Number) -> State:
-        squares, total, count = (part.to("int64") for part in (*state, self.divisor(counted, state[0].lanes)))
-        deviations, total, count = (part.to("float64") for part in (count * squares - total * total, total, count))
-        return self.results(deviations * (1 / (count * (count - self.rule.correction))), total / count, count)
+    def _cut(self, values: Value) -> Value:
+        return math("rint", values)
