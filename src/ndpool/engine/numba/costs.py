@@ -89,7 +89,7 @@ def direct(task: Task, plan: Plan[Any], tuning: Tuning) -> float:
     elif "channel" in name:
         rows *= ceil_div(problem.inner, lanes)
     else:
-        is_odd = name == "rows" and width.step > 1 and (width.step * problem.inner).bit_count() > 1
+        is_odd = name == "rows" and width.step > 1 and (width.step.bit_count() > 1 or problem.inner > 1)
         shuffles = ODD_SHUFFLES * (2 if ITEMSIZE[task.working] < 4 else 1) if is_odd else 1
         if name == "rows" and settings.down_first:
             shuffles = 1 + shuffles / rows

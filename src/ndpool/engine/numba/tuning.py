@@ -14,6 +14,7 @@ class Tuning(NamedTuple):
     lifted_block: int = 4  # from this side on, those go down first if a cell's state is wider than the cell
     constant_divisor: int = 64  # and for the divisor of a mean that stays an integer
     few_channels: int = 4  # up to this many, vectors run along the row
+    some_channels: int = 32  # and with fewer than this, at stride 1
 
     small_plane: int = 1024  # cells; such planes can be transposed in groups
     plane_group: int = 16

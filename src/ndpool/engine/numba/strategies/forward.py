@@ -81,10 +81,14 @@ def _can_go_down_first(task: Task, view: Problem, tuning: Tuning) -> bool:
 
 def rows(task: Task, tuning: Tuning) -> Launch | None:
     view, reduction = lines_as_rows(task.problem), task.problem.reduction
-    if view.inner > tuning.few_channels or view.axes[-1].count < 4:
-        return None
     is_small = is_narrow(view, tuning.small_extent, tuning.small_stride)
-    *others, height, width = (view := _channels_as_cells(view) if is_small else view).axes
+    if view.axes[-1].count < 4:
+        return None
+    *others, height, width = (
+        view := _channels_as_cells(view) if is_small and view.inner < tuning.some_channels else view
+    ).axes
+    if view.inner > tuning.few_channels:
+        return None
     waits = isinstance(reduction, Variance) and not task.square_parts  # for a quotient, or a power
     waits |= isinstance(reduction, Norm) and not (reduction.p in (1, 2) and task.has_plain_powers)
     narrows = ITEMSIZE[view.result_dtype] < ITEMSIZE[task.working] and task.working not in FLOATS
