@@ -62,7 +62,7 @@ class Tuning(NamedTuple):
     gathered_lanes: int = 16
     written_taps: int = 16  # the same for one that sorts a whole window
     sliding_cells: int = 2048  # the least that are sorted at once for windows to slide over
-    tile_side_bytes: int = 256  # of a copy into another memory order
+    tile_side_bytes: int = 1024  # of a copy into another memory order
     tile_side: int = 32  # the same in elements, where they move one by one
 
     region_units: int = 16  # the fewest that the gradient of ROI align is cut into

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ndpool.model.geometry import UNIT, ceil_div
+from ndpool.model.geometry import UNIT, ceil_div, even_piece
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Extreme
 from ndpool.model.windows import Shape
@@ -30,11 +30,12 @@ def copying(shape: Shape, strides: tuple[Shape, Shape], itemsize: int, tuning: T
     for order in orders:
         wanted = max(tuning.tile_side_bytes // itemsize, side) if side > 1 else tuning.tile_side
         for dim in order:
-            extents[dim] = max(extents[dim], min(shape[dim], wanted) // steps[dim] * steps[dim])
+            extents[dim] = max(extents[dim], even_piece(shape[dim], wanted), steps[dim])
             wanted = ceil_div(wanted, shape[dim])
     dims = orders[1][::-1]
     pairs = {dim: np.array([own[dim] for own in strides], np.int64) for dim in dims}
-    along = (np.arange(0, extents[dim], steps[dim])[:, None] * pairs[dim] for dim in dims)
+    starts = {dim: np.arange(0, extents[dim], steps[dim]).clip(0, extents[dim] - steps[dim]) for dim in dims}
+    along = (starts[dim][:, None] * pairs[dim] for dim in dims)
     offsets = reduce(lambda outer, inner: (outer[:, None] + inner).reshape(-1, 2), along)
 
     bits = f"uint{8 * itemsize}"
