@@ -10,12 +10,12 @@ import pytest
 
 import ndpool as nd
 from benchmarks.workloads import job_of
-from ndpool.engine.numba import plan, rewrites
+from ndpool.engine.numba import BACKEND, plan, rewrites
 from ndpool.engine.numba.task import Task
 from ndpool.engine.numba.tuning import Tuning
 from ndpool.engine.planning import RANKINGS
 from tests.support.forcing import forced
-from tests.support.guarded import guarded_kernels
+from tests.support.guarded import beside_a_guard, guarded_kernels
 from tests.support.mirror import Case, Mirrored, Target
 
 NUMBA = Target("numba")
@@ -144,6 +144,26 @@ def check_strategies(case, seed):
 def test_every_strategy_matches_the_mirror(pool, layout):
     for seed, case in enumerate(cases(pool, layout)):
         check_strategies(case, seed)
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize("shape", [(259, 131), (9, 5, 21, 37), (300, 43, 3), (8, 4100)])
+@pytest.mark.parametrize("at_end", [False, True])
+def test_tiles_of_any_size_cover_a_transposed_array_and_no_more(shape, at_end):
+    source = beside_a_guard(np.arange(np.prod(shape), dtype=F32).reshape(shape[::-1]), at_end).T
+    target = beside_a_guard(np.full(shape, -1, F32), at_end)
+    BACKEND.copy(source, target)
+    np.testing.assert_array_equal(target, source)
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize(("function", "channels", "dtype"), [(nd.avg_pool2d, 5, U8), (nd.max_pool2d, 31, F32)])
+def test_channels_at_stride_one_are_pooled_along_the_row(function, channels, dtype):
+    case = Case(function, (2, channels, 9, 14), ((3, 4), 1, "same"), {"dilation": (1, 2)}, dtype, True)
+    mirrored = Mirrored(case, 0)
+    with NUMBA.active(), guarded_kernels():
+        assert "forward: rows" in nd.explain(function, mirrored.x, *case.args, **case.kwargs)
+        mirrored.check_all(NUMBA)
 
 
 def test_the_quick_cases_reach_every_strategy():
