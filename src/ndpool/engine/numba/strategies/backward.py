@@ -68,8 +68,11 @@ def scatter_taps(task: Task, tuning: Tuning) -> Launch | None:
     view = task.problem.flattened()
     first = view.axes[0]
     slice_bytes = view.cells // first.size * view.inner * ITEMSIZE[task.working]
-    # A window is visited by each band that it reaches into.
-    least = ceil_div(max(tuning.scatter_rims * (first.span - first.step), first.span), first.den)
+    # A window is visited by each band that it reaches into, which matters unless windows are few.
+    roomy = ceil_div(tuning.sparse_cells * view.windows * first.size, first.count * view.cells)
+    least = max(
+        tuning.scatter_rims * (first.span - first.step) // first.den, min(roomy, ceil_div(first.span, first.den))
+    )
     band = min(first.size, max(tuning.scatter_bytes // slice_bytes, least))
     visited = first.most_windows_over(band) * view.windows // first.count
     is_sparse = tuning.sparse_cells * visited <= band * view.cells // first.size
