@@ -43,7 +43,7 @@ MARGIN = 1.4  # one launch compiles sooner, and shares out better among threads
 GREED = 8  # memory beyond twice the input and output must save this much time
 # Against a plain sum.
 TAPS, OMITTING, RESCALING, ANY_POWER, ODD_SHUFFLES = 2.5, 1.6, 5, 40, 3
-MOVING_MEANS = 3
+MOVING_MEANS = 3  # Chan's merge of two variances
 LIFTING = 2  # a direct kernel makes a statistic's state of a cell anew for each window over it
 
 
@@ -63,10 +63,8 @@ def _merge_weight(task: Task, lanes: int, tuning: Tuning, lifts: bool = True) ->
 
 def _lifts_dearly(task: Task) -> bool:
     reduction = task.problem.reduction
-    is_cubed = reduction == Norm(3) and task.has_plain_powers
-    return not task.backward and (
-        task.looks_for_missing or is_cubed or (task.square_parts > 0 and task.working in FLOATS)
-    )
+    is_raised = (reduction == Norm(3) and task.has_plain_powers) or (task.square_parts > 0 and task.working in FLOATS)
+    return not task.backward and (task.looks_for_missing or is_raised)
 
 
 def direct(task: Task, plan: Plan[Any], tuning: Tuning) -> float:
@@ -109,9 +107,8 @@ def swept(task: Task, tuning: Tuning) -> float:
         sources, shape[own.dim + 1] = prod(shape), own.direction.targets
         targets = prod(shape)
         taken = sources * (2 if own.direction.axis.overlaps and not task.backward else 1)
-        merges = taken * _merge_weight(task, lanes, tuning, own.is_first) + targets * _merge_weight(
-            task, lanes, tuning, False
-        )
+        taking, joining = (_merge_weight(task, lanes, tuning, lifts) for lifts in (own.is_first, False))
+        merges = taken * taking + targets * joining
         total += LAUNCH + (merges * SWEEP_MERGE + targets * SWEEP_TARGET) / lanes
         total += (sources + targets) * TRANSPOSED_ELEMENT * min(1, ITEMSIZE[task.working] / 2) if transposes else 0
         total += 0 if own.is_last else targets * bytes_of(own.dtypes[1]) * STATE_BYTE

@@ -1,7 +1,7 @@
 """A sum of finite values can overflow although their mean cannot, as with the usual fill values of rasters.
 
 Kernels only report that it may have happened. The call is then run again with `shrinks` set, which is of no use
-for tiny terms, and so supplies only the results that were not finite.
+for tiny terms, and so supplies only the results that were not finite. A norm's plain powers are mended in the same way.
 """
 
 import numpy as np

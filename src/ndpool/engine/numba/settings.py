@@ -56,7 +56,7 @@ class Settings:
     summarise: bool  # forward: store what the gradient needs to know of each window, in place of its value
     is_vast: bool  # whether a window's taps cannot be counted in 32 bits
     has_plain_powers: bool  # of a norm: whether float64 is taken to hold the input's powers
-    shrinks: bool  # whether a mean's terms are scaled down; see overflow.py
+    shrinks: bool  # whether terms are scaled down; see overflow.py
     worker: Worker = field(default=None, compare=False, repr=False)  # type: ignore[assignment]  # while it is written
 
 

@@ -119,9 +119,8 @@ class Value:
 
     def in_words(self, dtype: str) -> "Value":
         """The same bits, in fewer and wider lanes. The first of those that share one is its lowest."""
-        return Value(
-            _builder.bitcast(self.llvm, _type(dtype, self.lanes * ITEMSIZE[self.dtype] // ITEMSIZE[dtype])), dtype
-        )
+        lanes = self.lanes * ITEMSIZE[self.dtype] // ITEMSIZE[dtype]
+        return Value(_builder.bitcast(self.llvm, _type(dtype, lanes)), dtype)
 
     def any(self) -> "Value":
         """Whether a mask has a lane set."""

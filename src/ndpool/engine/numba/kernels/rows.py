@@ -50,11 +50,11 @@ class Columns:
     def __init__(self, k: Strips, x: Pointer, o: Number, lanes: int, is_interior: bool) -> None:
         self.k, self.o, self.lanes, self.is_interior, self.width = k, o, lanes, is_interior, k.axes[-1]
         self.start, step, half = self.width.start(o), self.width.step, 16 // ITEMSIZE[x.dtype]
-        # Shuffles within 16-byte halves are cheap, so lanes take their windows in the order that those give.
-        self.order = list(range(lanes))
         # Where a stride is as wide as a sum, shifts take its cells apart with no shuffle at all.
         is_plain = k.inner == 1 and k.dtype.startswith("uint") and not k.absent
         self.are_words = is_plain and step > 1 and step * ITEMSIZE[k.dtype] == ITEMSIZE[k.working] <= 4
+        # Shuffles within 16-byte halves are cheap, so lanes take their windows in the order that those give.
+        self.order = list(range(lanes))
         if k.inner == 1 and lanes == 2 * half and not self.are_words:
             self.order.sort(key=lambda window: window * step // half % 2)
         self.corners = splat(self.start, "int32") + constant(
@@ -86,7 +86,7 @@ class Columns:
             source = loaded[sorted(set(shifts)).index(shifts[tap])]
             if self.are_words and source.dtype == self.k.dtype:
                 bits = 8 * ITEMSIZE[source.dtype]
-                return source.in_words(f"uint{bits * width.step}") >> bits * cells[0] & 2**bits - 1
+                return (source.in_words(f"uint{bits * width.step}") >> bits * cells[0]) & (2**bits - 1)
             return source.pick([cell * inner + c for cell in cells for c in range(inner)])
 
         return [Term(values(tap), tap, self.within(tap, 0, width.size) & is_real) for tap in range(width.taps)]

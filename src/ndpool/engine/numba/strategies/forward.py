@@ -71,45 +71,52 @@ def _channels_as_cells(view: Problem) -> Problem:
     return flat if width.step == 1 and fits_lanes(flat) else view
 
 
-def _can_go_down_first(task: Task, view: Problem, tuning: Tuning) -> bool:
+def _goes_down_first(task: Task, view: Problem, is_small: bool, tuning: Tuning) -> bool:
     reduction, width = view.reduction, view.axes[-1]
+    lines, is_wide = view.taps // width.taps, task.operands > 0 or task.square_parts > 0
+    if is_small and not (is_wide and min(width.step, lines) >= tuning.lifted_block):
+        return False
     is_exact_extreme = isinstance(reduction, Extreme) and view.dtype not in FLOATS and not task.keeps_taps
     any_order = isinstance(reduction, (Mean, Sum)) or task.square_parts > 0 or is_exact_extreme
     is_block = width.taps <= width.step and is_narrow(view, tuning.block_extent, tuning.block_extent)
-    return any_order and is_block and (view.taps > width.taps or len(partial_dtypes(task)) == 1)
+    return any_order and is_block and (lines > 1 or len(partial_dtypes(task)) == 1)
+
+
+def _takes_powers(task: Task) -> bool:
+    reduction = task.problem.reduction
+    return isinstance(reduction, Norm) and not (reduction.p in (1, 2) and task.has_plain_powers)
+
+
+def _row_lanes(task: Task, view: Problem, down_first: bool, tuning: Tuning) -> int:
+    """Two vectors go side by side if one would wait for a power or a quotient, or give half a vector of results."""
+    width, vector = view.axes[-1], task.vector(tuning)
+    waits = _takes_powers(task) or (isinstance(view.reduction, Variance) and not task.square_parts)
+    narrows = task.working not in FLOATS and ITEMSIZE[view.result_dtype] < ITEMSIZE[task.working]
+    lanes = power_of_two_up_to(width.count, vector * (2 if (waits or narrows) and view.inner == 1 else 1))
+    in_registers = max(2, 2 * tuning.block_vectors * vector // (width.step * view.inner))
+    return power_of_two_up_to(lanes, in_registers) if down_first else lanes
+
+
+def _strip(task: Task, view: Problem, tuning: Tuning) -> int:
+    *_, height, width = view.axes
+    if height.taps > tuning.small_extent or height.step > tuning.small_stride or _takes_powers(task):
+        return 1
+    strip = tuning.strips[height.step > 1]
+    terms = ((strip - 1) * height.step + height.taps) * width.taps * view.inner
+    terms *= 1 + task.keeps_taps + (task.looks_for_missing or view.reduction.keeps is Keeps.INPUT)
+    return strip if height.count >= strip and terms <= tuning.strip_terms else 1
 
 
 def rows(task: Task, tuning: Tuning) -> Launch | None:
-    view, reduction = lines_as_rows(task.problem), task.problem.reduction
-    is_small = is_narrow(view, tuning.small_extent, tuning.small_stride)
-    if view.axes[-1].count < 4:
+    view = lines_as_rows(task.problem)
+    is_small, is_short = is_narrow(view, tuning.small_extent, tuning.small_stride), view.axes[-1].count < 4
+    if is_small and view.inner < tuning.some_channels:
+        view = _channels_as_cells(view)
+    down_first = _goes_down_first(task, view, is_small, tuning)
+    if is_short or view.inner > tuning.few_channels or not (is_small or down_first):
         return None
-    *others, height, width = (
-        view := _channels_as_cells(view) if is_small and view.inner < tuning.some_channels else view
-    ).axes
-    if view.inner > tuning.few_channels:
-        return None
-    waits = isinstance(reduction, Variance) and not task.square_parts  # for a quotient, or a power
-    waits |= isinstance(reduction, Norm) and not (reduction.p in (1, 2) and task.has_plain_powers)
-    narrows = ITEMSIZE[view.result_dtype] < ITEMSIZE[task.working] and task.working not in FLOATS
-    vectors = 2 if (waits or narrows) and view.inner == 1 else 1
-    lanes, strip = power_of_two_up_to(width.count, vectors * task.vector(tuning)), 1
-    is_wide = task.operands > 0 or task.square_parts > 0
-    is_lifted = is_wide and min(width.step, view.taps // width.taps) >= tuning.lifted_block
-    if down_first := (is_lifted or not is_small) and _can_go_down_first(task, view, tuning):
-        lanes = power_of_two_up_to(
-            lanes, max(2, 2 * tuning.block_vectors * task.vector(tuning) // (width.step * view.inner))
-        )
-    elif not is_small:
-        return None
-    elif height.taps <= tuning.small_extent and height.step <= tuning.small_stride:
-        strip = tuning.strips[height.step > 1]
-        terms = ((strip - 1) * height.step + height.taps) * width.taps * view.inner
-        terms *= 1 + task.keeps_taps + (task.looks_for_missing or reduction.keeps is Keeps.INPUT)
-        is_worth_it = (
-            height.count >= strip and terms <= tuning.strip_terms and not (waits and isinstance(reduction, Norm))
-        )
-        strip = strip if is_worth_it else 1
+    *others, height, width = view.axes
+    lanes, strip = _row_lanes(task, view, down_first, tuning), 1 if down_first else _strip(task, view, tuning)
     extents = *(axis.count for axis in others), ceil_div(height.count, strip), width.count
     grid, band, piece = in_boxes(view, tuning, extents, lanes, strip)
     settings = Strips(
