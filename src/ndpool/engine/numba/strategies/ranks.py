@@ -76,6 +76,8 @@ def _network_cost(view: Problem, tuning: Tuning) -> float:
 def _network(task: Task, view: Problem, box: Box, tuning: Tuning, modes: Sequence[str | None] = ()) -> Launch:
     lanes, outputs, is_written_out = tuning.gathered_lanes, _outputs(view, box), view.taps <= tuning.written_taps
     exchanges = [] if is_written_out else sorter(view.taps)
+    if exchanges and 2 * lanes * view.itemsize <= tuning.network_bytes:
+        lanes *= 2  # which share the reading of the table
     piece = round_up(ceil_div(tuning.unit_bytes, view.taps), lanes)
     shared = common(task, view, tuning, (ceil_div(outputs, piece),))
     shared["inner"] = 1 if view.inner == 1 else RunTime(view.inner)
