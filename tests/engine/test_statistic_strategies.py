@@ -89,6 +89,16 @@ def test_numba(name, own, sizes):
 
 
 @pytest.mark.linux
+@pytest.mark.parametrize("width", [9, 15, 17, 37])
+def test_counting_rows_that_are_not_whole_vectors(width):
+    strategy, rng = next(s for s in plan.REGISTRY if s.name == "counting"), np.random.default_rng(width)
+    x = np.where(rng.random((9, 80)) < 0.2, np.nan, rng.random((9, 80))).astype("f4")
+    options = {"kernel_size": (3, width), "stride": (2, 5), "padding": "same", "nan": "omit"}
+    with forced(target := Target("numba"), plan.Planner, strategy, (), CRAMPED), guarded_kernels():
+        Statistic(ndpool.median_pool, x, options).check_values(target)
+
+
+@pytest.mark.linux
 @pytest.mark.parametrize(("name", "own", "sizes"), groups(2, ("rows", SUMMING, LARGE)))
 def test_blocks_that_go_down_first(name, own, sizes):
     strategy, target = next(s for s in plan.REGISTRY if s.name == name), Target("numba")

@@ -12,7 +12,21 @@ from ndpool.model.dtypes import FLOATS
 from ..axes import each_tap
 from ..beside import blanked, input_and_outputs, is_present
 from ..keys import MISSING, NAN, between, from_keys, key_dtype, places, to_keys
-from ..vectors import MASK, Number, Pointer, Value, Variable, larger, loop, select, smaller, splat, when, while_
+from ..vectors import (
+    MASK,
+    Number,
+    Pointer,
+    Value,
+    Variable,
+    constant,
+    larger,
+    loop,
+    select,
+    smaller,
+    splat,
+    when,
+    while_,
+)
 from .channels import each_output
 from .common import Pieces, prefetch
 
@@ -41,7 +55,7 @@ def _copy_keys(k: Counting, x: Pointer, outer: Number, spans: Any, channel: Numb
         for lanes in (1, k.lanes)
     }
 
-    def copy(start: Number, at: Number, lanes: int) -> None:
+    def copy(start: Number, at: Number, lanes: int, is_new: Any = True) -> None:
         cells = x.load((start + at * width.dilation) * k.inner + channel, lanes)
         present, own, (count, low, high) = (
             splat(is_present(k, cells, True), MASK, lanes),
@@ -49,14 +63,19 @@ def _copy_keys(k: Counting, x: Pointer, outer: Number, spans: Any, channel: Numb
             tallies[lanes].values,
         )
         keys.store(held.value + at, kept := select(present, own, MISSING))
-        tallies[lanes].set(count - present.to("int32"), smaller(low, kept), larger(high, select(present, own, 0)))
+        count -= (present & is_new).to("int32")
+        tallies[lanes].set(count, smaller(low, kept), larger(high, select(present, own, 0)))
 
     for row, _ in each_tap(leading, spans[:-1], outer):
         start, whole = row * width.size + spans[-1].cell, length // k.lanes * k.lanes if k.has_runs else 0
-        for at in loop(0, whole, k.lanes) if k.has_runs else ():
-            prefetch(x, start + at + k.ahead, k.lanes)
-            copy(start, at, k.lanes)
-        for at in loop(whole, length):
+        if k.has_runs:
+            for at in loop(0, whole, k.lanes):
+                prefetch(x, start + at + k.ahead, k.lanes)
+                copy(start, at, k.lanes)
+            with when((whole > 0) & (whole < length)):  # the last vector moves back
+                back = length - k.lanes
+                copy(start, back, k.lanes, constant(range(k.lanes), "int32") >= splat(whole - back, "int32"))
+        for at in loop(0, select(whole > 0, 0, length) if k.has_runs else length):
             copy(start, at, 1)
         held.set(held.value + length)
     keys.store(held.value, splat(MISSING, dtype, k.lanes))
