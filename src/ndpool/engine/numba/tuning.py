@@ -38,6 +38,7 @@ class Tuning(NamedTuple):
     separable_group_bytes: int = 8192
 
     sweep_lines: int = 16  # with fewer channels than this, lines are transposed
+    stream_bytes: int = 2048  # rows this long are taken `sweep_lines` at a time, which the CPU can still prefetch
     early_shrinking: int = 4  # times as much, for an axis to go first at the risk of a second run
     sweep_rims: int = 4  # a piece is this many times the targets that share sources with the next
     sweep_state_bytes: int = 256  # of channels that go side by side
