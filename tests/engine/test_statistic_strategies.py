@@ -55,7 +55,7 @@ def accepted(own, sizes, accepts, cases):
 
 
 SMALL, LARGE = {"rank": 2, "size": 40, "longest": 4}, {"rank": 2, "size": 40, "longest": 14}
-CRAMPED = Tuning(unit_bytes=256, band_bytes=4096, sliding_cells=64, plane_group=8, burst_bytes=256)
+CRAMPED = Tuning(unit_bytes=256, band_bytes=4096, sliding_cells=64, plane_group=8, burst_bytes=256, register_bytes=64)
 
 
 def launch_for(strategy, problem):

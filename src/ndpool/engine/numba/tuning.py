@@ -2,9 +2,13 @@
 
 from typing import NamedTuple
 
+from numba.core.codegen import get_host_cpu_features
+
 
 class Tuning(NamedTuple):
     vector_bytes: int = 32
+    # For sorting networks and for narrow cells taken to float64, which are bound by arithmetic.
+    register_bytes: int = 64 if "+avx512bw" in get_host_cpu_features() else 32
     block_vectors: int = 4  # worked on side by side, to hide each instruction's latency
 
     # Windows up to these limits are compiled in as constants.

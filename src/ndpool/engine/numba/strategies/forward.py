@@ -88,11 +88,12 @@ def _takes_powers(task: Task) -> bool:
 
 
 def _row_lanes(task: Task, view: Problem, down_first: bool, tuning: Tuning) -> int:
-    """Two vectors go side by side if one would wait for a power or a quotient, or give half a vector of results."""
+    """Two vectors, if one would wait for a power or a quotient, give half a vector, or fill half a register."""
     width, vector = view.axes[-1], task.vector(tuning)
     waits = _takes_powers(task) or (isinstance(view.reduction, Variance) and not task.square_parts)
     narrows = task.working not in FLOATS and ITEMSIZE[view.result_dtype] < ITEMSIZE[task.working]
-    lanes = power_of_two_up_to(width.count, vector * (2 if (waits or narrows) and view.inner == 1 else 1))
+    widens = task.working == "float64" != view.dtype and tuning.register_bytes > tuning.vector_bytes
+    lanes = power_of_two_up_to(width.count, vector * (2 if (waits or narrows or widens) and view.inner == 1 else 1))
     in_registers = max(2, 2 * tuning.block_vectors * vector // (width.step * view.inner))
     return power_of_two_up_to(lanes, in_registers) if down_first else lanes
 

@@ -186,7 +186,7 @@ class Strips(NamedTuple):
         own = Strips(view, box, 0, power_of_two_up_to(most, 1 + 2 * height.taps // 3), ranks, False)
         is_short, size = len(own.network.exchanges) <= tuning.written_exchanges, _working_bytes(view)
         lanes = power_of_two_up_to(
-            len(box[-1]) * view.inner, (tuning.vector_bytes if is_short else tuning.network_bytes) // size, 64
+            len(box[-1]) * view.inner, (tuning.register_bytes if is_short else tuning.network_bytes) // size, 64
         )
         return own._replace(lanes=lanes, is_written_out=is_short)
 
