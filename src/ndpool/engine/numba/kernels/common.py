@@ -10,7 +10,7 @@ from ndpool.model.dtypes import ITEMSIZE
 from ..axes import Span, each_tap, first_tap
 from ..reducers import Reducer, Term
 from ..settings import Settings
-from ..vectors import Number, Pointer, Value, Variable, divide_up, larger, loop, select, smaller, when
+from ..vectors import Number, Pointer, Value, Variable, constant, divide_up, larger, loop, select, smaller, splat, when
 
 CACHE_LINE = 64
 
@@ -40,6 +40,11 @@ def blocks(length: Number, lanes: int) -> Iterator[Number]:
         return
     for at in loop(0, length, lanes):
         yield smaller(at, length - lanes)
+
+
+def new_lanes(done: Number, length: Number, lanes: int) -> Value:
+    """Of a last vector that moved back to end at `length`: those beyond the `done` elements."""
+    return constant(range(lanes), "int32") >= splat(done + lanes - length, "int32")
 
 
 def vectors(length: Number, lanes: int) -> Iterator[tuple[Number, int]]:

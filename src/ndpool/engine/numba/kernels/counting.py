@@ -12,23 +12,9 @@ from ndpool.model.dtypes import FLOATS
 from ..axes import each_tap
 from ..beside import blanked, input_and_outputs, is_present
 from ..keys import MISSING, NAN, between, from_keys, key_dtype, places, to_keys
-from ..vectors import (
-    MASK,
-    Number,
-    Pointer,
-    Value,
-    Variable,
-    constant,
-    larger,
-    loop,
-    select,
-    smaller,
-    splat,
-    when,
-    while_,
-)
+from ..vectors import MASK, Number, Pointer, Value, Variable, larger, loop, select, smaller, splat, when, while_
 from .channels import each_output
-from .common import Pieces, prefetch
+from .common import Pieces, new_lanes, prefetch
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,8 +59,7 @@ def _copy_keys(k: Counting, x: Pointer, outer: Number, spans: Any, channel: Numb
                 prefetch(x, start + at + k.ahead, k.lanes)
                 copy(start, at, k.lanes)
             with when((whole > 0) & (whole < length)):  # the last vector moves back
-                back = length - k.lanes
-                copy(start, back, k.lanes, constant(range(k.lanes), "int32") >= splat(whole - back, "int32"))
+                copy(start, length - k.lanes, k.lanes, new_lanes(whole, length, k.lanes))
         for at in loop(0, select(whole > 0, 0, length) if k.has_runs else length):
             copy(start, at, 1)
         held.set(held.value + length)

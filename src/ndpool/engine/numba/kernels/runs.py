@@ -14,9 +14,9 @@ from ndpool.model.reductions import Extreme
 from ..axes import Span, each_tap
 from ..beside import input_and_outputs
 from ..reducers import Term, reducer_for
-from ..vectors import Number, Pointer, Variable, constant, loop, section, splat, when
+from ..vectors import Number, Pointer, Variable, loop, section, when
 from .channels import each_output
-from .common import Pieces, blocks, counted, prefetch, reduce_window
+from .common import Pieces, blocks, counted, new_lanes, prefetch, reduce_window
 
 
 def _each_run(k: Pieces, outer: Number, spans: Sequence[Span]) -> Iterator[Any]:
@@ -38,9 +38,7 @@ def runs(k: Pieces, *arrays: Pointer) -> None:
             with when(length >= lanes):
                 # The last vector is moved back. A sum must not count the lanes that it repeats.
                 whole = (length - 1) // lanes * lanes
-                is_new = (selects and not k.absent) or constant(range(lanes), "int32") >= splat(
-                    whole + lanes - length, "int32"
-                )
+                is_new = (selects and not k.absent) or new_lanes(whole, length, lanes)
                 state = Variable(*unordered.start(lanes))
                 for start, _ in _each_run(k, outer, spans):
                     for at in loop(start, start + whole, lanes):
