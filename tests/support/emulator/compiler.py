@@ -9,9 +9,13 @@ from pathlib import Path
 HERE = Path(__file__).parent
 CACHE = HERE.parents[2] / "build" / "emulator"
 COMMON = ["g++", "-std=c++17", "-fPIC", "-pipe"]
+FAULTS = "alignment,bounds,signed-integer-overflow,integer-divide-by-zero"
 INSTRUMENT = [
-    "-O1",
-    "-fsanitize=thread,alignment,bounds,signed-integer-overflow,integer-divide-by-zero",
+    "-Og",  # most of a test's time is this compile
+    "-fno-exceptions",
+    "-fno-asynchronous-unwind-tables",
+    f"-fno-sanitize-recover={FAULTS}",
+    f"-fsanitize=thread,{FAULTS}",
     "--param=tsan-instrument-func-entry-exit=0",
     "-fno-strict-aliasing",
     "-ffp-contract=off",

@@ -148,7 +148,7 @@ void __tsan_read_range(void* p, unsigned long size) { check(p, size, READ); }
 void __tsan_write_range(void* p, unsigned long size) { check(p, size, WRITE); }
 void __tsan_init() {}
 
-#define FAULT_HOOK(name, message) void __ubsan_handle_##name() { fail(message); }
+#define FAULT_HOOK(name, message) void __ubsan_handle_##name##_abort() { fail(message); }
 FAULT_HOOK(type_mismatch_v1, "misaligned access")
 FAULT_HOOK(out_of_bounds, "array index out of range")
 FAULT_HOOK(add_overflow, "signed overflow")
