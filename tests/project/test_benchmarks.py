@@ -50,6 +50,8 @@ def test_a_run_checks_every_peer_and_writes_the_record(tmp_path):
 
 
 class WrongCpu(QuickCpu):
+    workers = 1
+
     def adopt(self, result):
         return np.asarray(result) + 1
 

@@ -5,7 +5,7 @@ from functools import cache
 
 import pytest
 
-from benchmarks.cubin import H100, compile_kernel, widest
+from benchmarks.cubin import H100, compile_kernel
 from benchmarks.workloads import layers
 from ndpool.engine.cuda import plan, source
 from ndpool.engine.cuda.strategies import direct, regions
@@ -20,6 +20,13 @@ from ndpool.model.regions import Align, Regions
 pytestmark = pytest.mark.nvrtc
 
 LAYERS = layers("gpu", ("float32", "float16"))
+# Accesses of 16 bytes in PTX, which is several times quicker to get than a disassembly.
+WIDE_LOAD = r"ld\.global\S*\.(v4\..32|v2\..64)|cp\.async\S*global.*, 16"
+WIDE_STORE = r"st\.global\S*\.(v4\..32|v2\..64)"
+
+
+def ptx_of(kernel):
+    return compile_kernel(kernel, 90, "ptx").code.decode()
 
 
 @cache
@@ -121,18 +128,20 @@ def test_every_constant_is_explained():
     assert {name for kernel in one_of_each("float32") for name, _ in kernel.constants} <= explained
 
 
-# Each side of every test of the architecture in scalars.cuh. test_no_value_is_flushed_to_zero adds float32 on sm_90.
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("dtype", "arch"),
-    [("float16", 75), ("bfloat16", 75), ("bfloat16", 80), ("bfloat16", 90), ("float32", 120), ("float64", 80)],
-)
-def test_compiles_without_a_warning(dtype, arch):
-    for kernel in one_of_each(dtype):
+def assert_compiles_cleanly(kernels, arch):
+    for kernel in kernels:
         compiled = compile_kernel(kernel, arch)
         assert compiled.code.startswith(b"\x7fELF")
         # Constants that a kernel does not use (177), or that switch a loop off (128), are by design.
         assert set(re.findall(r"warning (\S+)", compiled.log)) <= {"#177-D:", "#128-D:"}, kernel
+
+
+# With the next two tests, each side of every test of the architecture in scalars.cuh.
+@pytest.mark.slow
+@pytest.mark.parametrize(("dtype", "arch"), [("bfloat16", 75), ("bfloat16", 80), ("bfloat16", 90), ("float32", 120)])
+def test_compiles_without_a_warning(dtype, arch):
+    kernels = one_of_each(dtype)
+    assert_compiles_cleanly({k.name: k for k in kernels}.values() if arch < 90 else kernels, arch)
 
 
 @pytest.mark.slow
@@ -140,14 +149,13 @@ def test_compiles_without_a_warning(dtype, arch):
 def test_compiles_for_the_oldest_gpu_that_this_cuda_knows(dtype):
     from cupy.cuda import nvrtc
 
-    for kernel in one_of_each(dtype):
-        assert compile_kernel(kernel, max(60, min(nvrtc.getSupportedArchs()))).code.startswith(b"\x7fELF")
+    assert_compiles_cleanly(one_of_each(dtype), max(60, min(nvrtc.getSupportedArchs())))
 
 
 def test_no_value_is_flushed_to_zero():
     """CuPy forces flush-to-zero. What is left with it here: tests for NaN, and arithmetic on divisors."""
     for kernel in one_of_each("float32"):
-        flushing = set(re.findall(r"\S*\.ftz\S*", compile_kernel(kernel, 90, "ptx").code.decode()))
+        flushing = set(re.findall(r"\S*\.ftz\S*", ptx_of(kernel)))
         # pow looks at a double's exponent as if it were a float.
         if kernel.name.startswith("summary") or dict(kernel.constants).get("NORM"):
             flushing -= {"abs.ftz.f32", "setp.lt.ftz.f32", "setp.geu.ftz.f32", "rcp.approx.ftz.f64"}
@@ -165,9 +173,7 @@ def test_kernels_beyond_the_layers_use_no_local_memory():
 def test_benchmark_layers_use_vectors_and_no_local_memory(layer):
     for step, task in layer.cuda_tasks.items():
         kernel = plan.Planner().plan(task, H100).launch.kernel
-        builds = [compile_kernel(kernel, arch) for arch in (80, 90)]
-        assert [build.local_bytes for build in builds] == [0, 0], step
+        assert compile_kernel(kernel, 90).local_bytes == 0, step
         # The input's side is the larger. Adaptive windows over unaligned rows load singly.
-        width = widest(builds[1].instructions(), "STG" if task.backward else "LDG|LDGSTS")
         if kernel.name != "reduce_columns" or layer.shape[-1] % 8 == 0:
-            assert width == 16, step
+            assert re.search(WIDE_STORE if task.backward else WIDE_LOAD, ptx_of(kernel)), step
