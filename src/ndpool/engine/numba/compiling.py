@@ -12,7 +12,7 @@ from functools import partial
 from struct import Struct
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
@@ -58,10 +58,17 @@ def _write(
     return worker.await_others()
 
 
+def _simplify(machine: Any, name: str, module: Any) -> None:
+    """The kernels are vectorised and unrolled as written, so numba's fuller passes would only lengthen the compile."""
+    builder = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(speed_level=1))
+    builder.getFunctionPassManager().run(module.get_function(name), builder)
+
+
 def _library_of(kernel: Kernel, name: str, codegen: Any) -> Any:
     library, (triple, _, features) = codegen.create_library(name), codegen.magic_tuple()
     library.enable_object_caching()
-    library._optimize_functions = lambda module: None  # the passes over the whole module do all of that again
+    library._optimize_functions = partial(_simplify, codegen._tm, name)
+    library._optimize_final_module = lambda: None
     function = ir.Function(library.create_ir_module(name), _ENTRY_IN_LLVM, name)
     builder, (*pointers, me) = ir.IRBuilder(function.append_basic_block()), function.args
     with writing_into(builder, triple, features):
