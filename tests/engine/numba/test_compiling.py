@@ -80,6 +80,18 @@ def test_float16_on_a_cpu_without_instructions_for_it():
     assert script(code, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="") == "equal\n"
 
 
+def test_variances_on_a_cpu_that_rounds_each_product():
+    code = """
+        import ndpool, numpy as np
+        x = (np.float32(4096).view("i4") + np.random.default_rng(0).integers(-1, 2, 30000, "i4")).view("f4")
+        for window in 30, 3000:
+            expected = (x.astype("f8") - 4096).reshape(-1, window).var(1)
+            np.testing.assert_allclose(ndpool.var_pool(x, (window,)), expected, 1e-7)
+        print("equal")
+    """
+    assert script(code, NDPOOL_BACKEND="numba", NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="") == "equal\n"
+
+
 def test_the_key_covers_all_the_code_that_writes_kernels():
     """The strategies reach a kernel through its settings, which are in the key too."""
     choosers = {"__init__.py", "plan.py", "costs.py", "rewrites.py", "task.py", "threads.py", "compiling.py"}

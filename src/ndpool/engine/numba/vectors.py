@@ -21,17 +21,23 @@ MASK = "mask"  # the dtype of comparisons
 _FLOAT_TYPES = {"float16": ir.HalfType(), "float32": ir.FloatType(), "float64": ir.DoubleType()}
 
 _builder: Any = None  # numba compiles one function at a time
-_converts_float16 = True
+_converts_float16 = _fuses = True
 
 
 @contextmanager
 def writing_into(builder: Any, triple: str, features: str) -> Iterator[None]:
-    global _builder, _converts_float16
-    _builder, _converts_float16 = builder, not triple.startswith("x86") or "+f16c" in features
+    global _builder, _converts_float16, _fuses
+    _builder = builder
+    _converts_float16, _fuses = (not triple.startswith("x86") or name in features for name in ("+f16c", "+fma"))
     try:
         yield
     finally:
         _builder = None
+
+
+def fuses() -> bool:
+    """Whether the CPU multiplies and adds with one rounding."""
+    return _fuses
 
 
 def _type(dtype: str, lanes: int = 1) -> Any:
@@ -218,7 +224,7 @@ def is_nan(value: Value) -> Value:
 
 
 def math(name: str, *numbers: Number) -> Value:
-    """LLVM's fabs, sqrt, floor, rint or fmuladd."""
+    """LLVM's fabs, sqrt, floor, rint, fma or fmuladd."""
     values = _alike(*numbers)
     kind, suffix = values[0].llvm.type, f"v{values[0].lanes}" * (values[0].lanes > 1) + f"f{values[0].dtype[5:]}"
     return Value(_call(f"llvm.{name}.{suffix}", kind, [value.llvm for value in values]), values[0].dtype)

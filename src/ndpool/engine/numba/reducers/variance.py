@@ -8,7 +8,7 @@ from ndpool.model import reductions
 from ndpool.model.dtypes import DIGITS
 
 from ..settings import Settings
-from ..vectors import Number, Value, is_nan, larger, math, select, splat
+from ..vectors import Number, Value, fuses, is_nan, larger, math, select, splat
 from .base import Reducer, State, Term
 
 
@@ -73,16 +73,24 @@ class SummedVariance(Variance):
         return *self._parts(values * values), values
 
     def finish(self, state: State, counted: Number) -> State:
-        """The sums move to a centre near the mean, which has so few digits that this is exact too."""
         *squares, total, count = (part.to("float64") for part in (*state, self.divisor(counted, state[0].lanes)))
-        degrees = count - self.rule.correction
-        scale = 1 / (count * degrees)
-        centre = self._cut(total * (degrees * scale))
-        offsets = math("fmuladd", centre, 0 - count, total)
-        pairs = zip(self._parts(centre * centre), squares, strict=True)
-        moved = reduce(add, [math("fmuladd", part, 0 - count, own) for part, own in pairs])
-        deviations = math("fmuladd", centre * -2, offsets, moved)
-        return self.results((count * deviations - offsets * offsets) * scale, total / count, count)
+        scaled = (self._fused if fuses() else self._centred)(squares, total, count)
+        return self.results(scaled * (1 / (count * (count - self.rule.correction))), total / count, count)
+
+    def _fused(self, squares: list[Value], total: Value, count: Value) -> Value:
+        """The count times the squared deviations. A step that cancels is exact, and the square's error is known."""
+        rounded = total * total
+        rest = reduce(lambda rest, part: math("fma", count, part, rest), squares, rounded * -1)
+        return rest - math("fma", total, total, rounded * -1)
+
+    def _centred(self, squares: list[Value], total: Value, count: Value) -> Value:
+        """The same, with the sums moved to a centre near the mean that has so few digits that this is exact."""
+        centre = self._cut(total / count)
+        offsets = total - centre * count
+        moved = reduce(
+            add, [own - part * count for part, own in zip(self._parts(centre * centre), squares, strict=True)]
+        )
+        return count * (moved - 2 * centre * offsets) - offsets * offsets
 
 
 class IntegerVariance(SummedVariance):
