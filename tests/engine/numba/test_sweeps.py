@@ -77,15 +77,16 @@ def planned(seed, elements):
 def test_no_plan_merges_more_than_a_few_times_for_each_element():
     for call, task, chosen in planned(0, 2**20):
         numbers = prod(task.problem.input_shape) + prod(task.problem.output_shape)
-        if not isinstance(chosen.launch, Steps) and not isinstance(task.problem.reduction, Norm):
+        if chosen.strategy.name in costs.DIRECT and not isinstance(task.problem.reduction, Norm):
             assert costs.direct(task, chosen, Tuning()) < 16 * numbers, str(call)
 
 
 @pytest.mark.parametrize(
     ("shape", "dtype", "window"), [((2000, 2000), "u1", 31), ((900, 900), "u2", 31), ((10**6,), "f4", 101)]
 )
-def test_large_means_are_swept(shape, dtype, window):
-    assert "forward: sweeps" in nd.explain(nd.avg_pool, np.empty(shape, dtype), (window,) * len(shape), 1)
+def test_large_means_go_axis_by_axis(shape, dtype, window):
+    explained = nd.explain(nd.avg_pool, np.empty(shape, dtype), (window,) * len(shape), 1)
+    assert f"forward: {'rolling' if len(shape) == 2 else 'sweeps'}" in explained
 
 
 def test_no_plan_takes_more_than_three_times_the_memory_of_its_arrays():

@@ -33,6 +33,7 @@ from .strategies.copying import copying
 from .strategies.forward import rows
 from .strategies.ranks import shared
 from .strategies.regions import region_launches
+from .strategies.rolling import rolling
 from .task import Launch, Steps, Task, launches_of
 from .units import SCRATCH_ALIGNMENT
 
@@ -133,7 +134,7 @@ class NumbaBackend(HostAllocator, Backend):
     def forward_by_rows(self, problem: Problem, x: Array, y: Array, taps: Array | None, *operands: Array) -> bool:
         arrays, per_row = (x, y, *(() if taps is None else (taps,)), *operands), [a.size < x.size for a in operands]
         plan = self.planner.plan(Task(problem, _dtypes(*arrays), operands=len(operands), per_row=tuple(per_row)))
-        return plan.strategy.plan is rows and not self._run(plan.launch, *arrays)
+        return plan.strategy.plan in (rows, rolling) and not self._run(plan.launch, *arrays)
 
     def variance_gradient(self, problem: Problem, first: int, dy: Array, x: Array, operands: Sequence[Array]) -> Array:
         """A cell's share of a window is that window's scale times the cell's distance from its mean."""

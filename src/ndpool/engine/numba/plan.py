@@ -16,7 +16,7 @@ from ndpool.engine.planning import (
 )
 
 from . import costs
-from .strategies import backward, forward, ranks, sweeps
+from .strategies import backward, forward, ranks, rolling, sweeps
 from .task import Launch, Steps, Task
 from .tuning import Tuning
 
@@ -30,12 +30,13 @@ BACKWARD = ALL | ANY_TAPS | VARIANCES
 
 def _is_dearer(task: Task, tuning: Tuning) -> bool:
     """Than the choice among the other strategies."""
-    others = tuple(strategy for strategy in REGISTRY if strategy.defers is not _is_dearer)
+    others = tuple(strategy for strategy in REGISTRY if strategy.defers not in (_is_dearer, rolling.is_dearer))
     return costs.swept(task, tuning) > costs.direct(task, FirstFit(others, tuning).plan(task), tuning)
 
 
 # In order of preference.
 REGISTRY: tuple[Strategy[Launch | Steps], ...] = (
+    Strategy("rolling", False, FORWARD, "windows of stride 1 over long rows", rolling.rolling, rolling.is_dearer),
     Strategy("sweeps", False, FORWARD, "large windows that overlap", sweeps.sweeps, _is_dearer),
     Strategy(
         "planes", False, ONE_WORD | MERGEABLE, "small planes, channels first", forward.planes, forward.fills_vectors

@@ -41,6 +41,12 @@ class Tuning(NamedTuple):
     separable_line_bytes: int = 2048
     separable_group_bytes: int = 8192
 
+    rolling_taps: int = 32  # from this many on, the rows under windows of stride 1 pass through a ring
+    rolling_vectors: int = 7  # of states that are merged side by side
+    rolling_line_bytes: int = 6144
+    ring_bytes: int = 3 * 2**17
+    rolling_rims: int = 3  # a piece is at least this many windows wide
+
     sweep_lines: int = 16  # with fewer channels than this, lines are transposed
     stream_bytes: int = 2048  # rows this long are taken `sweep_lines` at a time, which the CPU can still prefetch
     early_shrinking: int = 4  # times as much, for an axis to go first at the risk of a second run

@@ -8,7 +8,7 @@ from typing import Any
 from ndpool.model.dtypes import ITEMSIZE
 
 from ..axes import Span, each_tap, first_tap
-from ..reducers import Reducer, Term
+from ..reducers import Reducer, State, Term
 from ..settings import Settings
 from ..vectors import Number, Pointer, Value, Variable, constant, divide_up, larger, loop, select, smaller, splat, when
 
@@ -31,6 +31,20 @@ class Boxes(Settings):
     band: Number
     piece: Number
     lanes: int
+
+
+class Room:
+    """Scratch memory for so many states, with an array for each part."""
+
+    def __init__(self, k: Settings, like: State, elements: Number) -> None:
+        self.parts = [k.worker.allocate(part.dtype, elements) for part in like]
+
+    def load(self, at: Number, lanes: int) -> State:
+        return tuple(part.load(at, lanes) for part in self.parts)
+
+    def store(self, at: Number, state: State) -> None:
+        for part, values in zip(self.parts, state, strict=True):
+            part.store(at, values)
 
 
 def blocks(length: Number, lanes: int) -> Iterator[Number]:

@@ -14,7 +14,7 @@ from ndpool.model.reductions import Extreme
 from ..axes import piece
 from ..reducers import State, Term, reducer_for
 from ..vectors import Number, Pointer, Variable, constant, divide_up, larger, loop, select, smaller, splat
-from .common import Boxes, vectors
+from .common import Boxes, Room, vectors
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,26 +31,12 @@ class Tiles(Boxes):
     ahead: Number  # how many elements ahead to prefetch
 
 
-class Lines:
-    """Room for a state in each element of a tile, and behind those for van Herk's suffixes."""
-
-    def __init__(self, k: Tiles, like: State) -> None:
-        self.parts = [k.worker.allocate(part.dtype, k.tile_elements * (2 if k.van_herk else 1)) for part in like]
-
-    def load(self, at: Number, lanes: int) -> State:
-        return tuple(part.load(at, lanes) for part in self.parts)
-
-    def store(self, at: Number, state: State) -> None:
-        for part, values in zip(self.parts, state, strict=True):
-            part.store(at, values)
-
-
 class Tile:
     """A maximum's taps count from its own column, and from the tile's first row."""
 
     def __init__(self, k: Tiles) -> None:
         self.k, self.reducer, (self.height, self.width) = k, reducer_for(k), k.axes
-        self.lines = Lines(k, self.reducer.start(1))
+        self.lines = Room(k, self.reducer.start(1), k.tile_elements * (1 + k.van_herk))  # and then the suffixes
 
     def stretch(self, pixels: Number) -> Iterator[tuple[Number, Number, int]]:
         """Covers pixels of a row: their offset in a line, their offset in an array, and the lanes."""

@@ -32,7 +32,7 @@ from ..vectors import (
     transpose,
     while_,
 )
-from .common import prefetch, vectors
+from .common import Room, prefetch, vectors
 
 BLOCK = 8  # lines and elements that are transposed at once
 
@@ -68,7 +68,7 @@ class Sweeper:
         self.k, self.partials = k, partials_for(k)
         self.empty = self.partials.start(k.lanes)
         self.running, self.scans_ends = Variable(*self.empty), k.has_unit_stride and k.scanned > 1
-        self.suffixes = [k.worker.allocate(part.dtype, k.block * k.lanes) for part in self.empty]
+        self.suffixes = Room(k, self.empty, k.block * k.lanes)
 
     def sweep(self, arrays: Sequence[Pointer], pitch: Number, first: Value, stop: Value) -> None:
         """Makes those targets. Each array starts at position 0 of the axis, and has `pitch` elements to a position."""
@@ -166,8 +166,7 @@ class Sweeper:
         return merge(self._repeated(before, count), states)
 
     def _keep(self, row: Value, state: State) -> None:
-        for suffixes, part in zip(self.suffixes, state, strict=True):
-            suffixes.store(row * self.k.lanes, part)
+        self.suffixes.store(row * self.k.lanes, state)
 
     def _finish(self, target: Value, count: int, row: Value, last_source: Value, prefix: State) -> None:
         k, targets, lanes = self.k, self._each(target, count), count * self.k.lanes
@@ -176,7 +175,7 @@ class Sweeper:
         for array in self.arrays[k.sources :] if k.ahead is not None else ():
             prefetch(array, at + k.ahead, lanes)
         cells = self.arrays[k.sources].load(at, lanes).to(k.working) if k.reads_cells else None
-        state = self.partials.merge(tuple(part.load(row * k.lanes, lanes) for part in self.suffixes), prefix)
+        state = self.partials.merge(self.suffixes.load(row * k.lanes, lanes), prefix)
         results = self.partials.target(state, place, lambda: self._repeated(self._read(last_source, 1), count), cells)
         for array, values in zip(self.arrays[k.sources + k.reads_cells :], results, strict=True):
             array.store(at, values)

@@ -57,6 +57,10 @@ class Pass(NamedTuple):
 
 def partial_dtypes(task: Task) -> tuple[str, ...]:
     """Of the arrays between two sweeps. They follow partials.py."""
+    return *state_dtypes(task), *[task.working] * (task.divisor is None and not task.backward)
+
+
+def state_dtypes(task: Task) -> tuple[str, ...]:
     return *_own_dtypes(task), *filter(None, [task.count_dtype])
 
 
@@ -74,9 +78,9 @@ def _own_dtypes(task: Task) -> tuple[str, ...]:
         case Mean(omit_nan=omit_nan):
             counts = ("int64" if problem.taps >= 2**31 else "int32",) * (omit_nan + task.counts_nans)
             sums = (working,) * (1 + task.adds_halves)
-            return sums if task.backward else (*sums, *counts, *[working] * (task.divisor is None))
+            return sums if task.backward else (*sums, *counts)
         case Variance() if task.square_parts:
-            return (working,) * (1 + task.square_parts + (task.divisor is None))
+            return (working,) * (1 + task.square_parts)
         case Variance():
             return (working,) * (2 if task.backward else 3 + (problem.result_dtype == "float64"))
         case Tally(weighted=weighted):

@@ -1,0 +1,76 @@
+"""The launch of kernels/rolling.py."""
+
+from functools import lru_cache
+from math import inf
+
+from ndpool.model.dtypes import ITEMSIZE
+from ndpool.model.geometry import ceil_div, even_piece, round_up
+from ndpool.model.reductions import Norm, Variance
+
+from ..compiling import Kernel
+from ..kernels.rolling import Ring
+from ..kernels.rolling import rolling as rolling_kernel
+from ..settings import RunTime
+from ..task import Launch, Task, common, launch_of, power_of_two_up_to, step_cost
+from ..tuning import Tuning
+from .passes import bytes_of, footprint, state_dtypes
+
+Passes = tuple[tuple[int, int], ...]
+PASS_COST = 3  # in terms
+
+
+def cost_of(passes: Passes) -> int:
+    return sum(runs + cells + PASS_COST for runs, cells in passes)
+
+
+@lru_cache(maxsize=4096)
+def passes_for(taps: int) -> Passes:
+    """The cheapest way to that many taps, if each pass joins some runs of the one before and then some cells."""
+    longer = [(*passes_for(taps // runs), (runs, taps % runs)) for runs in range(2, min(taps // 2, 7) + 1)]
+    return min([((taps, 0),), *longer], key=cost_of)
+
+
+def rolling(task: Task, tuning: Tuning) -> Launch | None:
+    view = task.problem
+    if task.keeps_taps or len(view.axes) != 2 or any(axis.step > 1 or axis.den > 1 for axis in view.axes):
+        return None
+    (height, width), parts = view.axes, state_dtypes(task)
+    state, row, rim = bytes_of(parts), width.count * view.inner, (width.span - 1) * view.inner
+    lanes = power_of_two_up_to(tuning.rolling_vectors * tuning.register_bytes // state, 128)
+    piece = min(tuning.rolling_line_bytes // state, tuning.ring_bytes // (height.taps * state))
+    piece = round_up(even_piece(row, max(piece, tuning.rolling_rims * rim, lanes)), lanes)
+    pitch, line = piece + lanes, round_up(piece + rim, lanes) + lanes
+    scratch_bytes = (2 * line + (height.taps + 2) * pitch) * state + pitch * ITEMSIZE[task.working]
+    if row < lanes or height.dilation > 1 or scratch_bytes > tuning.suffix_bytes:
+        return None
+    band = round_up(ceil_div(tuning.unit_bytes, piece * view.itemsize), height.taps)
+    grid, passes = (view.outer, ceil_div(row, piece), ceil_div(height.count, band)), passes_for(width.taps)
+    settings = Ring(
+        **common(task, view, tuning, grid),
+        band=RunTime(band),
+        piece=RunTime(piece),
+        lanes=lanes,
+        pitch=RunTime(pitch),
+        line=RunTime(line),
+        passes=RunTime(len(passes)),
+        per_row=task.per_row,
+    )
+    steps = view.outer * (height.count + height.taps) * (row + rim) * cost_of(passes) * step_cost(task) // 4
+    table = [number for own in passes for number in own]
+    return launch_of(Kernel(rolling_kernel, task.dtypes, settings), scratch_bytes, 2 * footprint(task), steps, table)
+
+
+def is_dearer(task: Task, tuning: Tuning) -> bool:
+    """Than the direct kernels, for a small window, or than sweeps, which merge less often across the width."""
+    problem, rule = task.problem, task.problem.reduction
+    width, state = problem.axes[-1], bytes_of(state_dtypes(task))
+    if problem.taps < tuning.rolling_taps and all(axis.taps <= tuning.small_extent for axis in problem.axes):
+        return True
+    if any(axis.span > 2 * axis.count for axis in problem.axes):  # most of the work would be the rim
+        return True
+    sweeps_transpose = problem.inner * width.dilation < tuning.sweep_lines
+    if not sweeps_transpose and (width.span - 1) * problem.inner * state > tuning.rolling_line_bytes // 2:
+        return True
+    divides = isinstance(rule, Variance) and not task.square_parts
+    rescales = isinstance(rule, Norm) and not task.has_plain_powers and (task.summarise or rule.p != inf)
+    return (divides or rescales) and width.taps > tuning.small_extent

@@ -1,0 +1,71 @@
+"""Windows of stride 1 over long rows, whose rows pass through a ring."""
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+
+import ndpool as nd
+from ndpool.engine.numba import plan
+from ndpool.engine.numba.strategies.rolling import cost_of, passes_for
+from ndpool.engine.numba.tuning import Tuning
+from tests.support.forcing import forced
+from tests.support.guarded import guarded_kernels
+from tests.support.mirror import Case, Mirrored, Target
+
+NUMBA = Target("numba")
+ROLLING = next(strategy for strategy in plan.REGISTRY if strategy.name == "rolling")
+CRAMPED = Tuning(rolling_vectors=1, rolling_line_bytes=64, rolling_rims=1, unit_bytes=96)
+
+
+def test_the_passes_take_each_tap_once_in_few_steps():
+    for taps in range(1, 3000):
+        reach = 1
+        for runs, cells in passes_for(taps):
+            reach = reach * runs + cells
+        assert reach == taps
+        assert cost_of(passes_for(taps)) <= 5 * taps.bit_length()
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize(
+    ("function", "dtype", "options"),
+    [(nd.max_pool2d, np.float32, {}), (nd.avg_pool2d, np.float64, {"count_include_pad": False})],
+)
+@pytest.mark.parametrize("seed", range(12))
+def test_random_windows_match_the_mirror(function, dtype, options, seed):
+    rng = np.random.default_rng(seed)
+    window, channels = rng.integers(2, (9, 40)).tolist(), int(rng.choice([1, 5]))
+    padding = [rng.integers(0, taps, 2).tolist() for taps in window]
+    shape, dilation = (2, channels, *rng.integers((9, 100), (30, 150)).tolist()), (1, 1 + (channels > 1))
+    options = options | ({"dilation": dilation} if function is nd.max_pool2d else {})
+    mirrored = Mirrored(Case(function, shape, (window, 1, padding), options, dtype, True), seed)
+    with forced(NUMBA, plan.Planner, ROLLING, plan.REGISTRY, CRAMPED), guarded_kernels():
+        mirrored.check_values(NUMBA)
+
+
+@pytest.mark.linux
+def test_the_gradient_of_a_mean_padded_on_one_side():
+    mirrored = Mirrored(Case(nd.avg_pool2d, (1, 2, 20, 90), ((5, 9), 1, ((4, 0), (0, 8)))))
+    with forced(NUMBA, plan.Planner, ROLLING, plan.REGISTRY, CRAMPED), guarded_kernels():
+        mirrored.check_gradient(NUMBA)
+
+
+def test_threads_that_start_anywhere_give_the_same_bits(monkeypatch):
+    x, results = np.random.default_rng(0).normal(size=(2, 700, 2100)), set()
+    for threads in "137":
+        monkeypatch.setenv("NDPOOL_NUM_THREADS", threads)
+        with NUMBA.active():
+            assert "forward: rolling" in nd.explain(nd.avg_pool2d, x, (13, 21), 1, "same")
+            results.add(nd.avg_pool2d(x, (13, 21), 1, "same").tobytes())
+    assert len(results) == 1
+
+
+def test_a_huge_cell_leaves_nothing_behind_and_close_cells_keep_their_variance():
+    rng = np.random.default_rng(0)
+    x = (np.float32(4096).view("i4") + rng.integers(-1, 2, (60, 200), "i4")).view("f4")
+    x[:20, :90], x[3, 5] = 0, 1e30
+    windows = sliding_window_view(x.astype("f8"), (9, 11))
+    with forced(NUMBA, plan.Planner, ROLLING, (), Tuning()):
+        means, variances = nd.avg_pool(x, (9, 11), 1), nd.var_pool(x, (9, 11), 1)
+    assert not means[4:12, :80].any() and not means[:12, 6:80].any()
+    np.testing.assert_allclose(variances[4:], (windows - windows[..., :1, :1])[4:].var((2, 3)), 1e-7)
