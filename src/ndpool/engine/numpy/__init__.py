@@ -3,20 +3,25 @@
 Sums are float64 and rounded once.
 """
 
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from math import prod
+from typing import cast
 
 import numpy as np
 
 from ndpool.engine.arrays import Array
 from ndpool.engine.backend import Backend, Shortcut
 from ndpool.engine.host import HostAllocator, MemoryFrom, check_range
+from ndpool.engine.operands import pool_beside
 from ndpool.model.dtypes import float_for
 from ndpool.model.problem import Problem
-from ndpool.model.reductions import Keeps, is_classic
+from ndpool.model.reductions import Keeps, Variance, is_classic
 from ndpool.model.regions import Regions
 
-from . import extremes
-from .blocks import each_block
+from . import extremes, present, variances
+from .blocks import each_block, spread_in_bands
 from .filling import fill, is_long, store
 from .indexed import added_up, elements
 from .plan import Planner, Task
@@ -41,6 +46,15 @@ class NumpyBackend(HostAllocator, Backend):
         self, problem: Problem, dy: Array, kept: Array, dx: Array, accumulate: bool, deterministic: bool
     ) -> None:
         self.planner.plan(Task(problem, True)).launch(problem, dy, kept, dx, accumulate=accumulate)
+
+    def variance_gradient(self, problem: Problem, first: int, dy: Array, x: Array, operands: Sequence[Array]) -> Array:
+        rule, x = cast(Variance, problem.reduction), self.dense(x)
+        problem = problem._replace(reduction=replace(rule, missing=replace(rule.missing, fill=0)))
+        summaries, dx = np.empty(dy.shape, np.complex128), np.empty(x.shape, f"f{max(dy.itemsize, 4)}")
+        pool_beside(self, problem, first, x, summaries, None, operands, partial(present.pool, variances.summary))
+        variances.weigh(summaries, dy)
+        spread_in_bands(variances.gradient, problem.squeezed(), summaries, x, dx, accumulate=False)
+        return dx
 
     def scatter(self, problem: Problem, dy: Array, indices: Array, dx: Array, accumulate: bool) -> None:
         check_range(problem, indices)

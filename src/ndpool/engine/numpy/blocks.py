@@ -61,8 +61,8 @@ def spread_in_bands(
             rows = range(first.size)[start : start + band]
             windows = range(first.count) if band == first.size else first.windows_over(rows) or range(1)
             cells, axis = (rows, first) if band == first.size else first.part(windows)
-            part, keeps_input = block._replace(axes=(axis, *others)), problem.reduction.keeps is Keeps.INPUT
-            own = _rows(held, first.size, cells) if keeps_input else _rows(held, first.count, windows)
+            part, keeps_taps = block._replace(axes=(axis, *others)), problem.reduction.keeps is Keeps.TAPS
+            own = _rows(held, first.count, windows) if keeps_taps else _rows(held, first.size, cells)
             make = partial(_gradient_of_rows, gradient, part, _rows(shares, first.count, windows), own, cells, rows)
             fill(part, [_rows(target, first.size, rows)], make, accumulate)
 
@@ -70,7 +70,7 @@ def spread_in_bands(
 def _gradient_of_rows(
     gradient: Callable[..., Array], part: Problem, dy: Array, kept: Array, held: range, wanted: range
 ) -> list[Array]:
-    sums = gradient(part, dy.reshape(part.output_shape).astype(float), kept)
+    sums = gradient(part, dy.reshape(part.output_shape).astype(np.promote_types(dy.dtype, float)), kept)
     return [_cut(sums.reshape(part.outer, len(held), -1), held, wanted)]
 
 

@@ -5,17 +5,14 @@ from dataclasses import replace
 import numpy as np
 
 from ndpool.engine.arrays import Array
-from ndpool.engine.sweeping import Direction
 from ndpool.model.dtypes import FLOATS, integer_range
-from ndpool.model.geometry import Axis
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Extreme, Mean, Sum, Tally, Variance
 
 from . import extremes
-from .doubling import State, doubled, overlaps_much
-from .folding import each_axis, fold
 from .present import Cells, Outcome
 from .sums import divisors, window_sums, without_overflow
+from .variances import variance
 
 
 def merged(problem: Problem, cells: Cells, wants_taps: bool) -> Outcome:
@@ -31,9 +28,8 @@ def merged(problem: Problem, cells: Cells, wants_taps: bool) -> Outcome:
             return Outcome(_mean(problem, rule, cells, counts), counts)
         case Mean() as rule:
             return _weighted_mean(problem, rule, cells, counts)
-        case Variance(correction, root):
-            variances = _squared_deviations(problem, cells) / (counts - correction)
-            return Outcome(np.sqrt(variances) if root else variances, counts)
+        case Variance():
+            return Outcome(variance(problem, cells, counts), counts)
         case Tally(weighted=True):
             return Outcome(window_sums(problem, cells.cleaned(cells.weights)), counts)
         case Tally(q=q):
@@ -73,38 +69,3 @@ def _weighted_mean(problem: Problem, rule: Mean, cells: Cells, counts: Array) ->
     low, high = integer_range(problem.result_dtype)
     whole = np.where(means >= high, cells.x.dtype.type(high), np.rint(np.maximum(means, low)).astype(cells.x.dtype))
     return Outcome(whole, counts * ((totals != 0) & (means == means)))
-
-
-def _squared_deviations(problem: Problem, cells: Cells) -> Array:
-    """Part of a window is its count, one of its cells, its mean less that cell, and its squared deviations."""
-
-    def lift(x: Array, present: Array) -> State:
-        own = Cells(x := x.astype(np.float64), None if cells.present is None else present, None)
-        return present.astype(np.float64), own.cleaned(x, -np.inf), np.zeros_like(x), own.cleaned(x - x)
-
-    present = np.broadcast_to(True if cells.present is None else cells.present, cells.x.shape)
-    return each_axis(problem, _along, lift, lambda *state: state[3], cells.x, present)
-
-
-def _merge(earlier: State, later: State) -> State:
-    counts, pivots = earlier[0] + later[0], np.where(earlier[0] > 0, earlier[1], later[1])
-    step = np.where(later[0] > 0, (later[1] - pivots) + (later[2] - earlier[2]), 0)
-    moved = step * (later[0] / np.maximum(counts, 1))
-    return counts, pivots, earlier[2] + moved, earlier[3] + later[3] + earlier[0] * moved * step
-
-
-def _along(axis: Axis, counts: Array, pivots: Array, means: Array, squares: Array) -> State:
-    if overlaps_much(axis):
-        return doubled(Direction(axis, False), (counts, pivots, means, squares), _merge, (0, -np.inf, 0, 0))
-    total, top = fold(np.add, 0, np.float64, axis, counts), fold(np.fmax, -np.inf, np.float64, axis, pivots)
-
-    def offsets(windows: Array, cells: Array) -> Array:
-        return np.where(counts[cells] > 0, (pivots[cells] - top[windows]) + means[cells], 0)
-
-    mean = fold(np.add, 0, np.float64, axis, counts, lambda w, c, _: counts[c] * offsets(w, c)) / np.maximum(total, 1)
-
-    def deviations(windows: Array, cells: Array, taps: object) -> Array:
-        step = offsets(windows, cells) - mean[windows]
-        return squares[cells] + counts[cells] * step * step
-
-    return total, top, mean, fold(np.add, 0, np.float64, axis, counts, deviations)

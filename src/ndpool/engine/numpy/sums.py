@@ -20,6 +20,13 @@ def window_sums(problem: Problem, values: Array, dtype: Any = np.float64) -> Arr
     return values
 
 
+def spread_sums(problem: Problem, shares: Array) -> Array:
+    """The transpose of `window_sums`."""
+    for dim, axis in reversed(in_order(problem)):
+        shares = spread(axis, shares.swapaxes(0, dim)).swapaxes(0, dim)
+    return shares
+
+
 def divisors(problem: Problem) -> Array:
     """Of every window, in a shape that broadcasts against the output."""
     if problem.fixed_divisor is not None:
@@ -59,7 +66,5 @@ def without_overflow(add_up: Callable[[Array], Array], x: Array, counts: Array) 
 def gradient(problem: Problem, dy: Array, x: Array | None) -> Array:
     """x is needed only to omit its NaNs."""
     nans = None if x is None else np.isnan(x.reshape(problem.input_shape))
-    shares = dy / (divisors(problem) if nans is None else _divisors_without(problem, nans))
-    for dim, axis in reversed(in_order(problem)):
-        shares = spread(axis, shares.swapaxes(0, dim)).swapaxes(0, dim)
-    return shares if nans is None else np.where(nans, 0, shares)
+    sums = spread_sums(problem, dy / (divisors(problem) if nans is None else _divisors_without(problem, nans)))
+    return sums if nans is None else np.where(nans, 0, sums)
