@@ -16,11 +16,11 @@ from ndpool.model.reductions import Extreme
 
 from .blocks import each_band
 from .doubling import State, doubled, overlaps_much
-from .filling import fill
 from .folding import by_lines, fold, in_order, window_bounds
 from .indexed import added_up
+from .slices import fill_in_slices
 
-NOT_A_WINNER, ABSENT = np.iinfo(np.int64).max, 2**62
+NOT_A_WINNER = np.iinfo(np.int64).max
 
 
 def rule(problem: Problem) -> tuple[np.ufunc, Any]:
@@ -38,7 +38,7 @@ def rule(problem: Problem) -> tuple[np.ufunc, Any]:
 
 def pool(problem: Problem, x: Array, y: Array, taps: Array | None) -> None:
     for part, source, target, winners in each_band(problem, x, y, taps):
-        fill(part, (target, winners), partial(among, part, source, winners is not None))
+        fill_in_slices(problem, part, partial(among, wants_taps=taps is not None), [source], target, winners)
 
 
 def gradient(problem: Problem, dy: Array, taps: Array) -> Array:
@@ -53,7 +53,7 @@ def among(problem: Problem, x: Array, wants_taps: bool, present: Array = None) -
         x = np.where(np.isnan(x), np.nan, x)  # quiet ones, since fmax may not skip a signalling NaN
     values, taps = x, np.broadcast_to(np.int64(0), x.shape) if wants_taps else None
     if wants_taps and present is not None:
-        taps = np.where(present, 0, ABSENT)
+        taps = np.multiply(~present, problem.taps, dtype=np.min_scalar_type(~problem.taps))  # after every real tap
     for dim, axis in in_order(problem):
         values, spacing = values.swapaxes(0, dim), prod(later.taps for later in problem.axes[dim:])
         best = fold(ufunc, initial, x.dtype, axis, values)
@@ -66,7 +66,7 @@ def among(problem: Problem, x: Array, wants_taps: bool, present: Array = None) -
     if taps is None:
         return among(problem, x, True, present) if ties_show(x, values) else (values, None)
     if present is not None:
-        taps = np.where(taps < ABSENT, taps, -1)
+        taps = np.where(taps < problem.taps, taps, -1)
     if reduction.may_have_no_winner:
         taps = np.where(np.isnan(values) | (values == initial), -1, taps)
     cells = cells_under(problem, taps).reshape(problem.outer, -1, problem.inner)

@@ -33,11 +33,11 @@ def in_order(problem: Problem) -> list[tuple[int, Axis]]:
     return sorted(enumerate(problem.axes, 1), key=growth)
 
 
-def by_lines(step: Callable[..., State], *arrays: Array) -> State:
+def by_lines(step: Callable[..., State], *arrays: Array, groups_per_block: int = 2) -> State:
     """step(*arrays), for a step that keeps lines apart. They go in groups, so that its temporaries are small."""
     dim = max(range(1, arrays[0].ndim), key=lambda dim: min(arrays[0].shape[dim], ENOUGH_LINES))
     lines, results = arrays[0].shape[dim], State()
-    group = max(lines * BLOCK_ELEMENTS // 2 // arrays[0].size, 1)
+    group = max(lines * BLOCK_ELEMENTS // groups_per_block // arrays[0].size, 1)
     if 3 * group > lines:
         return step(*arrays)
     for start in range(0, lines, group):
@@ -64,7 +64,8 @@ def each_axis(
             own = along(axis, *(lift(*own) if dim == order[0][0] else own))
             return (finish(*own),) if dim == order[-1][0] else own
 
-        state = tuple(part.swapaxes(0, dim) for part in by_lines(step, *(part.swapaxes(0, dim) for part in state)))
+        state = by_lines(step, *(part.swapaxes(0, dim) for part in state), groups_per_block=6)  # states are wide
+        state = tuple(part.swapaxes(0, dim) for part in state)
     return state[0]
 
 

@@ -22,7 +22,7 @@ from ndpool.model.problem import Problem
 
 from . import extremes, norms, present, sorting, statistics, sums, tiny
 from .blocks import each_band, spread_in_bands
-from .filling import fill
+from .slices import fill_in_slices
 
 Launch = Callable[..., None]
 
@@ -34,7 +34,7 @@ class Task(NamedTuple):
 
 def _pool_in_bands(reduce: Callable[..., Array], problem: Problem, x: Array, y: Array, taps: None) -> None:
     for part, source, target in each_band(problem, x, y):
-        fill(part, [target], lambda: [reduce(part, source)])  # noqa: B023
+        fill_in_slices(problem, part, lambda *own: [reduce(*own)], [source], target, None)
 
 
 def _always(run: Launch, *first: Any) -> Callable[..., Launch]:

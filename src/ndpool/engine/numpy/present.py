@@ -13,7 +13,7 @@ from ndpool.model.problem import Problem
 from ndpool.model.reductions import Mean, Omitting, Ranking, is_weighted
 
 from .blocks import BLOCK_ELEMENTS
-from .filling import fill
+from .slices import fill_in_slices
 from .sums import divisors, window_sums
 
 
@@ -71,13 +71,14 @@ def pool(
     problem = problem.flattened()
     rule, sources = cast(Omitting, problem.reduction), [array.reshape(problem.input_shape) for array in (x, *operands)]
     extent = _gathered if isinstance(rule, Ranking) else cells_under
+    make = partial(_results, statistic, y.dtype, taps is not None)
     for part, cells, windows in blocks(problem, problem.input_shape, 1, BLOCK_ELEMENTS // 4, taps is not None, extent):
         targets = [array if array is None else array.reshape(problem.output_shape)[windows] for array in (y, taps)]
-        fill(part, targets, partial(_results, statistic, part, y.dtype, taps is not None, *(a[cells] for a in sources)))
+        fill_in_slices(problem, part, make, [array[cells] for array in sources], *targets)
 
 
 def _results(
-    statistic: Statistic, part: Problem, dtype: Any, wants_taps: bool, x: Array, *operands: Array
+    statistic: Statistic, dtype: Any, wants_taps: bool, part: Problem, x: Array, *operands: Array
 ) -> list[Array]:
     rule, results = cast(Omitting, part.reduction), np.empty(part.output_shape, dtype)
     outcome = statistic(part, _cells(rule, x, operands), wants_taps)
