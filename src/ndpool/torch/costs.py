@@ -16,8 +16,9 @@ from ndpool.model.reductions import Keeps
 Step = Literal["values", "training", "indices", "gradient"]
 
 LEAST_ELEMENTS = 2**14  # below this not even a plan pays
-# Microseconds that ndpool must save, to cover its own Python with a margin.
-OVERHEAD: dict[Step, float] = {"values": 35, "training": 100, "indices": 120, "gradient": 45}
+# Microseconds that ndpool must save, to cover its own Python. In a model, whose other layers empty the caches, that
+# takes several times as long as in a loop.
+OVERHEAD: dict[Step, float] = {"values": 150, "training": 300, "indices": 220, "gradient": 150}
 VECTOR = 8  # with fewer channels than this, PyTorch's channels-last kernels are scalar
 LARGE_WINDOW = 1024  # and with more cells than this to a window, they keep up with ndpool
 # A GPU is served from this many input and output elements, which it takes longer to move than ndpool to launch.
