@@ -9,18 +9,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-_C = ctypes.PyDLL("ucrtbase" if sys.platform == "win32" else None)
-_Mode = ctypes.c_uint64 * 16  # room for any platform's fenv_t
+C = ctypes.PyDLL("ucrtbase" if sys.platform == "win32" else None)
+WORDS = 16  # room for any platform's fenv_t
+_Mode = ctypes.c_uint64 * WORDS
 
 
 def current() -> Any:
     mode = _Mode()
-    _C.fegetenv(mode)
+    C.fegetenv(mode)
     return mode
 
 
 def adopt(mode: Any) -> None:
-    _C.fesetenv(mode)
+    C.fesetenv(mode)
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """What the CPU backends share."""
 
 import ctypes
-from collections.abc import Callable
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any
@@ -17,18 +16,10 @@ MemoryFrom: Any = ctypes.c_char * 2**62  # from_address gives a buffer that goes
 
 TILED_ELEMENTS, STRIP = 2**15, 128
 
-# The most threads for this thread's calls, if a library that it stands in for has a limit of its own.
-THREAD_LIMIT: ContextVar[int | None] = ContextVar("ndpool_thread_limit", default=None)
+# If the arrays' library has threads of its own: how many, and its OpenMP if that can run a kernel on them.
+LENT_THREADS: ContextVar[tuple[int | None, Any]] = ContextVar("ndpool_lent_threads", default=(None, None))
 # Whether the arrays' memory may be freed once the call returns, though they still refer to it.
 IS_LENT: ContextVar[bool] = ContextVar("ndpool_is_lent", default=False)
-
-
-def on_threads(limit: int | None, work: Callable[..., Any], *arguments: Any) -> Any:
-    token = THREAD_LIMIT.set(limit)
-    try:
-        return work(*arguments)
-    finally:
-        THREAD_LIMIT.reset(token)
 
 
 def fastest_dims(array: Array) -> list[int]:

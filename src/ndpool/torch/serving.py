@@ -21,7 +21,6 @@ from ndpool.api.arguments import Arguments
 from ndpool.api.rules import Rules
 from ndpool.engine import dispatch
 from ndpool.engine.arrays import numpy_dtype
-from ndpool.engine.host import on_threads
 from ndpool.engine.jobs import Pooling, prepare
 from ndpool.model.call import Call
 from ndpool.model.dtypes import FLOATS
@@ -156,19 +155,11 @@ def _with_strides(tensor: Tensor, strides: Sequence[int]) -> Tensor:
     return tensor.new_empty_strided(tensor.shape, strides).copy_(tensor)
 
 
-def _on_torchs_threads(step: Any, *arguments: Any) -> Any:
-    return on_threads(torch.get_num_threads(), step, *arguments)
-
-
 def forward(plan: Plan, x: Tensor, run: Any = filling.run) -> Any:
     x, call = x if plan.dense_input is None else _with_strides(x, plan.dense_input), plan.call
-    y, taps = _on_torchs_threads(run, call, x, (), bool(call.indices))
+    y, taps = run(call, x, (), bool(call.indices))
     y = _with_strides(y, plan.output.strides)
-    return (
-        (y, _with_strides(_on_torchs_threads(filling.locate, call, taps, x.shape), plan.output.strides))
-        if call.indices
-        else y
-    )
+    return (y, _with_strides(filling.locate(call, taps, x.shape), plan.output.strides)) if call.indices else y
 
 
 def is_usual(x: Any) -> bool:
@@ -218,7 +209,7 @@ def backward(plan: Plan, dy: Tensor, indices: Tensor | None) -> Tensor:
         if dy.is_contiguous() and dy.stride(-1) == plan.output.strides[-1]
         else _with_strides(dy, plan.output.strides)
     )
-    dx = _on_torchs_threads(filling.spread, call, dy, None if indices is None else _taps(plan.problem, indices), *form)
+    dx = filling.spread(call, dy, None if indices is None else _taps(plan.problem, indices), *form)
     return _with_strides(dx, form.strides)
 
 

@@ -15,7 +15,6 @@ from torch._C._functorch import TransformType, peek_interpreter_stack
 from torch.autograd import forward_ad
 
 from ndpool.adapters import derivatives
-from ndpool.engine.host import THREAD_LIMIT, on_threads
 from ndpool.engine.slopes import Slopes
 from ndpool.model.call import Call, Move, moving
 from ndpool.model.reductions import Keeps, Mode, Norm, Tally
@@ -93,7 +92,6 @@ TORCH = Torch()
 
 def _remember_run(ctx: Any, call: Call, x: Tensor, operands: Sequence[Tensor], taps: Tensor | None) -> Any:
     keeps = call.operation.keeps
-    ctx.threads = THREAD_LIMIT.get()
     ctx.call, ctx.form, ctx.lacks_taps = call, Form.of(x), keeps is Keeps.TAPS and taps is None
     ctx.keeps_everything = keeps is Keeps.EVERYTHING
     if ctx.keeps_everything or ctx.lacks_taps:
@@ -110,9 +108,7 @@ def _run_gradient(ctx: Any, dy: Tensor) -> Tensor:
         return Slopes(TORCH, ctx.call, kept, operands).gradient(dy).type_as(kept)
     if ctx.lacks_taps:  # as in a program that was exported for inference
         kept = routes.run(ctx.call, kept.detach(), operands, True)[1]
-    if ctx.threads is None or torch.compiler.is_compiling():
-        return spread(ctx.call.for_gradient(), dy, kept, ctx.form)
-    return on_threads(ctx.threads, spread, ctx.call.for_gradient(), dy, kept, ctx.form)
+    return spread(ctx.call.for_gradient(), dy, kept, ctx.form)
 
 
 def _remember_spread(ctx: Any, call: Call, dy: Tensor, kept: Tensor | None, shape: Any, strides: Any) -> None:

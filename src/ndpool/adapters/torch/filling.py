@@ -23,6 +23,7 @@ from ndpool.model.reductions import Keeps
 from ndpool.model.windows import Sliding
 
 from .memory import address_of, beside, check_viewable, current_stream, dtype_name, view
+from .threads import on_torchs_threads
 
 Sizes = Sequence[int]
 
@@ -109,6 +110,7 @@ class _Prepared:
 _prepared = lru_cache(maxsize=1024)(_Prepared)
 
 
+@on_torchs_threads
 def run(
     call: Call, x: Tensor, operands: Sequence[Tensor], keep_taps: bool, as_traced: bool = False
 ) -> tuple[Tensor, Tensor | None]:
@@ -138,6 +140,7 @@ def _input_strides(call: Call, pooled: Sizes, strides: Sizes, shape: Sizes) -> S
     return Form(pooled, strides).resized(call, shape).strides
 
 
+@on_torchs_threads
 def locate(call: Call, taps: Tensor, shape: Sizes) -> Tensor:
     strides = _input_strides(call, taps.shape, taps.stride(), tuple(shape))
     prepared = _prepared(call, tuple(shape), tuple(strides), "float32")
@@ -155,6 +158,7 @@ def allocate_gradient(call: Call, dy: Tensor, kept: Tensor | None, shape: Sizes,
     return dy.new_empty_strided(*Form(shape, strides).resized(call, shape))
 
 
+@on_torchs_threads
 def spread(call: Call, dy: Tensor, kept: Tensor | None, shape: Sizes, strides: Sizes) -> Tensor:
     prepared, ordered = (
         _prepared(call, tuple(shape), tuple(strides), dtype_name(dy)),

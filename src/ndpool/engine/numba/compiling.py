@@ -27,6 +27,16 @@ _ENTRY = CFUNCTYPE(c_int64, c_char_p, *[POINTER(c_byte)] * 3, c_int64)
 _ENTRY_IN_LLVM = ir.FunctionType(ir.IntType(64), [*[ir.IntType(8).as_pointer()] * 4, ir.IntType(64)])
 
 
+class Compiled:
+    def __init__(self, address: int, arrays: int) -> None:
+        self.address, self._entry, self._pack = address, _ENTRY(address), Struct(f"{arrays}Q").pack
+
+    def __call__(self, addresses: Sequence[int], numbers: Any, scratch: Any, progress: Any, me: int) -> bool:
+        """Returns whether all units are done."""
+        start_of = c_byte.from_buffer
+        return bool(self._entry(self._pack(*addresses), start_of(numbers), start_of(scratch), start_of(progress), me))
+
+
 @dataclass(frozen=True)
 class Kernel:
     """write(settings, *arrays) emits the code."""
@@ -36,14 +46,14 @@ class Kernel:
     settings: Settings
 
     @property
-    def compiled(self) -> Callable[..., bool]:
+    def compiled(self) -> Compiled:
         # Python 3.11's cached_property has one lock for all, which a fork could catch held.
         if "_compiled" not in vars(self):
             vars(self)["_compiled"] = _COMPILED.get(self) or to_the_end(partial(_compile, self))
         return vars(self)["_compiled"]
 
 
-_COMPILED: dict[Kernel, Callable[..., bool]] = {}
+_COMPILED: dict[Kernel, Compiled] = {}
 
 
 def _write(
@@ -81,7 +91,7 @@ def _library_of(kernel: Kernel, name: str, codegen: Any) -> Any:
 
 
 @global_compiler_lock
-def _compile(kernel: Kernel) -> Callable[..., bool]:
+def _compile(kernel: Kernel) -> Compiled:
     if kernel in _COMPILED:  # by another thread, while this one waited
         return _COMPILED[kernel]
     codegen, name = cpu_target.target_context.codegen(), kernel.write.__name__
@@ -91,10 +101,4 @@ def _compile(kernel: Kernel) -> Callable[..., bool]:
     else:
         library = _library_of(kernel, key, codegen)
         caching.save(key, library.serialize_using_object_code())
-    entry, pack = _ENTRY(library.get_pointer_to_function(key)), Struct(f"{len(kernel.dtypes)}Q").pack
-    start_of = c_byte.from_buffer
-
-    def run(addresses: Sequence[int], numbers: Any, scratch: Any, progress: Any, me: int) -> bool:
-        return entry(pack(*addresses), start_of(numbers), start_of(scratch), start_of(progress), me) != 0
-
-    return _COMPILED.setdefault(kernel, run)
+    return _COMPILED.setdefault(kernel, Compiled(library.get_pointer_to_function(key), len(kernel.dtypes)))

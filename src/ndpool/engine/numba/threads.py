@@ -2,11 +2,11 @@
 
 Each thread starts on a stretch of its own and then helps with the others', so the caller never waits
 for a thread that is slow to wake. numba's own threading is not used: its OpenMP layer kills forked
-children, and its workqueue layer aborts when two threads call at once.
+children, and its workqueue layer aborts when two threads call at once. Threads that are lent go by openmp.py.
 """
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
@@ -19,7 +19,9 @@ from ndpool.model.messages import brief
 
 from .. import float_mode
 from ..finishing import takes_interrupts, wait_interruptibly
-from ..host import THREAD_LIMIT
+from ..host import LENT_THREADS
+from . import openmp
+from .compiling import Compiled
 from .units import CLAIMED, LINE, OVERFLOWED, STOP, THREADS
 
 # Waking a thread costs about as much as moving this many bytes.
@@ -36,7 +38,7 @@ def thread_count() -> int:
 
 
 def threads_for(units: int, work: int) -> int:
-    most = min(units, work // BYTES_PER_THREAD, THREAD_LIMIT.get() or units)
+    most = min(units, work // BYTES_PER_THREAD, LENT_THREADS.get()[0] or units)
     return min(most, thread_count()) if most > 1 else 1
 
 
@@ -53,9 +55,7 @@ def scratch_for(threads: int, size: int) -> Any:
     return np.empty((threads, size), np.uint8)
 
 
-def run(
-    kernel: Callable[..., bool], threads: int, addresses: Any, numbers: Any, scratch_bytes: int, is_long: bool
-) -> bool:
+def run(kernel: Compiled, threads: int, addresses: Any, numbers: Any, scratch_bytes: int, is_long: bool) -> bool:
     """Returns whether a sum may have overflowed.
 
     A helper that starts after this has returned finds no work left, and touches none of the addresses.
@@ -65,6 +65,10 @@ def run(
     only_waits = is_long and takes_interrupts()  # a thread that is in a kernel is deaf to Ctrl-C
     if threads == 1 and not only_waits:
         kernel(addresses, numbers, scratch[0], progress, 0)
+        return bool(progress[OVERFLOWED])
+    lent, runtime = LENT_THREADS.get()
+    if lent and runtime and not only_waits:
+        openmp.run(runtime, lent, kernel.address, addresses, numbers, scratch, progress)
         return bool(progress[OVERFLOWED])
     mode, busy, helpers = float_mode.current(), [Lock() for _ in range(threads)], []
 
