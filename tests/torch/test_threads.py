@@ -40,6 +40,15 @@ def test_from_several_threads_and_after_a_fork():
     assert script(START + code, NDPOOL_NUM_THREADS=3) == "True True\n0\n"
 
 
+def test_in_a_child_that_was_forked_before_the_first_call():
+    code = """
+        if not os.fork():
+            os._exit(int(not (ndpool.max_pool2d(x, 3, 2).numpy() == expected.numpy()).all()))
+        print(os.wait()[1])
+    """
+    assert script(START + code, NDPOOL_NUM_THREADS=3) == "0\n"
+
+
 def test_they_take_the_callers_floating_point_mode_and_get_their_own_back():
     code = """
         x = torch.full((64, 512, 512), 1e-40)

@@ -2,9 +2,10 @@
 
 import ctypes
 import os
-import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import wraps
+from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 import torch
@@ -14,9 +15,16 @@ from ndpool.engine.host import LENT_THREADS
 P = ParamSpec("P")
 T = TypeVar("T")
 
-# On Linux, PyTorch loads its OpenMP for the whole process.
-_openmp: Any = ctypes.CDLL(None) if sys.platform == "linux" and torch.backends.openmp.is_available() else None
-_openmp = _openmp if hasattr(_openmp, "GOMP_parallel") else None
+FORKED = 0x40  # among the flags of a Linux process
+
+
+def _find_openmp() -> Any:
+    """On Linux, PyTorch loads it for the whole process. After a fork it would wait for the parent's threads."""
+    with suppress(OSError):
+        flags = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6])
+        if torch.backends.openmp.is_available() and not flags & FORKED:
+            return process if hasattr(process := ctypes.CDLL(None), "GOMP_parallel") else None
+    return None
 
 
 def _forget_openmp() -> None:
@@ -24,8 +32,8 @@ def _forget_openmp() -> None:
     _openmp = None
 
 
-if _openmp:
-    os.register_at_fork(after_in_child=_forget_openmp)  # which would wait for the parent's threads
+if _openmp := _find_openmp():
+    os.register_at_fork(after_in_child=_forget_openmp)
 
 
 def on_torchs_threads(step: Callable[P, T]) -> Callable[P, T]:

@@ -41,6 +41,7 @@ def _write_member(module: ir.Module, name: str) -> None:
 
 
 @global_compiler_lock
+@cache  # within the lock, since a name can be defined once
 def _compile_member(name: str = "ndpool_openmp_member") -> c_void_p:
     library = cpu_target.target_context.codegen().create_library(name)
     _write_member(module := library.create_ir_module(name), name)
