@@ -8,6 +8,7 @@ import platform
 import time
 from contextlib import nullcontext
 from functools import partial
+from itertools import product
 from pathlib import Path
 from statistics import geometric_mean, median
 
@@ -194,7 +195,7 @@ def tables(result):
             str(slower),
         ]
 
-    by_layer = [of_layers(layout, name, own) for layout in LAYOUTS for name in PASSES for own in (True, False)]
+    by_layer = [of_layers(*group) for group in product(LAYOUTS, PASSES, (True, False)) if result["layers"]]
     by_model = [
         [
             f"{row['case']}, {row['layout'].replace('_', ' ')}",
