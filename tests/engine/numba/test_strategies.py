@@ -94,7 +94,9 @@ def accepted(case):
     pooling = job_of(case.function, case.arrange(np.empty(case.shape, case.dtype)), case.args, case.kwargs)
     for strategy, tuning in product(plan.REGISTRY, (Tuning(), CRAMPED)):
         problem = pooling.gradient_problem if strategy.backward else pooling.squeezed
-        if strategy.launch(Task(problem, (problem.dtype, problem.result_dtype), strategy.backward), tuning):
+        always_keeps_taps = case.function is nd.darknet.maxpool_forward and not strategy.backward
+        dtypes = problem.dtype, problem.result_dtype, *["uint8"] * always_keeps_taps
+        if strategy.launch(Task(problem, dtypes, strategy.backward), tuning):
             yield strategy, tuning
 
 
