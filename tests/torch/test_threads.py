@@ -34,10 +34,10 @@ def test_from_several_threads_and_after_a_fork():
         with ThreadPoolExecutor(3) as pool:
             print(is_right(), all(pool.map(is_right, range(30))), flush=True)
         if not os.fork():
-            os._exit(int(not is_right()))
-        print(os.wait()[1])
+            os._exit(int(not (is_right() and torch.max_pool2d(x, 3, 2).equal(expected))))
+        print(os.wait()[1], is_right(), torch.get_num_threads())
     """
-    assert script(START + code, NDPOOL_NUM_THREADS=3) == "True True\n0\n"
+    assert script(START + code, NDPOOL_NUM_THREADS=3) == "True True\n0 True 3\n"
 
 
 def test_in_a_child_that_was_forked_before_the_first_call():
