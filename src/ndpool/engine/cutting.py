@@ -42,13 +42,22 @@ def _pieces(axis: Axis, length: int) -> list[tuple[range, range, Axis]]:
     return [(run, *axis.part(run)) for run in runs] if runs[1:] else [(runs[0], range(axis.size), axis)]
 
 
+def _all_axes(problem: Problem, shape: Shape, first: int) -> list[Axis]:
+    unpooled = [Axis(n, n) for n in shape]
+    return [*unpooled[:first], *problem.axes, *unpooled[first + len(problem.axes) :]]
+
+
 def blocks(
     problem: Problem, shape: Shape, first: int, budget: int, keeps_taps: bool, extent: Extent = cells_under
 ) -> Iterator[Block]:
     """The input has `shape`, and the problem's axes start at its dimension `first`. A window is never cut."""
+    return cut(problem, shape, first, _lengths(_all_axes(problem, shape, first), budget, extent, keeps_taps))
+
+
+def cut(problem: Problem, shape: Shape, first: int, lengths: Sequence[int]) -> Iterator[Block]:
+    """As `blocks`, with at most so many outputs along each dimension."""
     stop = first + len(problem.axes)
-    axes = [*(Axis(n, n) for n in shape[:first]), *problem.axes, *(Axis(n, n) for n in shape[stop:])]
-    for pieces in product(*map(_pieces, axes, _lengths(axes, budget, extent, keeps_taps))):
+    for pieces in product(*map(_pieces, _all_axes(problem, shape, first), lengths)):
         windows, cells, parts = zip(*pieces, strict=True)
         outer, inner = prod(map(len, cells[:first])), prod(map(len, cells[stop:]))
         slices = (tuple(slice(run.start, run.stop) for run in runs) for runs in (cells, windows))

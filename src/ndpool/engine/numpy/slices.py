@@ -8,10 +8,12 @@ from functools import partial
 from math import prod
 
 from ndpool.engine.arrays import Array
+from ndpool.engine.cutting import cut
 from ndpool.model.dtypes import ITEMSIZE
 from ndpool.model.geometry import ceil_div, even_piece
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Extreme, Norm, Variance
+from ndpool.model.windows import resized
 
 from .filling import fill
 from .folding import in_order
@@ -43,10 +45,7 @@ def fill_in_slices(
     slices = ceil_div(left * _state_bytes(block, taps is not None), max(2 * moved - GROUP_BYTES, GROUP_BYTES))
     if slices < 2 or axis.den > 1:  # a part of an adaptive axis may number taps otherwise
         return fill(block, (y, taps), partial(make, block, *cells))
-    length, before = even_piece(axis.count, ceil_div(axis.count, min(slices, MOST_SLICES))), (slice(None),) * dim
-    for start in range(0, axis.count, length):
-        rows, own = axis.part(range(axis.count)[start : start + length])
-        part = block._replace(axes=(*block.axes[: dim - 1], own, *block.axes[dim:]))
-        sources, windows = (*before, slice(rows.start, rows.stop)), (*before, slice(start, start + length))
+    length = even_piece(axis.count, ceil_div(axis.count, min(slices, MOST_SLICES)))
+    for part, sources, windows in cut(block, block.input_shape, 1, resized(block.output_shape, (dim,), [length])):
         targets = [array if array is None else array.reshape(block.output_shape)[windows] for array in (y, taps)]
         fill(part, targets, partial(make, part, *(array[sources] for array in cells)))
