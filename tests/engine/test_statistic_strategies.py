@@ -144,6 +144,30 @@ def test_median_filters_follow_their_borders_without_a_copy(shape, axes, modes, 
 
 @pytest.mark.linux
 @pytest.mark.parametrize(
+    ("shape", "dtype", "modes", "options"),
+    [
+        ((9, 41, 1), F32, ["edge", "reflect"], {"kernel_size": 3, "padding": 1}),
+        ((7, 23, 3), F32, ["wrap", "wrap"], {"kernel_size": (2, 3), "padding": [(5, 6), (22, 17)], "dilation": 2}),
+        ((12, 17, 1), np.uint8, ["symmetric", "edge"], {"kernel_size": (3, 9), "padding": [(1, 0), (5, 5)]}),
+        ((12, 9, 40), np.uint8, ["reflect", "edge"], {"kernel_size": 2, "padding": 1}),
+        (
+            (14, 37, 5),
+            np.uint8,
+            ["edge", "wrap"],
+            {"kernel_size": 3, "stride": (4, 1), "padding": 1, "ceil_mode": True},
+        ),
+    ],
+)
+def test_shared_networks_reach_into_padding_that_repeats_cells(shape, dtype, modes, options):
+    strategy, x = next(s for s in plan.REGISTRY if s.name == "shared-network"), np.random.default_rng(0).random(shape)
+    x = (np.where(x < 0.02, np.nan, x) if dtype is F32 else 255 * x).astype(dtype)
+    case = Statistic(ndpool.median_pool, x, {"stride": 1, "axes": (0, 1), "padding_mode": modes} | options)
+    with forced(target := Target("numba"), plan.Planner, strategy, (), CRAMPED), guarded_kernels():
+        case.check_values(target)
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize(
     ("function", "shape", "window", "stride", "operands"),
     [
         (ndpool.avg_pool, (2, 9, 70, 1), (3, 3), 1, {"weights": (9, 1, 1)}),

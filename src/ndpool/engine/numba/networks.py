@@ -1,6 +1,6 @@
 """Sorting networks, as lists of exchanges. Each exchange takes two values and gives the smaller and the larger."""
 
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import count, zip_longest
 from typing import NamedTuple
 
@@ -62,11 +62,14 @@ def selection(width: int, height: int, strip: int, ranks: tuple[int, int]) -> Se
     """
     inputs = width * (height + strip - 1)
     builder = Builder(inputs)
-    rows = [builder.sort(list(range(start, start + width))) for start in range(0, inputs, width)]
+
+    @cache  # a row is sorted only when it is needed, so that few values are held at a time
+    def sorted_row(row: int) -> Wires:
+        return builder.sort(list(range(row * width, (row + 1) * width)))
 
     def select(windows: range, held: range, core: Wires, dropped: int) -> list[tuple[int, int]]:
         common = range(windows[-1], windows[0] + height)
-        core = builder.merge(core, builder.merge_all([rows[row] for row in common if row not in held]))
+        core = builder.merge(core, builder.merge_all([sorted_row(row) for row in common if row not in held]))
         lowest = max(ranks[0] - width * (height - len(common)), dropped)
         core, half = core[lowest - dropped : ranks[1] - dropped + 1], len(windows) // 2
         if not half:

@@ -70,6 +70,7 @@ class Tuning(NamedTuple):
     network_taps: int = 1024  # the most that a sorting network takes
     network_bytes: int = 128  # of windows that go through one side by side
     written_exchanges: int = 340  # a network up to this long is compiled in, and a longer one is read from a table
+    staged_span: int = 64  # elements across a window, up to which padding that repeats cells is staged
     gathered_lanes: int = 16
     written_taps: int = 16  # the same for one that sorts a whole window
     sliding_cells: int = 2048  # the least that are sorted at once for windows to slide over

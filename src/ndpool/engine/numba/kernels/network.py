@@ -1,6 +1,6 @@
 """Quantiles and modes of small windows, by sorting networks. A lane is a window."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import reduce
 from math import prod
@@ -14,7 +14,7 @@ from ..axes import flat, piece
 from ..beside import blanked, input_and_outputs, is_present
 from ..keys import MISSING, NAN, between, from_keys, key_dtype, places, to_keys
 from ..lines import Divisor
-from ..networks import Exchange, sorter
+from ..networks import sorter
 from ..settings import Settings
 from ..vectors import (
     MASK,
@@ -44,6 +44,7 @@ class Networks(Settings):
     piece: Number
     exchanges: Number
     slots: Number
+    borders: tuple[Any, ...]  # for each axis None, or its padding mode and its high padding
 
 
 def exchange_all(k: Networks, slots: Pointer) -> None:
@@ -55,23 +56,15 @@ def exchange_all(k: Networks, slots: Pointer) -> None:
         slots.store(high, larger(a, b))
 
 
-def exchange_in_registers(exchanges: Sequence[Exchange], inputs: Sequence[Value]) -> dict[int, Value]:
-    slots = dict(enumerate(inputs))
-    for a, b, low, high in exchanges:
-        slots[low], slots[high] = smaller(slots[a], slots[b]), larger(slots[a], slots[b])
-    return slots
-
-
 @dataclass(frozen=True, kw_only=True)
 class Gathering(Networks):
     """After the exchanges, the table has each tap's offset. With a constant number of slots, they are compiled in."""
 
     ahead: Number  # how many elements ahead to prefetch
     spacing: int  # of neighbouring windows' elements, where they can be loaded as a vector
-    borders: tuple[Any, ...]  # for each axis None, or its padding mode and its high padding
 
 
-def _repeated(mode: str, positions: Value, size: Number) -> Value:
+def repeated(mode: str, positions: Value, size: Number) -> Value:
     """The cells for positions that are less than a size outside."""
     last = splat(size, "int64") - 1
     before, after = {
@@ -99,7 +92,7 @@ class Windows(NamedTuple):
         for own in loop(0, axis.taps):
             cells = positions = self.starts[dim] + own * axis.dilation
             if border := k.borders[dim]:
-                cells, within = _repeated(border[0], positions, axis.size), positions < axis.size + border[1]
+                cells, within = repeated(border[0], positions, axis.size), positions < axis.size + border[1]
             else:
                 within = positions.bits_as("uint64") < splat(axis.size, "uint64")
             further = tap * axis.taps + own, within & inside, moved * axis.size + (cells - positions)
@@ -167,7 +160,9 @@ Sorted = Callable[[], Iterator[tuple[Value, Value]]]  # loops over the ranks, an
 
 def _sort(k: Gathering, slots: Pointer) -> Sorted:
     if isinstance(k.slots, int):
-        keys = exchange_in_registers(sorter(k.slots), [slots.load(slot * k.lanes, k.lanes) for slot in range(k.slots)])
+        keys = [slots.load(slot * k.lanes, k.lanes) for slot in range(k.slots)]
+        for a, b, _, _ in sorter(k.slots):
+            keys[a], keys[b] = smaller(keys[a], keys[b]), larger(keys[a], keys[b])
         return lambda: ((splat(rank, "int32"), keys[rank]) for rank in range(k.slots))
     exchange_all(k, slots)
     return lambda: ((splat(rank, "int32"), slots.load(rank * k.lanes, k.lanes)) for rank in loop(0, k.slots))

@@ -1,11 +1,12 @@
 """Quantiles of whole windows at stride 1, with no cell missing. A lane is a window, and a unit is a piece of a strip.
 
-The windows of a strip lie below one another, and share most of their sorting network.
+The windows of a strip lie below one another, and share most of their sorting network. Where 2-D padding repeats
+cells, a row above or below the input is another row, and the cells under a vector that sticks out sideways are staged.
 """
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import reduce
-from operator import or_
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,14 +23,16 @@ from ..vectors import (
     Value,
     Variable,
     is_nan,
+    larger,
     loop,
     select,
     smaller,
     splat,
     when,
+    while_,
 )
-from .common import blocks, prefetch
-from .network import Networks, exchange_all, exchange_in_registers
+from .common import blocks, prefetch, vectors
+from .network import Networks, exchange_all, repeated
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,14 +46,27 @@ class Sharing(Networks):
 
 
 def _written_out(k: Sharing, load: Any, store: Any) -> Value | bool:
+    """Loads come as late and stores as early as they can, which spares registers."""
     assert k.ranks
-    height = k.axes[-2].taps
-    exchanges, results, _ = selection(k.width, height, k.strip, k.ranks)
-    inputs = [load(row, column) for row in range(height + k.strip - 1) for column in range(k.width)]
-    slots = exchange_in_registers(exchanges, inputs)
-    for row, (low, high) in enumerate(results):
-        store(row, slots[low], slots[high])
-    return k.dtype in FLOATS and reduce(or_, map(is_nan, inputs))
+    exchanges, results, _ = selection(k.width, k.axes[-2].taps, k.strip, k.ranks)
+    slots, nans = dict[int, Value](), False
+    made_by = {slot: number for number, (_, _, *made) in enumerate(exchanges) for slot in made}
+
+    def read(slot: int) -> Value:
+        nonlocal nans
+        if slot not in slots:
+            slots[slot] = load(*divmod(slot, k.width))
+            nans |= k.dtype in FLOATS and is_nan(slots[slot])
+        return slots[slot]
+
+    done = 0
+    for row, pair in enumerate(results):
+        ready = max(done, *(made_by.get(slot, -1) + 1 for slot in pair))
+        for a, b, low, high in exchanges[done:ready]:
+            slots[low], slots[high] = smaller(read(a), read(b)), larger(read(a), read(b))
+        store(row, *map(read, pair))
+        done = ready
+    return nans
 
 
 def _from_table(k: Sharing, load: Any, store: Any, slots: Pointer) -> Value | bool:
@@ -66,29 +82,77 @@ def _from_table(k: Sharing, load: Any, store: Any, slots: Pointer) -> Value | bo
     return k.dtype in FLOATS and nans.value
 
 
+class Rows:
+    """Those under a strip. Columns count elements from the start of the padding."""
+
+    def __init__(self, k: Sharing) -> None:
+        self.k, (*_, self.height, self.width) = k, k.axes
+        self.count, self.length = self.height.taps + k.strip - 1, self.width.size * k.inner
+        self.reach, self.left = k.lanes + (self.width.extent - 1) * k.inner, self.width.pad * k.inner
+        self.stage = k.worker.allocate(k.dtype, self.count * self.reach if k.borders[-1] else 0)
+
+    def move_to(self, plane: Pointer, top: Value) -> None:
+        self.plane, self.top = plane, top
+
+    def start(self, row: Number) -> Pointer:
+        position, border = self.top + row * self.height.dilation, self.k.borders[-2]
+        return self.plane.at((repeated(border[0], position, self.height.size) if border else position) * self.length)
+
+    def _stage(self, column: Value) -> None:
+        k, first = self.k, larger(self.left - column, 0)
+        stop = larger(smaller(self.left + self.length - column, self.reach), first)
+        for row in loop(0, self.count):
+            for at, lanes in vectors(stop - first, k.lanes):
+                values = self.start(row).load(column - self.left + first + at, lanes)
+                self.stage.store(row * self.reach + first + at, values)
+        for number in loop(0, self.reach - (stop - first)):
+            at = select(number < first, number, number + (stop - first))
+            cell = repeated(k.borders[-1][0], (column + at) // k.inner - self.width.pad, self.width.size)
+            for row in loop(0, self.count):
+                self.stage.store(row * self.reach + at, self.start(row).load(cell * k.inner + (column + at) % k.inner))
+
+    def vectors(self, first: Value, stop: Value) -> Iterator[tuple[Value, Callable[[Number], Pointer]]]:
+        """Loops over those columns. Gives each vector's, and a function from a row to its cells from there on."""
+        lanes, done, last_inside = self.k.lanes, Variable(first), self.left + self.length - self.reach
+        for _ in while_(lambda: done.value < stop):
+            start, is_staged, end = smaller(done.value, stop - lanes), False, stop
+            if self.k.borders[-1]:
+                is_staged = (start < self.left) | (start > last_inside)
+                end = select(is_staged, start + lanes, smaller(stop, last_inside + lanes))
+                with when(is_staged):
+                    self._stage(start)
+            done.set(end)
+            for moved in blocks(end - start, lanes):
+                yield start + moved, partial(self._cells, is_staged, start, moved)
+
+    def _cells(self, is_staged: Value | bool, start: Value, moved: Value, row: Number) -> Pointer:
+        staged, own = self.stage.at(row * self.reach), self.start(row).at(start - self.left)
+        return Pointer(select(is_staged, staged.address, own.address), own.dtype).at(moved)
+
+
 def shared_network(k: Sharing, x: Pointer, y: Pointer) -> None:
-    (*_, height, width), sizes, counts = k.axes, [axis.size for axis in k.axes], [axis.count for axis in k.axes]
+    width, sizes, counts = k.axes[-1], [axis.size for axis in k.axes], [axis.count for axis in k.axes]
     working = "float32" if k.dtype in FLOATS and ITEMSIZE[k.dtype] == 2 else "uint8" if k.dtype == "bool" else k.dtype
     slots, offsets = k.worker.allocate(working, k.slots * k.lanes), k.worker.table.at(k.exchanges)
-    known = [offsets.load(column) for column in range(k.width)] if k.ranks else []
-    pitch, length = height.dilation * width.size * k.inner, k.extents[-1] * k.inner
+    rows, length = Rows(k), k.extents[-1] * k.inner
     for outer, *at, band, number in k.worker.units():
         at = [
             o + first
             for o, first in zip([*at, smaller(band * k.strip, k.extents[-2] - k.strip), 0], k.firsts, strict=True)
         ]
-        corner = flat(outer, [axis.start(o) for axis, o in zip(k.axes, at, strict=True)], sizes) * k.inner
+        *starts, top, _ = (axis.start(o) for axis, o in zip(k.axes, at, strict=True))
+        rows.move_to(x.at(flat(outer, [*starts, 0, 0], sizes) * k.inner), top)
         first, stop = piece(number, k.piece, length)
-        first = smaller(first, length - k.lanes)
-        for column in blocks(stop - first, k.lanes):
-            source, target = x.at(corner + first + column), y.at(flat(outer, at, counts) * k.inner + first + column)
+        left = at[-1] * k.inner
+        for column, cells in rows.vectors(left + smaller(first, length - k.lanes), left + stop):
+            target = y.at(flat(outer, at, counts) * k.inner + column - left)
             for row in range(k.strip) if k.ranks else ():  # for the next strip
-                prefetch(source, (height.taps - 1 + row + k.strip) * pitch, k.lanes)
+                prefetch(cells(rows.count - 1), (row + 1) * rows.height.dilation * rows.length, k.lanes)
                 prefetch(target, (row + k.strip) * width.count * k.inner, k.lanes)
 
-            def load(row: Number, tap: Number, source: Pointer = source) -> Value:
-                offset = known[tap] if known and isinstance(tap, int) else offsets.load(tap)
-                return source.load(row * pitch + offset, k.lanes).to(working)
+            def load(row: Number, tap: Number, cells: Callable[[Number], Pointer] = cells) -> Value:
+                offset = offsets.load(tap) if k.axes[2:] else tap * width.dilation * k.inner
+                return cells(row).load(offset, k.lanes).to(working)
 
             def store(row: Number, low: Value, high: Value, target: Pointer = target) -> None:
                 values = low if k.fraction is None else between(k, low, high, k.fraction)

@@ -33,6 +33,7 @@ FROM_TABLE = 3.5  # such an exchange waits for its two stores
 SORTED_CELL, SORTED_BYTE, FLIP, SELECTING = 12, 5, 4, 60
 PIVOTS, COUNTED_BYTE = 500, 0.3
 Box = Sequence[range]
+Modes = tuple[str | None, ...]  # of the first axes, whose padding repeats their cells
 
 
 def _launch(write: Any, task: Task, settings: Any, scratch_bytes: int, cycles: float, table: Any = ()) -> Launch:
@@ -61,6 +62,10 @@ def _outputs(view: Problem, box: Box) -> int:
     return view.outer * prod(map(len, box)) * view.inner
 
 
+def _borders(view: Problem, modes: Modes) -> tuple[Any, ...]:
+    return tuple(mode and (mode, RunTime(axis.pad_hi)) for axis, mode in zip_longest(view.axes, modes))
+
+
 def _spacing(view: Problem, tuning: Tuning) -> int:
     return view.axes[-1].step if view.inner == 1 and view.axes[-1].step <= tuning.small_stride else 1
 
@@ -73,7 +78,7 @@ def _network_cost(view: Problem, tuning: Tuning) -> float:
     return loading + exchanges * EXCHANGE_BYTE * size
 
 
-def _network(task: Task, view: Problem, box: Box, tuning: Tuning, modes: Sequence[str | None] = ()) -> Launch:
+def _network(task: Task, view: Problem, box: Box, tuning: Tuning, modes: Modes = ()) -> Launch:
     lanes, outputs, is_written_out = tuning.gathered_lanes, _outputs(view, box), view.taps <= tuning.written_taps
     exchanges = [] if is_written_out else sorter(view.taps)
     if exchanges and 2 * lanes * view.itemsize <= tuning.network_bytes:
@@ -91,7 +96,7 @@ def _network(task: Task, view: Problem, box: Box, tuning: Tuning, modes: Sequenc
         slots=view.taps if is_written_out else RunTime(view.taps),
         ahead=RunTime(tuning.prefetch_bytes // view.itemsize),
         spacing=_spacing(view, tuning),
-        borders=tuple(mode and (mode, RunTime(axis.pad_hi)) for axis, mode in zip_longest(view.axes, modes)),
+        borders=_borders(view, modes),
     )
     scratch_bytes = view.taps * lanes * (2 * view.itemsize + 1)
     return _launch(
@@ -156,6 +161,11 @@ def is_counting_dearer(task: Task, tuning: Tuning) -> bool:
     return _counting_cost(task.problem) > Tiles.of(task.problem, tuning).cost
 
 
+def _whole_windows(axis: Axis, mode: str | None) -> range:
+    padded = axis._replace(size=axis.pad_lo + axis.size + axis.pad_hi, pad_lo=0, pad_hi=0)
+    return Direction(padded if mode else axis, False).interior
+
+
 class Strips(NamedTuple):
     """The windows that are whole, in strips along the last axis but one."""
 
@@ -165,14 +175,17 @@ class Strips(NamedTuple):
     strip: int
     ranks: tuple[int, int]
     is_written_out: bool
+    modes: Modes  # whose padding counts as cells
 
     @staticmethod
-    def of(task: Task, tuning: Tuning) -> "Strips | None":
+    def of(task: Task, tuning: Tuning, modes: Modes = ()) -> "Strips | None":
         view, rule = task.problem, cast(Quantile, task.problem.reduction)
         if len(view.axes) == 1 and view.inner > tuning.few_channels:
             view = view._replace(axes=(*view.axes, Axis(view.inner, view.inner)), inner=1)
         view = lines_as_rows(view)
-        (*_, height, width), box = view.axes, [Direction(axis, False).interior for axis in view.axes]
+        *_, height, width = view.axes
+        modes = () if view.axes[2:] else modes[:1] if width.span * view.inner > tuning.staged_span else modes
+        box = [_whole_windows(axis, mode) for axis, mode in zip_longest(view.axes, modes)]
         if task.keeps_taps or rule.omit_nan or rule.missing.hides_cells or rule.missing.min_count > view.taps:
             return None
         if width.step > 1 or not all(box) or len(box[-1]) * view.inner < 8 or not network(task, tuning):
@@ -182,8 +195,8 @@ class Strips(NamedTuple):
             ceil(place) if rule.method == "higher" else floor(place),
             floor(place) if rule.method == "lower" else ceil(place),
         )
-        most = min(height.taps, len(box[-2])) if height.step == height.dilation == 1 else 1
-        own = Strips(view, box, 0, power_of_two_up_to(most, 1 + 2 * height.taps // 3), ranks, False)
+        most = min(height.taps + 1, len(box[-2])) if height.step == height.dilation == 1 else 1
+        own = Strips(view, box, 0, power_of_two_up_to(most, max(1 + 2 * height.taps // 3, 4)), ranks, False, modes)
         is_short, size = len(own.network.exchanges) <= tuning.written_exchanges, _working_bytes(view)
         lanes = power_of_two_up_to(
             len(box[-1]) * view.inner, (tuning.register_bytes if is_short else tuning.network_bytes) // size, 64
@@ -210,8 +223,8 @@ def _working_bytes(view: Problem) -> int:
 
 
 def _shared(task: Task, strips: Strips, tuning: Tuning) -> Launch:
-    view, box, lanes, strip, ranks, is_written_out = strips
-    (*_, height, _), (exchanges, results, slots), length = view.axes, strips.network, len(box[-1]) * view.inner
+    view, box, lanes, strip, ranks, is_written_out, modes = strips
+    (*_, height, width), (exchanges, results, slots), length = view.axes, strips.network, len(box[-1]) * view.inner
     offsets, exchanges = _offsets(view, len(view.axes) - 2), [] if is_written_out else exchanges
     piece = round_up(even_piece(length, tuning.unit_bytes // view.itemsize), lanes)
     grid = view.outer, *map(len, box[:-2]), ceil_div(len(box[-2]), strip), ceil_div(length, piece)
@@ -226,6 +239,7 @@ def _shared(task: Task, strips: Strips, tuning: Tuning) -> Launch:
         piece=RunTime(piece),
         exchanges=RunTime(len(exchanges)),
         slots=RunTime(slots),
+        borders=_borders(view, modes),
         strip=strip if is_written_out else RunTime(strip),
         width=len(offsets) if is_written_out else RunTime(len(offsets)),
         ranks=ranks if is_written_out else None,
@@ -237,15 +251,16 @@ def _shared(task: Task, strips: Strips, tuning: Tuning) -> Launch:
         np.concatenate([_packed(exchanges), offsets, np.ravel(results)]),
         _outputs(view, box) * strips.cost(tuning),
     )
-    return _launch(sharing.shared_network, task, settings, slots * lanes * _working_bytes(view), cycles, table)
+    staged = (height.taps + strip) * (lanes + width.span * view.inner) if modes[1:] else 0
+    scratch_bytes = (slots * lanes + staged) * _working_bytes(view)
+    return _launch(sharing.shared_network, task, settings, scratch_bytes, cycles, table)
 
 
-def shared(task: Task, tuning: Tuning, modes: tuple[str | None, ...] = ()) -> Steps | None:
-    """With `modes`, the padding of the task's axes repeats their cells."""
-    if not (strips := Strips.of(task, tuning)):
-        return None
-    if len(task.problem.axes) == 1 and strips.view.inner == task.problem.inner:  # its lines have become rows
+def shared(task: Task, tuning: Tuning, modes: Modes = ()) -> Steps | None:
+    if len(task.problem.axes) == 1 and task.problem.inner <= tuning.few_channels:  # its lines become rows
         modes = None, *modes
+    if not (strips := Strips.of(task, tuning, modes)):
+        return None
     launches = (
         _shared(task, strips, tuning),
         *(_network(task, strips.view, rim, tuning, modes) for rim in strips.rims()),
