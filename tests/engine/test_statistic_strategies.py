@@ -100,6 +100,18 @@ def test_counting_rows_that_are_not_whole_vectors(width):
 
 
 @pytest.mark.linux
+@pytest.mark.parametrize("nan", ["omit", "propagate"])
+@pytest.mark.parametrize("q", [0, 0.3, 0.5, 1])
+def test_counting_float64_that_is_special(nan, q):
+    strategy, rng = next(s for s in plan.REGISTRY if s.name == "counting"), np.random.default_rng(0)
+    values = np.array([np.nan, -np.inf, -1e308, -1, -5e-324, -0.0, 0, 5e-324, 1, 1 + 2**-52, 1e308, np.inf])
+    x = values[rng.integers(0, len(values), (200, 3))[:, rng.integers(0, 3, 19)]]
+    options = {"kernel_size": (1, 19), "q": q, "method": "higher", "nan": nan, "where": rng.random(x.shape) < 0.8}
+    with forced(target := Target("numba"), plan.Planner, strategy, (), CRAMPED), guarded_kernels():
+        Statistic(ndpool.quantile_pool, x, options).check_values(target)
+
+
+@pytest.mark.linux
 @pytest.mark.parametrize(("name", "own", "sizes"), groups(2, ("rows", SUMMING, LARGE)))
 def test_blocks_that_go_down_first(name, own, sizes):
     strategy, target = next(s for s in plan.REGISTRY if s.name == name), Target("numba")

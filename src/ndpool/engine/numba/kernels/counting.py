@@ -1,18 +1,19 @@
 """Quantiles of large windows that hardly overlap, one window at a time. A unit is a piece of one row of the output.
 
-The window's keys are copied, and then counted against a few pivots, each guessed from the counts so far.
+The window's cells are copied, and then counted against a few pivots, each guessed from the counts so far.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from math import inf, nan
+from typing import Any, cast
 
-from ndpool.model.dtypes import FLOATS
+from ndpool.model.dtypes import FLOATS, ITEMSIZE
 
 from ..axes import each_tap
 from ..beside import blanked, input_and_outputs, is_present
 from ..keys import MISSING, NAN, between, from_keys, key_dtype, places, to_keys
-from ..vectors import MASK, Number, Pointer, Value, Variable, larger, loop, select, smaller, splat, when, while_
+from ..vectors import MASK, Number, Pointer, Value, Variable, is_nan, larger, loop, select, smaller, splat, when, while_
 from .channels import each_output
 from .common import Pieces, new_lanes, prefetch
 
@@ -33,24 +34,91 @@ def _total(counts: Value) -> Value:
     return _across(Value.__add__, counts).to("int64")
 
 
-def _copy_keys(k: Counting, x: Pointer, outer: Number, spans: Any, channel: Number, keys: Pointer) -> tuple[Value, ...]:
-    """Gives how many were copied and how many of those are present, and the lowest and highest of these."""
-    (*leading, width), length, dtype, held = k.axes, spans[-1].length, key_dtype(k.dtype), Variable(0)
+class Keys:
+    """How the copied cells are held and compared."""
+
+    def __init__(self, k: Counting) -> None:
+        self.dtype = key_dtype(k.dtype)
+        self.missing, self.bottom, self.top = cast(Any, (MISSING, 0, MISSING))
+
+    def of(self, cells: Value) -> Value:
+        return to_keys(cells)
+
+    def as_key(self, held: Value) -> Value:
+        return held
+
+    def highest(self, a: Value, b: Value) -> Value:
+        return larger(a, b)
+
+    def split(self, vectors: Iterator[Value], lanes: int, pivot: Value) -> tuple[Value, Value, Value]:
+        """How many are at most the pivot, and the keys of the highest of those and of the lowest of the others."""
+        state = Variable(_no_counts(self.dtype, lanes), *[splat(MISSING, self.dtype, lanes)] * 2)
+        for own in vectors:
+            count, under, over = state.values
+            # On the wrong side of the pivot, a distance wraps around to more than any on the right side.
+            count -= (own <= pivot).to(count.dtype)
+            state.set(count, smaller(under, pivot - own), smaller(over, own - (pivot + 1)))
+        count, under, over = state.values
+        return _total(count), pivot - _across(smaller, under), pivot + 1 + _across(smaller, over)
+
+
+class Floats(Keys):
+    """As they are, since few CPUs have a minimum of 64-bit integers."""
+
+    def __init__(self, k: Counting) -> None:
+        self.dtype, self.missing, self.bottom, self.top = k.dtype, nan, -inf, inf
+
+    def of(self, cells: Value) -> Value:
+        return cells
+
+    def as_key(self, held: Value) -> Value:
+        return to_keys(held)
+
+    def highest(self, a: Value, b: Value) -> Value:
+        return select(is_nan(b), b, larger(b, a))
+
+    def split(self, vectors: Iterator[Value], lanes: int, pivot: Value) -> tuple[Value, Value, Value]:
+        state = Variable(_no_counts(self.dtype, lanes), *(splat(end, self.dtype, lanes) for end in (-inf, inf)))
+        for own in vectors:
+            (count, under, over), is_low = state.values, own <= from_keys(pivot, self.dtype)
+            lows, highs = (_nan_where(mask, own) for mask in (~is_low, is_low))
+            state.set(count - is_low.to(count.dtype), larger(lows, under), smaller(highs, over))
+        count, under, over = state.values
+        # A CPU that is set to take tiny numbers for zero must still get nearer with each pivot.
+        under, over = to_keys(_across(larger, under)), to_keys(_across(smaller, over))
+        return _total(count), smaller(under, pivot), larger(over, pivot + 1)
+
+
+def _no_counts(dtype: str, lanes: int) -> Value:
+    return splat(0, "int64" if ITEMSIZE[dtype] == 8 else "int32", lanes)
+
+
+def _nan_where(mask: Value, values: Value) -> Value:
+    bits = key_dtype(values.dtype)
+    return (values.bits_as(bits) | mask.to(bits)).bits_as(values.dtype)
+
+
+def _held_as(k: Counting) -> Keys:
+    return Floats(k) if k.dtype == "float64" else Keys(k)
+
+
+def _copy(k: Counting, x: Pointer, outer: Number, spans: Any, channel: Number, keys: Pointer) -> tuple[Value, ...]:
+    """Gives how many were copied and how many of those are present, and the lowest and highest key of these."""
+    (*leading, width), length, form, held = k.axes, spans[-1].length, _held_as(k), Variable(0)
     tallies = {
-        lanes: Variable(splat(0, "int32", lanes), splat(MISSING, dtype, lanes), splat(0, dtype, lanes))
+        lanes: Variable(_no_counts(k.dtype, lanes), *(splat(end, form.dtype, lanes) for end in (form.top, form.bottom)))
         for lanes in (1, k.lanes)
     }
 
     def copy(start: Number, at: Number, lanes: int, is_new: Any = True) -> None:
-        cells = x.load((start + at * width.dilation) * k.inner + channel, lanes)
-        present, own, (count, low, high) = (
-            splat(is_present(k, cells, True), MASK, lanes),
-            to_keys(cells),
+        cells, (count, low, high) = (
+            x.load((start + at * width.dilation) * k.inner + channel, lanes),
             tallies[lanes].values,
         )
-        keys.store(held.value + at, kept := select(present, own, MISSING))
-        count -= (present & is_new).to("int32")
-        tallies[lanes].set(count, smaller(low, kept), larger(high, select(present, own, 0)))
+        present, own = splat(is_present(k, cells, True), MASK, lanes), form.of(cells)
+        keys.store(held.value + at, kept := select(present, own, form.missing))
+        count -= (present & is_new).to(count.dtype)
+        tallies[lanes].set(count, smaller(kept, low), form.highest(high, select(present, own, form.bottom)))
 
     for row, _ in each_tap(leading, spans[:-1], outer):
         start, whole = row * width.size + spans[-1].cell, length // k.lanes * k.lanes if k.has_runs else 0
@@ -63,26 +131,14 @@ def _copy_keys(k: Counting, x: Pointer, outer: Number, spans: Any, channel: Numb
         for at in loop(0, select(whole > 0, 0, length) if k.has_runs else length):
             copy(start, at, 1)
         held.set(held.value + length)
-    keys.store(held.value, splat(MISSING, dtype, k.lanes))
+    keys.store(held.value, splat(form.missing, form.dtype, k.lanes))
     (count, low, high), (counts, lows, highs) = tallies[1].values, tallies[k.lanes].values
     return (
         held.value,
         count.to("int64") + _total(counts),
-        smaller(low, _across(smaller, lows)),
-        larger(high, _across(larger, highs)),
+        form.as_key(smaller(low, _across(smaller, lows))),
+        form.as_key(form.highest(high, _across(form.highest, highs))),
     )
-
-
-def _split(k: Counting, keys: Pointer, held: Value, pivot: Value) -> tuple[Value, Value, Value]:
-    """How many keys are at most the pivot, the highest of those, and the lowest of the others."""
-    counts = "int64" if pivot.dtype == "uint64" else "int32"
-    state = Variable(splat(0, counts, k.lanes), *[splat(MISSING, pivot.dtype, k.lanes)] * 2)
-    for at in loop(0, held, k.lanes):
-        own, (count, under, over) = keys.load(at, k.lanes), state.values
-        # On the wrong side of the pivot, a distance wraps around to more than any on the right side.
-        state.set(count - (own <= pivot).to(counts), smaller(under, pivot - own), smaller(over, own - (pivot + 1)))
-    count, under, over = state.values
-    return _total(count), pivot - _across(smaller, under), pivot + 1 + _across(smaller, over)
 
 
 def _guess(k: Counting, low: Value, high: Value, share: Value) -> Value:
@@ -105,7 +161,10 @@ def _select(k: Counting, keys: Pointer, held: Value, rank: Value, count: Value, 
         )
         # Halving the keys' range bounds the number of turns, where guesses get no nearer.
         pivot = select(2 * miss > last_miss, low + ((high - low) >> 1), _guess(k, low, high, share))
-        found, under, over = _split(k, keys, held, select(rank == before, low, larger(smaller(pivot, high - 1), low)))
+        pivot = select(rank == before, low, larger(smaller(pivot, high - 1), low))
+        found, under, over = _held_as(k).split(
+            (keys.load(at, k.lanes) for at in loop(0, held, k.lanes)), k.lanes, pivot
+        )
         is_low, is_exact = found <= rank, found == rank + 1
         pairs = (
             (over, select(is_exact, under, low)),
@@ -120,11 +179,11 @@ def _select(k: Counting, keys: Pointer, held: Value, rank: Value, count: Value, 
 
 
 def counting(k: Counting, *arrays: Pointer) -> None:
-    (x, (y,)), keys = input_and_outputs(k, arrays), k.worker.allocate(key_dtype(k.dtype), k.cells + k.lanes)
+    (x, (y,)), keys = input_and_outputs(k, arrays), k.worker.allocate(_held_as(k).dtype, k.cells + k.lanes)
     assert k.absent
     for outer, spans, pixel in each_output(k):
         for channel in loop(0, k.inner):
-            held, count, low, high = _copy_keys(k, x, outer, spans, channel, keys)
+            held, count, low, high = _copy(k, x, outer, spans, channel, keys)
             has_nan, found = k.dtype in FLOATS and high == NAN, Variable(high, high)
             lower, higher, fraction = places(k, count, has_nan)
             with when(lower < count - 1):

@@ -49,14 +49,14 @@ def _written_out(k: Sharing, load: Any, store: Any) -> Value | bool:
     """Loads come as late and stores as early as they can, which spares registers."""
     assert k.ranks
     exchanges, results, _ = selection(k.width, k.axes[-2].taps, k.strip, k.ranks)
-    slots, nans = dict[int, Value](), False
+    slots, nans = dict[int, Value](), splat(0, MASK, k.lanes)
     made_by = {slot: number for number, (_, _, *made) in enumerate(exchanges) for slot in made}
 
     def read(slot: int) -> Value:
         nonlocal nans
         if slot not in slots:
             slots[slot] = load(*divmod(slot, k.width))
-            nans |= k.dtype in FLOATS and is_nan(slots[slot])
+            nans |= is_nan(slots[slot])
         return slots[slot]
 
     done = 0
@@ -66,7 +66,7 @@ def _written_out(k: Sharing, load: Any, store: Any) -> Value | bool:
             slots[low], slots[high] = smaller(read(a), read(b)), larger(read(a), read(b))
         store(row, *map(read, pair))
         done = ready
-    return nans
+    return k.dtype in FLOATS and nans
 
 
 def _from_table(k: Sharing, load: Any, store: Any, slots: Pointer) -> Value | bool:
