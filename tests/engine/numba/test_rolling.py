@@ -69,3 +69,22 @@ def test_a_huge_cell_leaves_nothing_behind_and_close_cells_keep_their_variance()
         means, variances = nd.avg_pool(x, (9, 11), 1), nd.var_pool(x, (9, 11), 1)
     assert not means[4:12, :80].any() and not means[:12, 6:80].any()
     np.testing.assert_allclose(variances[4:], (windows - windows[..., :1, :1])[4:].var((2, 3)), 1e-7)
+
+
+@pytest.mark.parametrize("options", [{}, {"nan": "omit"}, {"nodata": 7}])
+def test_a_row_whose_float32_sum_overflows_has_its_mean(options):
+    x = np.ones((40, 150), np.float32)
+    x[5, 20:90], x[30:, 100:120], x[30:, 120:] = -3.4e38, 3e38, -3e38
+    with forced(NUMBA, plan.Planner, ROLLING, (), Tuning()):
+        means = nd.avg_pool(x, (17, 19), 1, **options)
+    windows = sliding_window_view(x.astype("f8"), (17, 19))
+    assert (np.abs(means - windows.mean((2, 3))) <= 2**-22 * np.abs(windows).mean((2, 3))).all()
+
+
+@pytest.mark.parametrize(("dtype", "width"), [("uint8", 128), ("uint8", 258), ("int16", 256), ("uint16", 257)])
+def test_rows_of_the_largest_integers_add_up_exactly(dtype, width):
+    x = np.iinfo(dtype).max - (np.random.default_rng(0).random((140, 400)) < 0.01).astype(dtype)
+    sums = sliding_window_view(sliding_window_view(x, width, 1).sum(2, "i8"), 131, 0).sum(2)
+    with forced(NUMBA, plan.Planner, ROLLING, (), Tuning()):
+        np.testing.assert_array_equal(nd.sum_pool(x, (131, width), 1), sums)
+        np.testing.assert_array_equal(nd.avg_pool(x, (131, width), 1), (sums / (131 * width)).astype("f4"))

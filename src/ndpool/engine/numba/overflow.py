@@ -24,16 +24,18 @@ def quotient(k: Settings, total: Value, divisor: Value) -> Value:
         return total / divisor * (1 / SHRINK)
     if k.working == "float64" not in (k.dtype, k.result_dtype):  # the digits that this loses are rounded off anyway
         return total * (1 / divisor)
-    if k.dtype == k.working or (k.dtype, k.working) == ("bfloat16", "float32"):
-        _watch(k, total)
+    watch(k, total)
     return total / divisor
 
 
-def _watch(k: Settings, total: Value) -> None:
+def watch(k: Settings, total: Value) -> None:
+    """Only a sum with no more range than its terms can overflow."""
+    if k.dtype != total.dtype and (k.dtype, total.dtype) != ("bfloat16", "float32"):
+        return
     with when(is_nan(total - total).any(), likely=False):
-        size, bits = math("fabs", total), f"uint{8 * ITEMSIZE[k.working]}"
+        size, bits = math("fabs", total), f"uint{8 * ITEMSIZE[total.dtype]}"
         # Opposite infinities give a NaN with this CPU's own bits. Any other NaN was in the data.
         with np.errstate(invalid="ignore"):
-            own_nan = np.add(np.inf, -np.inf, dtype=k.working).view(bits)
+            own_nan = np.add(np.inf, -np.inf, dtype=total.dtype).view(bits)
         with when(((size == np.inf) | (total.bits_as(bits) == own_nan)).any()):
             k.worker.report_overflow()

@@ -44,7 +44,7 @@ class Tuning(NamedTuple):
     rolling_taps: int = 32  # from this many on, the rows under windows of stride 1 pass through a ring
     rolling_vectors: int = 7  # of states that are merged side by side
     rolling_line_bytes: int = 6144
-    ring_bytes: int = 3 * 2**17
+    ring_bytes: int = 3 * 2**19
     rolling_rims: int = 3  # a piece is at least this many windows wide
 
     sweep_lines: int = 16  # with fewer channels than this, lines are transposed

@@ -3,11 +3,11 @@
 The input's rows pass through once, in order. Each is reduced along the width in the first-level cache, in a few
 passes of growing reach, and then joins a ring of rows as tall as a window. Whenever the ring is full it becomes its
 suffixes, so a window is one of those merged with the prefix of the rows since (van Herk, Gil and Werman). Cells are
-merged in order, and nothing is subtracted.
+merged in order, and nothing is subtracted. One row of a window has few cells, so its state may be narrower.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ..axes import flat, piece
@@ -19,10 +19,13 @@ from .common import Boxes, Room, prefetch, vectors
 
 @dataclass(frozen=True, kw_only=True)
 class Ring(Boxes):
-    """A row is taken as flat, with its channels. The table has two numbers for each pass: see `Roller._widened`."""
+    """A row is taken as flat, with its channels. The table has two numbers for each pass: see `Roller._longer`."""
 
     pitch: Number  # elements from one row of the ring to the next
     line: Number  # the same for the two lines in which the width is reduced
+    line_lanes: int
+    line_working: str
+    line_square_parts: int
     passes: Number
     per_row: tuple[bool, ...]  # which operands have one element for each row
 
@@ -41,8 +44,12 @@ class Roller:
 
     def __init__(self, k: Ring) -> None:
         self.k, self.reducer, (self.height, self.width) = k, reducer_for(k), k.axes
+        self.narrow = reducer_for(replace(k, working=k.line_working, square_parts=k.line_square_parts))
         self.empty, self.spacing = self.reducer.start(k.lanes), self.width.dilation * k.inner
-        self.lines, self.ring = (Room(k, self.empty, n) for n in (2 * k.line, (self.height.taps + 2) * k.pitch))
+        self.lines, self.ring = (
+            Room(k, self.narrow.start(1), 2 * k.line),
+            Room(k, self.empty, (self.height.taps + 2) * k.pitch),
+        )
         self.nothing, self.prefix = self.height.taps * k.pitch, (self.height.taps + 1) * k.pitch
         self.counts = k.worker.allocate(k.working, k.pitch)
 
@@ -53,8 +60,8 @@ class Roller:
     def clear(self) -> None:
         """What no row then overwrites in line 0 is padding."""
         k = self.k
-        for at in loop(0, 2 * k.line, k.lanes):
-            self.lines.store(at, self.empty)
+        for at in loop(0, 2 * k.line, k.line_lanes):
+            self.lines.store(at, self.narrow.start(k.line_lanes))
         for at in loop(0, self.count, k.lanes):
             self.ring.store(self.nothing + at, self.empty)
         for at in loop(0, self.count) if k.divisor is None else ():
@@ -64,27 +71,27 @@ class Roller:
         """How many runs of that many taps the piece's windows are made of."""
         return self.count + (self.width.taps - reach) * self.spacing
 
-    def _widened(self, at: Number, number: Number, reach: Number, is_real: Value | bool = True) -> State:
+    def _longer(self, at: Number, lanes: int, number: Number, reach: Number, is_real: Value | bool = True) -> State:
         """That pass joins some runs of the pass before, and then some cells."""
-        k, merge, state = self.k, self.reducer.merge, Variable(*self.empty)
+        k, merge, state = self.k, self.narrow.merge, Variable(*self.narrow.start(lanes))
         runs, cells = (select(is_real, k.worker.table.load(2 * number + i), 0) for i in (0, 1))
         start = at + select(number == 0, 0, k.line)
         for run in loop(0, runs):
-            state.set(*merge(state.values, self.lines.load(start + run * reach * self.spacing, k.lanes)))
+            state.set(*merge(state.values, self.lines.load(start + run * reach * self.spacing, lanes)))
         for cell in loop(runs * reach, runs * reach + cells):
-            state.set(*merge(state.values, self.lines.load(at + cell * self.spacing, k.lanes)))
+            state.set(*merge(state.values, self.lines.load(at + cell * self.spacing, lanes)))
         return state.values
 
     def reduce_width(self, row: Pointer, reach: Variable) -> None:
         """All but the last pass."""
         k, first = self.k, larger(self.left, 0)
-        for at, lanes in vectors(smaller(self.left + self._needed(1), self.width.size * k.inner) - first, k.lanes):
-            self.lines.store(first - self.left + at, self.reducer.of(Term(row.load(first + at, lanes))))
+        for at, lanes in vectors(smaller(self.left + self._needed(1), self.width.size * k.inner) - first, k.line_lanes):
+            self.lines.store(first - self.left + at, self.narrow.of(Term(row.load(first + at, lanes))))
         for number in loop(0, k.passes - 1):
             before = reach.value
             reach.set(before * k.worker.table.load(2 * number) + k.worker.table.load(2 * number + 1))
-            for at in loop(0, self._needed(reach.value), k.lanes):
-                self.lines.store(k.line + at, self._widened(at, number, before))
+            for at in loop(0, self._needed(reach.value), k.line_lanes):
+                self.lines.store(k.line + at, self._longer(at, k.line_lanes, number, before))
 
     def join(self, slot: Value, reach: Value, is_real: Value, following: Pointer, made: Made) -> None:
         """The last pass. A last vector moves back in the row, but has a place of its own in the ring."""
@@ -94,7 +101,7 @@ class Roller:
             column = smaller(at, self.count - k.lanes)
             for array in following.arrays if isinstance(following, Beside) else [following]:
                 prefetch(array.at(self.first + column), 0, k.lanes)
-            across = self._widened(column, k.passes - 1, reach, is_real)
+            across = self.reducer.widened(self._longer(column, k.lanes, k.passes - 1, reach, is_real))
             prefix = merge(ring.load(earlier + at, k.lanes), across)
             ring.store(slot * k.pitch + at, across)
             ring.store(self.prefix + at, prefix)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
+from ..overflow import watch
 from ..settings import Settings
 from ..vectors import Number, Pointer, Value, select, splat
 
@@ -46,6 +47,14 @@ class Reducer:
     def add(self, state: State, terms: Sequence[Term]) -> State:
         """The terms follow the state, and each other, in row-major order."""
         return self.merge(state, reduce(self.merge, map(self.of, terms)))
+
+    def widened(self, state: State) -> State:
+        """From the state of a part so small that its reducer had a narrower `working` or fewer `square_parts`."""
+        pairs = [(part, own.dtype) for part, own in zip(state, self.start(1), strict=True)]
+        for part, dtype in pairs:
+            if part.is_float and part.dtype != dtype:
+                watch(self.k, part)
+        return tuple(part.to(dtype) for part, dtype in pairs)
 
     def shifted(self, state: State, taps: Number) -> State:
         """The same, further on in the window."""

@@ -39,6 +39,9 @@ class Present(Reducer):
             return *(select(wins, theirs, ours) for ours, theirs in zip(*pair, strict=True)), *counts
         return *self.inner.merge(*pair), *counts
 
+    def widened(self, state: State) -> State:
+        return *self.inner.widened(state[self.own]), *state[len(state[self.own]) :]
+
     def shifted(self, state: State, taps: Number) -> State:
         own = self.inner.shifted(state[self.own], taps)
         return *own, *state[len(own) :]

@@ -72,6 +72,10 @@ class SummedVariance(Variance):
     def lift(self, values: Value, tap: Number) -> State:
         return *self._parts(values * values), values
 
+    def widened(self, state: State) -> State:
+        *squares, total = (part.to(self.dtype) for part in state)
+        return *(squares if squares[1:] else self._parts(*squares)), total
+
     def finish(self, state: State, counted: Number) -> State:
         *squares, total, count = (part.to("float64") for part in (*state, self.divisor(counted, state[0].lanes)))
         scaled = (self._fused if fuses() else self._centred)(squares, total, count)

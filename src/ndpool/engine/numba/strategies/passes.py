@@ -60,12 +60,13 @@ def partial_dtypes(task: Task) -> tuple[str, ...]:
     return *state_dtypes(task), *[task.working] * (task.divisor is None and not task.backward)
 
 
-def state_dtypes(task: Task) -> tuple[str, ...]:
-    return *_own_dtypes(task), *filter(None, [task.count_dtype])
+def state_dtypes(task: Task, part: Task | None = None) -> tuple[str, ...]:
+    """For a `part` of the window, sums are only as wide as that needs."""
+    return *_own_dtypes(task, part or task), *filter(None, [task.count_dtype])
 
 
-def _own_dtypes(task: Task) -> tuple[str, ...]:
-    problem, working = task.problem, task.working
+def _own_dtypes(task: Task, part: Task) -> tuple[str, ...]:
+    problem, working = task.problem, part.working
     match problem.reduction:
         case Extreme():
             return (working, f"uint{8 * max(ITEMSIZE[working], problem.tap_bytes)}")[: 1 + task.keeps_taps]
@@ -80,7 +81,7 @@ def _own_dtypes(task: Task) -> tuple[str, ...]:
             sums = (working,) * (1 + task.adds_halves)
             return sums if task.backward else (*sums, *counts)
         case Variance() if task.square_parts:
-            return (working,) * (1 + task.square_parts)
+            return (working,) * (1 + part.square_parts)
         case Variance():
             return (working,) * (2 if task.backward else 3 + (problem.result_dtype == "float64"))
         case Tally(weighted=weighted):

@@ -4,7 +4,7 @@ from functools import lru_cache
 from math import inf
 
 from ndpool.model.dtypes import ITEMSIZE
-from ndpool.model.geometry import ceil_div, even_piece, round_up
+from ndpool.model.geometry import Axis, ceil_div, even_piece, round_up
 from ndpool.model.reductions import Norm, Variance
 
 from ..compiling import Kernel
@@ -30,17 +30,27 @@ def passes_for(taps: int) -> Passes:
     return min([((taps, 0),), *longer], key=cost_of)
 
 
+def _of_one_row(task: Task) -> Task:
+    """Its states must be those of the whole window, but for their widths."""
+    height, width = task.problem.axes
+    own = task._replace(problem=task.problem._replace(axes=(Axis(height.size, height.size), width)))
+    return own if own.adds_halves == task.adds_halves and bool(own.square_parts) == bool(task.square_parts) else task
+
+
 def rolling(task: Task, tuning: Tuning) -> Launch | None:
     view = task.problem
     if task.keeps_taps or len(view.axes) != 2 or any(axis.step > 1 or axis.den > 1 for axis in view.axes):
         return None
-    (height, width), parts = view.axes, state_dtypes(task)
-    state, row, rim = bytes_of(parts), width.count * view.inner, (width.span - 1) * view.inner
-    lanes = power_of_two_up_to(tuning.rolling_vectors * tuning.register_bytes // state, 128)
-    piece = min(tuning.rolling_line_bytes // state, tuning.ring_bytes // (height.taps * state))
+    (height, width), one_row = view.axes, _of_one_row(task)
+    state, narrow = bytes_of(state_dtypes(task)), bytes_of(state_dtypes(task, one_row))
+    row, rim = width.count * view.inner, (width.span - 1) * view.inner
+    lanes, line_lanes = (
+        power_of_two_up_to(tuning.rolling_vectors * tuning.register_bytes // size, 128) for size in (state, narrow)
+    )
+    piece = min(tuning.rolling_line_bytes // narrow, tuning.ring_bytes // (height.taps * state))
     piece = round_up(even_piece(row, max(piece, tuning.rolling_rims * rim, lanes)), lanes)
-    pitch, line = piece + lanes, round_up(piece + rim, lanes) + lanes
-    scratch_bytes = (2 * line + (height.taps + 2) * pitch) * state + pitch * ITEMSIZE[task.working]
+    pitch, line = piece + lanes, round_up(piece + rim, line_lanes) + line_lanes
+    scratch_bytes = 2 * line * narrow + (height.taps + 2) * pitch * state + pitch * ITEMSIZE[task.working]
     if row < lanes or height.dilation > 1 or scratch_bytes > tuning.suffix_bytes:
         return None
     band = round_up(ceil_div(tuning.unit_bytes, piece * view.itemsize), height.taps)
@@ -52,6 +62,9 @@ def rolling(task: Task, tuning: Tuning) -> Launch | None:
         lanes=lanes,
         pitch=RunTime(pitch),
         line=RunTime(line),
+        line_lanes=line_lanes,
+        line_working=one_row.working,
+        line_square_parts=one_row.square_parts,
         passes=RunTime(len(passes)),
         per_row=task.per_row,
     )
