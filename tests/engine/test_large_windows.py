@@ -9,7 +9,7 @@ import pytest
 import ndpool as nd
 from benchmarks.workloads import job_of
 from ndpool.engine import dispatch
-from ndpool.engine.numpy import blocks, doubling, folding, tiny
+from ndpool.engine.numpy import boxes, doubling, tiny
 from tests.support.mirror import CPU, Case, Mirrored, Target, assert_identical, host
 from tests.support.processes import script
 from tests.support.random_cases import OVERLAPPING, overlapping_cases
@@ -18,8 +18,7 @@ from tests.support.random_cases import OVERLAPPING, overlapping_cases
 @pytest.mark.parametrize("kind", OVERLAPPING)
 @pytest.mark.parametrize("block", [40, 2**19], ids=["bands", "whole"])
 def test_numpy_doubles_and_bands_as_the_mirror_does(kind, block, monkeypatch):
-    for module in (blocks, folding):
-        monkeypatch.setattr(module, "BLOCK_ELEMENTS", block)
+    monkeypatch.setattr(boxes, "BLOCK_ELEMENTS", block)
     monkeypatch.setattr(doubling, "LEAST_OVERLAP", 1)
     monkeypatch.setattr(tiny, "MOST_CELLS", 0)
     for seed, case in enumerate(overlapping_cases(kind, 3)):
@@ -109,7 +108,8 @@ def test_ctrl_c_does_not_wait_for_an_operation_of_numpy():
     """The operation here lasts until the call has returned, and nothing follows it."""
     code = """
         import os, signal, threading, ndpool as nd, numpy as np
-        from ndpool.engine.numpy import norms
+        from ndpool.engine.numpy import filling, norms
+        filling.LONG_ELEMENTS = 0
         returned, real, steps = threading.Event(), norms._along, []
 
         def endless(*arguments):

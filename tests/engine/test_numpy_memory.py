@@ -1,4 +1,6 @@
-"""The NumPy backend bounds its memory by cutting blocks into slices, which must not change a result."""
+"""The NumPy backend bounds its memory by cutting boxes thin and lines into chunks, which must not change a result."""
+
+from math import prod
 
 import numpy as np
 import pytest
@@ -6,46 +8,103 @@ import pytest
 import ndpool as nd
 from benchmarks.cliffs import extra_bytes
 from ndpool.engine import dispatch
-from ndpool.engine.numpy import blocks, slices, tiny
-from tests.support.mirror import Mirrored, Target
+from ndpool.engine.numpy import boxes, tiny
+from tests.support.mirror import Case, Mirrored, Target
 from tests.support.random_cases import OVERLAPPING, overlapping_cases
 from tests.support.statistics import KINDS, draw
 
+NUMPY = Target("numpy")
+
 
 @pytest.fixture
-def sliced(monkeypatch):
-    monkeypatch.setattr(slices, "_state_bytes", lambda problem, wants_taps: 2**40)
-    monkeypatch.setattr(slices, "MOST_SLICES", 3)
+def cramped(monkeypatch):
+    """Gives a function that sets how many elements a problem may hold, and pass at once."""
     monkeypatch.setattr(tiny, "MOST_CELLS", 0)
-    with Target("numpy").active(type(dispatch.NUMPY.planner)()) as target:
-        yield target
+
+    def limit(held, room):
+        def limits(problem, *_):
+            return held(elements := prod(problem.input_shape)), room(elements), room(elements)
+
+        monkeypatch.setattr(boxes, "_limits", limits)
+
+    with NUMPY.active(type(dispatch.NUMPY.planner)()):
+        yield limit
 
 
 @pytest.mark.parametrize("kind", OVERLAPPING)
-def test_slices_of_overlapping_windows_match_the_mirror(sliced, kind):
+def test_thin_boxes_of_overlapping_windows_match_the_mirror(cramped, kind):
+    cramped(lambda elements: elements // 5, lambda elements: elements // 9 + 1)
     for seed, case in enumerate(overlapping_cases(kind, 2)):
-        Mirrored(case, seed).check_all(sliced)
+        Mirrored(case, seed).check_all(NUMPY)
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_slices_and_bands_of_statistics_match_the_mirror(sliced, kind, monkeypatch):
-    monkeypatch.setattr(blocks, "BLOCK_ELEMENTS", 4)
+def test_thin_boxes_of_statistics_match_the_mirror(cramped, kind):
+    cramped(lambda elements: elements // 3, lambda elements: elements // 9 + 1)
     for seed in range(12):
-        draw(np.random.default_rng(seed), kind, size=16).check_all(sliced)
+        draw(np.random.default_rng(seed), kind, size=16).check_all(NUMPY)
+
+
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind not in ("median", "quantile", "mode")])
+def test_statistics_of_lines_in_chunks_match_the_mirror(cramped, kind):
+    cramped(lambda elements: elements, lambda elements: 6)
+    for seed in range(6):
+        draw(np.random.default_rng(seed), kind, rank=1, size=60, longest=40).check_all(NUMPY)
+
+
+@pytest.mark.parametrize("room", [2, 40])
+@pytest.mark.parametrize(
+    ("function", "first"), [(nd.max_pool, ()), (nd.avg_pool, ()), (nd.lp_pool, (3,)), (nd.lp_pool, (0.5,))]
+)
+@pytest.mark.parametrize(
+    ("kernel", "stride", "dilation"), [(40, 1, 1), (300, 3, 1), (45, 50, 1), (27, 2, 3), (25, 6, 4), (3, 2, 31)]
+)
+def test_lines_in_chunks_match_the_mirror(cramped, room, function, first, kernel, stride, dilation):
+    cramped(lambda elements: 50, lambda elements: room)
+    options = {"stride": stride, "dilation": dilation, "padding": "same"}
+    Mirrored(Case(function, (1, 2, 101), (*first, (kernel,)), options)).check_all(NUMPY)
+
+
+@pytest.mark.parametrize(("kernel", "stride"), [(3, 1), (3, 2), (30, 1)])
+def test_wide_columns_of_dilated_windows_are_read_row_by_row(cramped, kernel, stride):
+    x, options = np.random.default_rng(0).integers(0, 99, 120_000), (kernel, stride, "same", 3001)
+    expected = nd.max_pool1d(x, *options, return_indices=True)
+    cramped(lambda elements: 9000, lambda elements: 4000 if kernel == 3 else 40_000)
+    np.testing.assert_array_equal(nd.max_pool1d(x, *options, return_indices=True), expected)
+
+
+@pytest.mark.parametrize("function", [nd.adaptive_max_pool1d, nd.adaptive_avg_pool1d])
+@pytest.mark.parametrize(("size", "count"), [(101, 3), (3, 101)])
+def test_adaptive_windows_in_chunks_match_the_mirror(cramped, function, size, count):
+    cramped(lambda elements: 50, lambda elements: 4)
+    Mirrored(Case(function, (1, 2, size), (count,))).check_all(NUMPY)
 
 
 @pytest.mark.parametrize(
     ("function", "options"),
     [(nd.var_pool, {}), (nd.avg_pool, {}), (nd.lp_pool, {"norm_type": 2}), (nd.max_pool, {"return_indices": True})],
 )
-def test_windows_over_half_the_array_take_at_most_three_times_its_memory(function, options):
-    x = np.ones((150, 150, 150), np.uint16)
+@pytest.mark.parametrize(
+    ("shape", "window"),
+    [((150, 150, 150), (75, 75, 75)), ((2**21,), (2**20,)), ((2, 2**20), (2, 2**19))],
+    ids=["volume", "line", "two-lines"],
+)
+def test_windows_over_half_the_array_take_at_most_three_times_its_memory(function, options, shape, window):
+    x = np.ones(shape, np.uint16)
 
     def run():
-        return function(x, kernel_size=(75, 75, 75), stride=1, **options)
+        return function(x, kernel_size=window, stride=1, **options)
 
     with nd.use_backend("numpy"):
         assert extra_bytes(run) < 3 * (x.nbytes + np.asarray(run()).nbytes)
+
+
+@pytest.mark.parametrize("function", [nd.max_pool, nd.avg_pool])
+def test_so_do_their_gradients(function):
+    x = np.ones((1500, 1500), np.float16)
+    with nd.use_backend("numpy"):
+        y, pullback = nd.vjp(function, x, (750, 750), 2, "same")
+        assert extra_bytes(lambda: pullback(y)) < 3 * (x.nbytes + y.nbytes)
 
 
 def test_the_gradient_of_a_variance_makes_no_whole_arrays_of_float64():

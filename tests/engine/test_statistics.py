@@ -250,7 +250,8 @@ def test_every_dtype_and_rank_matches_the_mirror(backend, dtype):
 def test_blocks_and_rims_give_the_same(cpu, kind, monkeypatch):
     """Large arrays are cut into blocks beside a broadcast operand, and padded only at their ends."""
     monkeypatch.setattr(operands, "BLOCK_ELEMENTS", 2000)
-    monkeypatch.setattr("ndpool.engine.numpy.present.BLOCK_ELEMENTS", 40000)
+    monkeypatch.setattr("ndpool.engine.numpy.sorting.BLOCK_ELEMENTS", 40000)
+    monkeypatch.setattr("ndpool.engine.numpy.boxes.BLOCK_ELEMENTS", 10000)
     monkeypatch.setattr(bordered, "LEAST_SPARED", 0)
     for seed in range(6 if cpu.backend == "numpy" else 1):
         rng = np.random.default_rng(seed)

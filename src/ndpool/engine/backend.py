@@ -108,7 +108,7 @@ class Backend(Allocator):
     def variance_gradient(
         self, problem: Problem, first: int, dy: Array, x: Array, operands: Sequence[Array]
     ) -> Array | None:
-        """In float32 or float64, and of no use at missing cells. None if it has no quicker way than slopes.py.
+        """At least as wide as dy, and of no use at missing cells. None if it has no quicker way than slopes.py.
 
         The arrays may be views, in which the problem's axes start at dimension `first`.
         """

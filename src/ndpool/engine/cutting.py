@@ -12,7 +12,7 @@ from ndpool.model.windows import Shape
 from .sweeping import Direction
 
 SHORTEST_ROW = 64  # of the last dimension, along which vectors run
-Extent = Callable[[Axis, int], int]  # the room that so many windows of an axis take
+Extent = Callable[[Direction, int], int]  # the room that so many targets take
 
 
 class Block(NamedTuple):
@@ -21,43 +21,47 @@ class Block(NamedTuple):
     windows: tuple[slice, ...]
 
 
-def cells_under(axis: Axis, windows: int) -> int:
-    return max(Direction(axis, False).most_sources(windows), windows)
+def touched(direction: Direction, targets: int) -> int:
+    return max(direction.most_sources(targets), targets)
 
 
-def _lengths(axes: Sequence[Axis], budget: int, extent: Extent, keeps_taps: bool) -> list[int]:
-    lengths = [axis.count for axis in axes]
-    for dim, axis in enumerate(axes):
-        room = prod(map(extent, axes, lengths))
+def lengths_within(
+    directions: Sequence[Direction], budget: int, extent: Extent = touched, keeps_taps: bool = False
+) -> list[int]:
+    """In targets, along each dimension. The first dimensions are cut first."""
+    lengths = [direction.targets for direction in directions]
+    for dim, (axis, _) in enumerate(directions):
+        room = prod(map(extent, directions, lengths))
         if room > budget and not (keeps_taps and axis.den > 1):  # a part of an adaptive axis may number taps otherwise
             # Where windows share their cells, a block's rim is done again by the next.
-            least = 4 * Direction(axis, False).rim - 3 if extent is cells_under else 1
-            least = SHORTEST_ROW if dim == len(axes) - 1 and axis.is_identity and extent is cells_under else least
-            lengths[dim] = even_piece(axis.count, max(axis.count * budget // room, least))
+            least = 4 * Direction(axis, False).rim - 3 if extent is touched else 1
+            least = SHORTEST_ROW if dim == len(lengths) - 1 and axis.is_identity and extent is touched else least
+            lengths[dim] = even_piece(lengths[dim], max(lengths[dim] * budget // room, least))
     return lengths
 
 
+def runs_of(total: int, length: int) -> list[range]:
+    return [range(start, min(start + length, total)) for start in range(0, total, length)]
+
+
 def _pieces(axis: Axis, length: int) -> list[tuple[range, range, Axis]]:
-    runs = [range(axis.count)[start : start + length] for start in range(0, axis.count, length)]
+    runs = runs_of(axis.count, length)
     return [(run, *axis.part(run)) for run in runs] if runs[1:] else [(runs[0], range(axis.size), axis)]
 
 
-def _all_axes(problem: Problem, shape: Shape, first: int) -> list[Axis]:
+def all_axes(problem: Problem, shape: Shape, first: int) -> list[Axis]:
+    """The input has `shape`, and the problem's axes start at its dimension `first`."""
     unpooled = [Axis(n, n) for n in shape]
     return [*unpooled[:first], *problem.axes, *unpooled[first + len(problem.axes) :]]
 
 
 def blocks(
-    problem: Problem, shape: Shape, first: int, budget: int, keeps_taps: bool, extent: Extent = cells_under
+    problem: Problem, shape: Shape, first: int, budget: int, keeps_taps: bool, extent: Extent = touched
 ) -> Iterator[Block]:
-    """The input has `shape`, and the problem's axes start at its dimension `first`. A window is never cut."""
-    return cut(problem, shape, first, _lengths(_all_axes(problem, shape, first), budget, extent, keeps_taps))
-
-
-def cut(problem: Problem, shape: Shape, first: int, lengths: Sequence[int]) -> Iterator[Block]:
-    """As `blocks`, with at most so many outputs along each dimension."""
-    stop = first + len(problem.axes)
-    for pieces in product(*map(_pieces, _all_axes(problem, shape, first), lengths)):
+    """A window is never cut."""
+    axes, stop = all_axes(problem, shape, first), first + len(problem.axes)
+    lengths = lengths_within([Direction(axis, False) for axis in axes], budget, extent, keeps_taps)
+    for pieces in product(*map(_pieces, axes, lengths)):
         windows, cells, parts = zip(*pieces, strict=True)
         outer, inner = prod(map(len, cells[:first])), prod(map(len, cells[stop:]))
         slices = (tuple(slice(run.start, run.stop) for run in runs) for runs in (cells, windows))

@@ -74,7 +74,8 @@ def pull_back(job: Job, backend: Backend, dy: Array, kept: Any, out: Any, accumu
             if out is not None or accumulate
             else None
         )
-        gradient = LocalSlopes(cast(Pooling, job), backend, kept[0], kept[1:], ordered).gradient(dy)
+        shares = dy.astype("float32") if accumulate and dy.itemsize == 2 else dy  # so that the sum is rounded once
+        gradient = LocalSlopes(cast(Pooling, job), backend, kept[0], kept[1:], ordered).gradient(shares)
         if dx is None:
             return job.layout.restore(job.dense(backend, gradient.astype(dy.dtype, copy=False)))
         dx[...] = gradient + dx.astype(gradient.dtype) if accumulate else gradient

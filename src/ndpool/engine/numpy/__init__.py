@@ -1,6 +1,6 @@
-"""The CPU backend that needs only NumPy. But for tiny arrays, it reduces one axis at a time, by folding.py.
+"""The CPU backend that needs only NumPy. Sums are float64 and rounded once.
 
-Sums are float64 and rounded once.
+But for tiny arrays and rankings, it fills the boxes of boxes.py by the passes of passes.py, one axis at a time.
 """
 
 from collections.abc import Sequence
@@ -21,11 +21,12 @@ from ndpool.model.reductions import Keeps, Variance, is_classic
 from ndpool.model.regions import Regions
 
 from . import extremes, present, variances
-from .blocks import each_block, spread_in_bands
-from .filling import fill, is_long, store
-from .indexed import added_up, elements
+from .boxes import Widths, fill_boxes
+from .filling import LONG_ELEMENTS, fill, largest_array, store
+from .indexed import added_up, each_block, elements
 from .plan import Planner, Task
 from .regions import align, spread
+from .shaping import shaped_backward, shaped_forward
 
 
 class NumpyBackend(HostAllocator, Backend):
@@ -36,11 +37,8 @@ class NumpyBackend(HostAllocator, Backend):
         self.planner.plan(Task(problem)).launch(problem, x, y, taps, *operands)
 
     def indices(self, problem: Problem, taps: Array, indices: Array, whole: bool) -> None:
-        for part, winners, target in each_block(problem, taps, indices):
-            fill(part, [target], lambda: [extremes.cells_under(part, winners)])  # noqa: B023
-        if whole:
-            cells = indices.reshape(problem.outer, -1)
-            np.add(cells, np.arange(problem.outer)[:, None] * problem.cells, out=cells, where=cells >= 0)
+        taps, indices = (array.reshape(problem.output_shape) for array in (taps, indices))
+        fill_boxes(problem, False, Widths(8, 40), partial(extremes.indices, problem, taps, whole), [indices])
 
     def backward(
         self, problem: Problem, dy: Array, kept: Array, dx: Array, accumulate: bool, deterministic: bool
@@ -50,16 +48,17 @@ class NumpyBackend(HostAllocator, Backend):
     def variance_gradient(self, problem: Problem, first: int, dy: Array, x: Array, operands: Sequence[Array]) -> Array:
         rule, x = cast(Variance, problem.reduction), self.dense(x)
         problem = problem._replace(reduction=replace(rule, missing=replace(rule.missing, fill=0)))
-        summaries, dx = np.empty(dy.shape, np.complex128), np.empty(x.shape, f"f{max(dy.itemsize, 4)}")
-        pool_beside(self, problem, first, x, summaries, None, operands, partial(present.pool, variances.summary))
+        summaries, dx = np.empty(dy.shape, np.complex128), np.empty(x.shape, dy.dtype)
+        summarise = partial(shaped_forward, partial(present.pool, variances.summary, variances.WIDTHS))
+        pool_beside(self, problem, first, x, summaries, None, operands, summarise)
         variances.weigh(summaries, dy)
-        spread_in_bands(variances.gradient, problem.squeezed(), summaries, x, dx, accumulate=False)
+        shaped_backward(variances.gradient, problem.squeezed(), summaries, x, dx, False)
         return dx
 
     def scatter(self, problem: Problem, dy: Array, indices: Array, dx: Array, accumulate: bool) -> None:
         check_range(problem, indices)
         for part, source, cells, target in each_block(problem, dy, indices, dx):
-            fill(part, [target], lambda: [added_up(part, source, cells)], accumulate)  # noqa: B023
+            fill(largest_array(part), [target], lambda: [added_up(part, source, cells)], accumulate)  # noqa: B023
 
     def place(self, problem: Problem, y: Array, indices: Array, x: Array) -> None:
         check_range(problem, indices)
@@ -85,7 +84,8 @@ class NumpyBackend(HostAllocator, Backend):
         spread(regions, dy, boxes, dx, accumulate)
 
     def shortcut(self, problem: Problem, backward: bool, with_taps: bool, deterministic: bool) -> Shortcut | None:
-        if (backward and problem.reduction.keeps is Keeps.INPUT) or is_long(problem):  # a helper needs owned memory
+        may_need_helper = largest_array(problem) > LONG_ELEMENTS  # which needs owned memory
+        if may_need_helper or (backward and problem.reduction.keeps is Keeps.INPUT):
             return None
         launch, inputs, outputs = (
             self.planner.plan(Task(problem, backward)).launch,

@@ -1,6 +1,7 @@
-"""Maxima and minima, and the taps at which they lie."""
+"""Maxima and minima, and the taps at which they lie. On the way a winner is known by its offset in the whole input."""
 
-from functools import partial
+from collections.abc import Callable
+from functools import partial, reduce
 from math import prod
 from typing import Any, cast
 
@@ -10,110 +11,145 @@ from ndpool.engine.arrays import Array
 from ndpool.engine.rewrites import ties_show
 from ndpool.engine.sweeping import Direction
 from ndpool.model.dtypes import FLOATS, LOWEST_FINITE
-from ndpool.model.geometry import Axis
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Extreme
 
-from .blocks import each_band
+from .boxes import Box, Index, Widths, coordinates, fill_boxes, shape_of
 from .doubling import State, doubled, overlaps_much
-from .folding import by_lines, fold, in_order, window_bounds
-from .indexed import added_up
-from .slices import fill_in_slices
+from .folding import Merging, by_ufunc, fold, window_bounds
+from .passes import groups, swept
 
-NOT_A_WINNER = np.iinfo(np.int64).max
+TAP_BYTES = 12  # what winners add to a state, with their share of the arithmetic at the end
 
 
 def rule(problem: Problem) -> tuple[np.ufunc, Any]:
-    """How two values combine, and the result of a window with no candidate."""
+    """How two values combine, and the result of a window with no candidate, in the dtype that they are compared in."""
     reduction = cast(Extreme, problem.reduction)
+    number = np.dtype("float32" if problem.dtype in ("float16", "bfloat16") else problem.dtype).type
     if reduction.floored:
-        return np.fmax, LOWEST_FINITE[problem.dtype]
+        return np.fmax, number(LOWEST_FINITE[problem.dtype])
     if reduction.omit_nan:
-        return np.fmin if reduction.minimum else np.fmax, np.nan
+        return np.fmin if reduction.minimum else np.fmax, number(np.nan)
     low, high = -np.inf, np.inf
     if problem.dtype not in FLOATS:
         low, high = (0, 1) if problem.dtype == "bool" else (np.iinfo(problem.dtype).min, np.iinfo(problem.dtype).max)
-    return (np.minimum, high) if reduction.minimum else (np.maximum, low)
+    return (np.minimum, number(high)) if reduction.minimum else (np.maximum, number(low))
+
+
+def widths(problem: Problem, wants_taps: bool) -> Widths:
+    size, reduction = rule(problem)[1].itemsize, cast(Extreme, problem.reduction)
+    is_copied = reduction.may_have_no_winner or size > problem.itemsize
+    return Widths(size + TAP_BYTES * wants_taps, 2 * size * is_copied + TAP_BYTES * wants_taps)
 
 
 def pool(problem: Problem, x: Array, y: Array, taps: Array | None) -> None:
-    for part, source, target, winners in each_band(problem, x, y, taps):
-        fill_in_slices(problem, part, partial(among, wants_taps=taps is not None), [source], target, winners)
+    def make(box: Box) -> tuple[Array, Array | None]:
+        return among(box, x, taps is not None, lambda index: (x[index], None))
+
+    fill_boxes(problem, False, widths(problem, taps is not None), make, [y, taps])
 
 
-def gradient(problem: Problem, dy: Array, taps: Array) -> Array:
-    return added_up(problem, dy, cells_under(problem, taps))
+def among(
+    box: Box, x: Array, wants_taps: bool, read: Callable[[Index], tuple[Array, Array | None]]
+) -> tuple[Array, Array | None]:
+    """read(index) gives cells, and which are present if not all. Tap -1 means that a window has no winner."""
+    problem, (ufunc, initial) = box.problem, rule(box.problem)
+    reduction, nowhere = cast(Extreme, problem.reduction), _nowhere(x)
 
+    def lift(index: Index) -> State:
+        values, present = read(index)
+        values = values.astype(initial.dtype, copy=False)
+        if reduction.may_have_no_winner:
+            values = np.where(np.isnan(values), np.nan, values)  # quiet ones, since fmax may not skip a signalling NaN
+        state = (values, _flat(coordinates(index), x.shape, nowhere.dtype)) if wants_taps else (values,)
+        return state if present is None else tuple(map(partial(np.where, present), state, (initial, nowhere)))
 
-def among(problem: Problem, x: Array, wants_taps: bool, present: Array = None) -> tuple[Array, Array | None]:
-    """Tap -1 means that a window has no winner. Cells that are not `present` hold the worst value, and lose ties."""
-    reduction, (ufunc, initial) = cast(Extreme, problem.reduction), rule(problem)
-    x = x.astype(np.float32) if problem.dtype in ("float16", "bfloat16") else x
+    if not wants_taps:
+        (values,) = swept(box, lift, by_ufunc(ufunc, initial))
+        if not ties_show(x[box.sources], values):
+            return values, None
+        return among(box._replace(first_room=box.room // 4 + 1, room=box.room // 4 + 1), x, True, read)[0], None
+    values, offsets = swept(box, lift, Merging(partial(_along, reduction, ufunc, initial, nowhere), (initial, nowhere)))
+    has_none = offsets == nowhere
     if reduction.may_have_no_winner:
-        x = np.where(np.isnan(x), np.nan, x)  # quiet ones, since fmax may not skip a signalling NaN
-    values, taps = x, np.broadcast_to(np.int64(0), x.shape) if wants_taps else None
-    if wants_taps and present is not None:
-        taps = np.multiply(~present, problem.taps, dtype=np.min_scalar_type(~problem.taps))  # after every real tap
-    for dim, axis in in_order(problem):
-        values, spacing = values.swapaxes(0, dim), prod(later.taps for later in problem.axes[dim:])
-        best = fold(ufunc, initial, x.dtype, axis, values)
-        if taps is not None and overlaps_much(axis):
-            step = partial(_doubled_winners, reduction, axis, spacing)
-            taps = by_lines(step, values, taps.swapaxes(0, dim))[0].swapaxes(0, dim)
-        elif taps is not None:
-            taps = _winners(axis, values, best, taps.swapaxes(0, dim), spacing).swapaxes(0, dim)
-        values = best.swapaxes(0, dim)
-    if taps is None:
-        return among(problem, x, True, present) if ties_show(x, values) else (values, None)
-    if present is not None:
-        taps = np.where(taps < problem.taps, taps, -1)
-    if reduction.may_have_no_winner:
-        taps = np.where(np.isnan(values) | (values == initial), -1, taps)
-    cells = cells_under(problem, taps).reshape(problem.outer, -1, problem.inner)
-    winners = np.take_along_axis(x.reshape(problem.outer, -1, problem.inner), cells, axis=1)
-    return np.where(taps < 0, values, winners.reshape(values.shape)), taps
+        has_none |= np.isnan(values) | (values <= initial)
+    values = x.take(offsets, mode="clip") if problem.dtype in FLOATS else values  # with its own sign, or NaN's bits
+    taps = _taps_at(problem, offsets, box.targets)
+    values[has_none], taps[has_none] = initial, -1
+    return values, taps
 
 
-def _winners(axis: Axis, values: Array, best: Array, taps: Array, spacing: int) -> Array:
-    """The lowest tap whose value is the best, or the highest if that is NaN: `~tap` reverses their order."""
-
-    def keys(windows: Any, cells: Any, tap: int | range) -> Array:
-        candidates = taps[cells] + np.reshape(tap, (-1,) + (1,) * (values.ndim - 1)) * spacing
-        is_nan = np.isnan(values[cells]) & np.isnan(best[windows])
-        return np.where(is_nan, ~candidates, np.where(values[cells] == best[windows], candidates, NOT_A_WINNER))
-
-    lowest = fold(np.minimum, NOT_A_WINNER, np.int64, axis, values, keys)
-    return np.maximum(lowest, ~lowest)
+def _nowhere(x: Array) -> Any:
+    """The offset that loses every tie."""
+    number = np.int32 if x.size < 2**31 - 1 else np.int64
+    return number(np.iinfo(number).max)
 
 
-def _doubled_winners(rule: Extreme, axis: Axis, spacing: int, values: Array, taps: Array) -> State:
-    """The same, with taps that count from the start of the axis until the end."""
+def _flat(places: list[Array], shape: tuple[int, ...], dtype: Any = np.int64) -> Array:
+    terms = [(own * prod(shape[dim + 1 :])).astype(dtype, copy=False) for dim, own in enumerate(places)]
+    return reduce(np.add, sorted(terms, key=np.size))
+
+
+def _along(
+    rule: Extreme, ufunc: np.ufunc, initial: Any, nowhere: Any, direction: Direction, values: Array, offsets: Array
+) -> State:
+    """Of the best values the lowest offset wins, or the highest if they are NaN."""
 
     def merge(earlier: State, later: State) -> State:
-        (ours, our_tap), (theirs, their_tap) = earlier, later
-        is_lower = their_tap < our_tap
+        (ours, our_offset), (theirs, their_offset) = earlier, later
+        is_lower = their_offset < our_offset
         wins = (theirs < ours if rule.minimum else theirs > ours) | ((theirs == ours) & is_lower)
         if values.dtype.kind == "f":
             wins |= ours != ours if rule.may_have_no_winner else (theirs != theirs) & ~((ours != ours) & is_lower)
-        return np.where(wins, theirs, ours), np.where(wins, their_tap, our_tap)
+        return np.where(wins, theirs, ours), np.where(wins, their_offset, our_offset)
 
-    def numbered(cells: Array) -> Array:
-        return (cells // axis.dilation * spacing).reshape(-1, *(1,) * (values.ndim - 1))
+    if overlaps_much(direction.axis):
+        return doubled(direction, (values, offsets), merge, (initial, nowhere))
+    best = fold(ufunc, initial, direction, values)
+    has_nan = np.isnan(best).any()
 
-    taps = np.add(taps, numbered(np.arange(axis.size)), out=np.empty_like(values, np.int64))
-    return (doubled(Direction(axis, False), (values, taps), merge, (0, 0))[1] - numbered(window_bounds(axis)[0]),)
+    def keys(windows: Any, cells: Any) -> Array:
+        own = np.where(values[cells] == best[windows], offsets[cells], nowhere)
+        return np.where(np.isnan(values[cells]) & np.isnan(best[windows]), ~offsets[cells], own) if has_nan else own
+
+    lowest = fold(np.minimum, nowhere, direction, values, keys)
+    return best, np.maximum(lowest, ~lowest) if has_nan else lowest
 
 
-def cells_under(problem: Problem, taps: Array) -> Array:
-    """Row-major positions within a plane, or -1 for a tap that is "none" in its type."""
-    taps = taps.reshape(problem.output_shape)
-    rest, cells, spacing = taps.astype(np.int64), np.zeros(taps.shape, np.int64), 1
-    tap = np.empty_like(rest)
-    for dim, axis in reversed(list(enumerate(problem.axes, 1))):
-        np.divmod(rest, axis.taps, out=(rest, tap))
-        tap *= axis.dilation * spacing
-        cells += tap
-        cells += window_bounds(axis)[0].reshape(-1, *(1,) * (taps.ndim - 1 - dim)) * spacing
-        spacing *= axis.size
-    cells[taps == ~taps.dtype.type(0)] = -1
-    return cells
+def _taps_at(problem: Problem, offsets: Array, windows: Index) -> Array:
+    rest, taps, spacing = offsets // problem.inner, np.zeros(offsets.shape, np.int64), 1
+    for axis, own in reversed([*zip(problem.axes, coordinates(windows)[1:], strict=False)]):
+        before, rest = rest, rest // axis.size
+        taps += (before - rest * axis.size - window_bounds(axis, own)[0]) // axis.dilation * spacing
+        spacing *= axis.taps
+    return taps
+
+
+def _cells_at(problem: Problem, taps: Array, windows: Index) -> tuple[list[Array], Array]:
+    """The coordinates of the winners along each dimension, and which windows have one."""
+    (outer, *places, inner), rest, cells = coordinates(windows), taps.astype(np.int64), list[Array]()
+    for axis, own in reversed([*zip(problem.axes, places, strict=True)]):
+        before, rest = rest, rest // axis.taps
+        cells.insert(0, (before - rest * axis.taps) * axis.dilation + window_bounds(axis, own)[0])
+    return [outer, *cells, inner], taps != ~taps.dtype.type(0)
+
+
+def indices(problem: Problem, taps: Array, whole: bool, box: Box) -> list[Array]:
+    """Row-major positions within a plane, or among all planes, and -1 for none."""
+    (outer, *cells, _), found = _cells_at(problem, taps[box.targets], box.targets)
+    return [np.where(found, _flat([outer * whole, *cells], problem.input_shape[:-1]), -1)]
+
+
+def gradient(problem: Problem, dy: Array, taps: Array, dx: Array, accumulate: bool) -> None:
+    def make(box: Box) -> list[Array]:
+        sums = np.zeros(shape_of(box.targets))
+        for windows in groups(box.sources, box.room):
+            cells, inside = _cells_at(problem, taps[windows], windows)
+            for dim, own in enumerate(box.targets):
+                cells[dim] -= own.start
+                if sums.shape[dim] < dx.shape[dim]:
+                    inside &= cells[dim].view(np.uint64) < sums.shape[dim]
+            np.add.at(sums.ravel(), _flat(cells, sums.shape)[inside], dy[windows][inside].astype(np.float64))
+        return [sums]
+
+    fill_boxes(problem, True, Widths(8, 48), make, [dx], accumulate)

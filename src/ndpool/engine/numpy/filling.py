@@ -1,12 +1,13 @@
 """Makes a block's results and stores them, in such a way that Ctrl-C is heard however large the block is.
 
-A block holds whole windows, so one NumPy operation on it can take seconds. Such a block is left to a helper thread,
-which writes to none of the caller's arrays, and so need not be waited for.
+One NumPy operation on a huge block can take seconds. Such a block is left to a helper thread, which
+writes to none of the caller's arrays, and so need not be waited for.
 """
 
 import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from math import prod
 from threading import Event
 from typing import Any
@@ -23,8 +24,8 @@ from ndpool.model.problem import Problem
 LONG_ELEMENTS = 2**21
 
 
-def is_long(problem: Problem) -> bool:
-    return max(prod(problem.input_shape), prod(problem.output_shape)) > LONG_ELEMENTS
+def largest_array(problem: Problem) -> int:
+    return max(prod(problem.input_shape), prod(problem.output_shape))
 
 
 def store(target: Array, values: Array, accumulate: bool = False) -> None:
@@ -33,7 +34,7 @@ def store(target: Array, values: Array, accumulate: bool = False) -> None:
 
 
 def _on_a_helper(work: Callable[[], Any]) -> Any:
-    abandoned, mode = Event(), float_mode.current()
+    abandoned, mode, futures = Event(), float_mode.current(), []
 
     def stop_if_abandoned(*event: Any) -> None:
         if abandoned.is_set():
@@ -49,20 +50,18 @@ def _on_a_helper(work: Callable[[], Any]) -> Any:
             sys.setprofile(None)
 
     try:
-        future = ThreadPoolExecutor(1, "ndpool-numpy").submit(run)
-    except RuntimeError:  # no thread starts once the interpreter is closing
-        return work()
-    try:
-        wait_interruptibly([future])
+        with suppress(RuntimeError):  # no thread starts once the interpreter is closing
+            futures.append(ThreadPoolExecutor(1, "ndpool-numpy").submit(run))
+        wait_interruptibly(futures)
     finally:
         abandoned.set()
-    return future.result()
+    return futures[0].result() if futures else work()
 
 
 def fill(
-    block: Problem, targets: Sequence[Array], make: Callable[[], Sequence[Array]], accumulate: bool = False
+    elements: int, targets: Sequence[Array], make: Callable[[], Sequence[Array]], accumulate: bool = False
 ) -> None:
-    """make() gives the values for each target. One that is None is skipped."""
+    """make() gives the values for each target, by operations on up to so many elements. A None is skipped."""
 
     def pairs() -> list[tuple[Array, Array]]:
         return [
@@ -70,7 +69,7 @@ def fill(
         ]
 
     for target, values in (
-        _on_a_helper(pairs) if is_long(block) and takes_interrupts() and not IS_LENT.get() else pairs()
+        _on_a_helper(pairs) if elements > LONG_ELEMENTS and takes_interrupts() and not IS_LENT.get() else pairs()
     ):
         longest, pieces = target.shape.index(max(target.shape)), ceil_div(target.size, LONG_ELEMENTS)
         parts = (np.array_split(array, pieces, longest) if pieces > 1 else [array] for array in (target, values))

@@ -1,9 +1,22 @@
 """Between outputs and the cells that they name."""
 
+from collections.abc import Iterator
+from typing import Any
+
 import numpy as np
 
 from ndpool.engine.arrays import Array
 from ndpool.model.problem import Problem
+
+from .boxes import BLOCK_ELEMENTS
+
+
+def each_block(problem: Problem, *arrays: Array) -> Iterator[tuple[Any, ...]]:
+    """The problem and the arrays, with a row for each plane, for each block of planes."""
+    step = max(1, BLOCK_ELEMENTS // (max(problem.cells, problem.windows) * problem.inner))
+    for start in range(0, problem.outer, step):
+        part = problem._replace(outer=min(step, problem.outer - start))
+        yield part, *(array.reshape(problem.outer, -1)[start : start + step] for array in arrays)
 
 
 def elements(problem: Problem, cells: Array) -> tuple[Array, Array]:

@@ -11,78 +11,97 @@ import numpy as np
 
 from ndpool.engine.arrays import Array
 from ndpool.engine.sweeping import Direction
-from ndpool.model.geometry import Axis
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Norm
 
+from .boxes import Box, Index, Widths, fill_boxes
 from .doubling import State, doubled, overlaps_much
-from .folding import by_lines, each_axis, fold, in_order, spread
-from .sums import window_sums
+from .folding import Merging, fold
+from .passes import swept
+from .sums import sums
+
+ZERO, INFINITY = np.float64(0), np.float64(np.inf)
+WIDTHS = Widths(16, 48)
 
 
 def _ratio(part: Array, whole: Array) -> Array:
     return np.where(part == whole, 1, part / whole)  # also for 0 / 0 and inf / inf
 
 
-def _along(p: float, axis: Axis, largest: Array, sums: Array) -> State:
+def _along(p: float, direction: Direction, largest: Array, powers: Array) -> State:
     def merge(earlier: State, later: State) -> State:
         top = np.maximum(earlier[0], later[0])
-        return top, sum(sums * _ratio(largest, top) ** p for largest, sums in (earlier, later))
+        return top, sum(powers * _ratio(largest, top) ** p for largest, powers in (earlier, later))
 
-    if overlaps_much(axis):
-        return doubled(Direction(axis, False), (largest, sums), merge, (0, 0))
-    top = fold(np.maximum, 0, np.float64, axis, largest)
-    return top, fold(np.add, 0, np.float64, axis, sums, lambda w, c, _: sums[c] * _ratio(largest[c], top[w]) ** p)
-
-
-def _lifted(x: Array) -> State:
-    return np.abs(x, dtype=np.float64), np.broadcast_to(1.0, x.shape)
+    if overlaps_much(direction.axis):
+        return doubled(direction, (largest, powers), merge, (0, 0))
+    top = fold(np.maximum, ZERO, direction, largest)
+    return top, fold(np.add, ZERO, direction, powers, lambda w, c: powers[c] * _ratio(largest[c], top[w]) ** p)
 
 
-def _stages(problem: Problem, p: float, x: Array) -> tuple[list[Array], Array]:
-    """m before and after each axis, and the final s."""
-    *largest, sums = _lifted(x)
-    for dim, axis in in_order(problem):
-        state = by_lines(partial(_along, p, axis), largest[-1].swapaxes(0, dim), sums.swapaxes(0, dim))
-        top, sums = (part.swapaxes(0, dim) for part in state)
-        largest.append(top)
-    return largest, sums
+def _described(p: float, x: Array, box: Box) -> State:
+    def read(index: Index) -> State:
+        sizes = np.abs(x[index], dtype=np.float64)
+        return sizes, np.broadcast_to(1.0, sizes.shape)
+
+    return swept(box, read, Merging(partial(_along, p), (ZERO, ZERO)))
 
 
-def norm(problem: Problem, x: Array) -> Array:
+def pool(problem: Problem, x: Array, y: Array, taps: None) -> None:
     p = cast(Norm, problem.reduction).p
-    if p == 1:
-        return window_sums(problem, np.abs(x, dtype=np.float64))
 
-    def finish(largest: Array, sums: Array) -> Array:
-        return np.where(largest == 0, 0, largest * sums ** (1 / p))
+    def norms(box: Box) -> list[Array]:
+        if p == 1:
+            return [sums(box, lambda index: np.abs(x[index], dtype=np.float64))]
+        largest, powers = _described(p, x, box)
+        return [np.where(largest == 0, 0, largest * powers ** (1 / p))]
 
-    return each_axis(problem, partial(_along, p), _lifted, finish, x)
+    fill_boxes(problem, False, Widths(8, 8) if p == 1 else WIDTHS, norms, [y])
 
 
-def _back_along(axis: Axis, p: float, shares: Array, largest: Array, top: Array) -> Array:
-    """A share is zero where a later axis's windows leave a gap, and a NaN there must not revive it."""
+def _rescaled(p: float, shares: Array, largest: Array, least: Array) -> Array:
+    """A share is zero where windows leave a gap, and a NaN there must not revive it."""
+    return np.where(shares, shares * _ratio(least, largest) ** (p - 1), 0)
 
-    def rescaled(state: State, least: Array) -> Array:
-        return np.where(state[0], state[0] * _ratio(least, state[1]) ** (p - 1), 0)
+
+def _back_along(p: float, direction: Direction, shares: Array, largest: Array) -> State:
+    """Windows' shares are those of a cell as large as the least of their m."""
 
     def merge(earlier: State, later: State) -> State:
         least = np.minimum(earlier[1], later[1])
-        return rescaled(earlier, least) + rescaled(later, least), least
+        return sum(_rescaled(p, own, top, least) for own, top in (earlier, later)), least
 
-    if overlaps_much(axis):
-        return rescaled(doubled(Direction(axis, True), (shares, top), merge, (0, np.inf)), largest)
-    return spread(axis, shares, lambda w, c, _: rescaled((shares[w], top[w]), largest[c]))
+    if overlaps_much(direction.axis):
+        return doubled(direction, (shares, largest), merge, (0, np.inf))
+    least = fold(np.minimum, INFINITY, direction, largest)
+    return fold(np.add, ZERO, direction, shares, lambda c, w: _rescaled(p, shares[w], largest[w], least[c])), least
 
 
-def gradient(problem: Problem, dy: Array, x: Array) -> Array:
+def gradient(problem: Problem, dy: Array, x: Array, dx: Array, accumulate: bool) -> None:
     """sign(x) * (|x| / norm) ** (p - 1), and zero at zero."""
-    p, x = cast(Norm, problem.reduction).p, x.reshape(problem.input_shape).astype(np.float64)
-    if p < 1 and (dy < 0).any() and (dy > 0).any() and np.isinf(x).any():  # infinite slopes must not cancel early
-        return gradient(problem, np.maximum(dy, 0), x) + gradient(problem, np.minimum(dy, 0), x)
-    largest, sums = _stages(problem, p, x)
-    shares = dy * sums ** (1 / p - 1)
-    for stage, (dim, axis) in reversed(list(enumerate(in_order(problem)))):
-        arrays = (a.swapaxes(0, dim) for a in (shares, largest[stage], largest[stage + 1]))
-        shares = by_lines(lambda *own, axis=axis: (_back_along(axis, p, *own),), *arrays)[0].swapaxes(0, dim)
-    return np.where(x == 0, 0, np.where(x < 0, -shares, shares))
+    p = cast(Norm, problem.reduction).p
+    if p != 1:
+        largest, powers = np.empty(dy.shape, x.dtype), np.empty(dy.shape)
+        fill_boxes(problem, False, WIDTHS, partial(_described, p, x), [largest, powers])
+        powers **= 1 / p - 1
+    # Infinite slopes must not cancel early.
+    splits_signs = p < 1 and (dy < 0).any() and (dy > 0).any() and np.isinf(x).any()
+
+    def spread(box: Box, cells: Array, low: float, high: float) -> Array:
+        def read(index: Index) -> State:
+            return dy[index].astype(np.float64).clip(low, high) * powers[index], largest[index].astype(np.float64)
+
+        shares, least = swept(box, read, Merging(partial(_back_along, p), (ZERO, INFINITY)))
+        return _rescaled(p, shares, least, np.abs(cells))
+
+    def make(box: Box) -> list[Array]:
+        cells = x[box.targets].astype(np.float64)
+        if p == 1:
+            shares = sums(box, dy.__getitem__)
+        elif splits_signs:
+            shares = spread(box, cells, 0, np.inf) + spread(box, cells, -np.inf, 0)
+        else:
+            shares = spread(box, cells, -np.inf, np.inf)
+        return [np.where(cells == 0, 0, np.where(cells < 0, -shares, shares))]
+
+    fill_boxes(problem, True, Widths(32, 64), make, [dx], accumulate)

@@ -2,9 +2,8 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from ndpool.engine.arrays import Array
 from ndpool.engine.planning import (
     ANY_TAPS,
     EXTREMES,
@@ -20,9 +19,8 @@ from ndpool.engine.planning import (
 )
 from ndpool.model.problem import Problem
 
-from . import extremes, norms, present, sorting, statistics, sums, tiny
-from .blocks import each_band, spread_in_bands
-from .slices import fill_in_slices
+from . import extremes, norms, sorting, statistics, sums, tiny
+from .shaping import shaped_backward, shaped_forward
 
 Launch = Callable[..., None]
 
@@ -32,13 +30,12 @@ class Task(NamedTuple):
     backward: bool = False
 
 
-def _pool_in_bands(reduce: Callable[..., Array], problem: Problem, x: Array, y: Array, taps: None) -> None:
-    for part, source, target in each_band(problem, x, y):
-        fill_in_slices(problem, part, lambda *own: [reduce(*own)], [source], target, None)
+def _forward(run: Launch) -> Callable[..., Launch]:
+    return lambda task, tuning: partial(shaped_forward, run)
 
 
-def _always(run: Launch, *first: Any) -> Callable[..., Launch]:
-    return lambda task, tuning: partial(run, *first)
+def _backward(run: Launch) -> Callable[..., Launch]:
+    return lambda task, tuning: partial(shaped_backward, run)
 
 
 def _tiny(task: Task, tuning: None) -> Launch | None:
@@ -48,15 +45,15 @@ def _tiny(task: Task, tuning: None) -> Launch | None:
 ANY_EXTREMES = EXTREMES_OMITTING_NAN | FLOORED_MAXIMA
 REGISTRY: tuple[Strategy[Launch], ...] = (
     Strategy("gather", False, EXTREMES | MEANS, "tiny arrays", _tiny),
-    Strategy("fold-extremes", False, ANY_EXTREMES, "any extreme", _always(extremes.pool)),
-    Strategy("fold-sums", False, MEANS_OMITTING_NAN, "any mean", _always(_pool_in_bands, sums.average)),
-    Strategy("fold-norms", False, NORMS, "any norm", _always(_pool_in_bands, norms.norm)),
-    Strategy("fold-present", False, MERGEABLE, "statistics that merge", _always(present.pool, statistics.merged)),
-    Strategy("sort", False, RANKINGS, "quantiles and modes", _always(present.pool, sorting.ranked)),
+    Strategy("fold-extremes", False, ANY_EXTREMES, "any extreme", _forward(extremes.pool)),
+    Strategy("fold-sums", False, MEANS_OMITTING_NAN, "any mean", _forward(sums.pool)),
+    Strategy("fold-norms", False, NORMS, "any norm", _forward(norms.pool)),
+    Strategy("fold-present", False, MERGEABLE, "statistics that merge", _forward(statistics.pool)),
+    Strategy("sort", False, RANKINGS, "quantiles and modes", _forward(sorting.pool)),
     Strategy("scatter", True, EXTREMES | MEANS, "tiny arrays", _tiny),
-    Strategy("count-taps", True, ANY_TAPS, "any extreme", _always(spread_in_bands, extremes.gradient)),
-    Strategy("spread-sums", True, MEANS_OMITTING_NAN, "any mean", _always(spread_in_bands, sums.gradient)),
-    Strategy("spread-norms", True, NORMS, "any norm", _always(spread_in_bands, norms.gradient)),
+    Strategy("count-taps", True, ANY_TAPS, "any extreme", _backward(extremes.gradient)),
+    Strategy("spread-sums", True, MEANS_OMITTING_NAN, "any mean", _backward(sums.gradient)),
+    Strategy("spread-norms", True, NORMS, "any norm", _backward(norms.gradient)),
 )
 
 

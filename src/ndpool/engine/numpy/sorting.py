@@ -1,17 +1,38 @@
 """Quantiles and modes, from a sorted row for each window."""
 
+from functools import partial
 from math import prod
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ndpool.engine.arrays import Array
+from ndpool.engine.cutting import blocks
+from ndpool.engine.sweeping import Direction
 from ndpool.model.geometry import Axis
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Quantile
 
+from .boxes import BLOCK_ELEMENTS, Box
+from .filling import fill, largest_array
 from .folding import window_bounds
-from .present import Cells, Outcome
+from .present import Outcome, Source, results
+
+
+def pool(problem: Problem, x: Array, y: Array, taps: Array, *operands: Array) -> None:
+    """Block by block, with all the taps of their windows."""
+    for part, cells, windows in blocks(problem, x.shape, 1, BLOCK_ELEMENTS // 4, taps is not None, _gathered):
+        targets = [array if array is None else array[windows] for array in (y, taps)]
+        own = [operand[cells] for operand in operands]
+        fill(
+            largest_array(part),
+            targets,
+            partial(results, _ranked, y.dtype, taps is not None, x[cells], own, Box.whole(part)),
+        )
+
+
+def _gathered(direction: Direction, windows: int) -> int:
+    return windows * direction.axis.most_cells
 
 
 def _is_whole(axis: Axis) -> bool:
@@ -53,12 +74,13 @@ def _pick(rows: Array, columns: Array) -> Array:
     return np.take_along_axis(rows, columns[:, None], 1)[:, 0]
 
 
-def ranked(problem: Problem, cells: Cells, wants_taps: bool) -> Outcome:
+def _ranked(source: Source, wants_taps: bool) -> Outcome:
     """Missing cells sort last, where they may mix with equal values but not push them aside."""
+    problem, cells = source.box.problem, source.cells(source.box.sources)
     rule, x = problem.reduction, cells.x
     x = x + 0 if x.dtype.kind == "f" else x.astype(np.int32) if x.itemsize < 4 else x  # narrower types sort slowly
     blank = np.nan if x.dtype.kind == "f" else np.iinfo(x.dtype).max
-    counts, rows = cells.counts(problem), _rows(problem, cells.cleaned(x, blank), blank)
+    counts, rows = source.counts(), _rows(problem, cells.cleaned(x, blank), blank)
     last = np.maximum(np.broadcast_to(counts, problem.output_shape).astype(np.int64).reshape(-1) - 1, 0)
     unsorted = rows.copy() if wants_taps else None
     rows.sort()

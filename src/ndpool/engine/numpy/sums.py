@@ -1,8 +1,8 @@
 """Averages and their gradient."""
 
 from collections.abc import Callable
-from functools import reduce
-from typing import Any, cast
+from functools import partial, reduce
+from typing import cast
 
 import numpy as np
 
@@ -11,60 +11,80 @@ from ndpool.model.geometry import Axis
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Mean, counted_cells
 
-from .folding import fold, in_order, spread, window_bounds
+from .boxes import Box, Index, Widths, coordinates, fill_boxes
+from .folding import adding, window_bounds
+from .passes import swept
 
 
-def window_sums(problem: Problem, values: Array, dtype: Any = np.float64) -> Array:
-    for dim, axis in in_order(problem):
-        values = fold(np.add, 0, dtype, axis, values.swapaxes(0, dim)).swapaxes(0, dim)
-    return values
+def sums(box: Box, terms: Callable[[Index], Array]) -> Array:
+    return swept(box, lambda index: (terms(index),), adding(float))[0]
 
 
-def spread_sums(problem: Problem, shares: Array) -> Array:
-    """The transpose of `window_sums`."""
-    for dim, axis in reversed(in_order(problem)):
-        shares = spread(axis, shares.swapaxes(0, dim)).swapaxes(0, dim)
-    return shares
+def divisors(problem: Problem, windows: Index) -> Array:
+    """In a shape that broadcasts against those windows."""
+    if (fixed := problem.fixed_divisor) is not None:
+        return np.float64(fixed)
+    pairs = zip(problem.axes, coordinates(windows)[1:], strict=False)
+    return reduce(
+        np.multiply, [_counted_taps(axis, own, counted_cells(problem.reduction, axis)) for axis, own in pairs]
+    )
 
 
-def divisors(problem: Problem) -> Array:
-    """Of every window, in a shape that broadcasts against the output."""
-    if problem.fixed_divisor is not None:
-        return np.float64(problem.fixed_divisor)
-    lengths = [_counted_taps(axis, counted_cells(problem.reduction, axis)) for axis in problem.axes]
-    return reduce(np.multiply.outer, lengths)[..., None]
+def real_cells(box: Box) -> Array:
+    return divisors(box.problem._replace(reduction=Mean()), box.targets)
 
 
-def _counted_taps(axis: Axis, counted: range) -> Array:
-    starts, stops = window_bounds(axis)
+def _counted_taps(axis: Axis, windows: Array, counted: range) -> Array:
+    starts, stops = window_bounds(axis, windows)
     before, through = np.maximum(counted.start - starts, 0), np.minimum(stops, counted.stop) - starts
     return (-before // axis.dilation - -through // axis.dilation).astype(np.float64)
 
 
-def _divisors_without(problem: Problem, nans: Array) -> Array:
+def _divisors_without_nans(x: Array, box: Box) -> Array:
     """NaN for a window that holds nothing else."""
-    left = divisors(problem) - (0 if cast(Mean, problem.reduction).divisor else window_sums(problem, nans))
-    return np.where(window_sums(problem, ~nans) > 0, left, np.nan)
+    nans = sums(box, lambda index: np.isnan(x[index]))
+    left = divisors(box.problem, box.targets) - (0 if cast(Mean, box.problem.reduction).divisor else nans)
+    return np.where(nans < real_cells(box), left, np.nan)
 
 
-def average(problem: Problem, x: Array) -> Array:
-    if not cast(Mean, problem.reduction).omit_nan:
-        return without_overflow(lambda terms: window_sums(problem, terms), x, divisors(problem))
-    nans = np.isnan(x)
-    numbers = np.where(nans, x.dtype.type(0), x)
-    return without_overflow(lambda terms: window_sums(problem, terms), numbers, _divisors_without(problem, nans))
+def without_overflow(means: Array, x: Array, again: Callable[[Callable[[Array], Array]], Array]) -> Array:
+    """Mends means whose float64 sums overflowed. Shrinking every term would lose the tiny ones.
 
-
-def without_overflow(add_up: Callable[[Array], Array], x: Array, counts: Array) -> Array:
-    """add_up(x) / counts, also where a float64 sum overflows. Shrinking every term would lose the tiny ones."""
-    means = add_up(x) / counts
-    if x.dtype != np.float64 or np.isfinite(means).all() or not (np.abs(x) > 1e280).any():
+    again(shrunk) gives the means of shrunk(x).
+    """
+    if x.dtype != np.float64 or np.isfinite(means).all():
         return means
-    return np.where(np.isfinite(means), means, np.ldexp(add_up(np.ldexp(x, -64)) / counts, 64))
+    if not (np.fmax.reduce(x, None) > 1e280 or np.fmin.reduce(x, None) < -1e280):
+        return means
+    return np.where(np.isfinite(means), means, np.ldexp(again(lambda terms: terms * 2.0**-64), 64))
 
 
-def gradient(problem: Problem, dy: Array, x: Array | None) -> Array:
+def _means(x: Array, box: Box) -> list[Array]:
+    omits = cast(Mean, box.problem.reduction).omit_nan
+    counts = _divisors_without_nans(x, box) if omits else divisors(box.problem, box.targets)
+
+    def terms(index: Index) -> Array:
+        return np.where(np.isnan(x[index]), x.dtype.type(0), x[index]) if omits else x[index]
+
+    means = sums(box, terms) / counts
+    return [without_overflow(means, x[box.sources], lambda shrunk: sums(box, lambda at: shrunk(terms(at))) / counts)]
+
+
+def pool(problem: Problem, x: Array, y: Array, taps: None) -> None:
+    widths = Widths(12, 1 + problem.itemsize) if cast(Mean, problem.reduction).omit_nan else Widths(8, 0)
+    fill_boxes(problem, False, widths, partial(_means, x), [y])
+
+
+def gradient(problem: Problem, dy: Array, x: Array | None, dx: Array, accumulate: bool) -> None:
     """x is needed only to omit its NaNs."""
-    nans = None if x is None else np.isnan(x.reshape(problem.input_shape))
-    sums = spread_sums(problem, dy / (divisors(problem) if nans is None else _divisors_without(problem, nans)))
-    return sums if nans is None else np.where(nans, 0, sums)
+    if x is not None:
+        counts = np.empty(dy.shape)
+        fill_boxes(problem, False, Widths(12, 1), lambda box: [_divisors_without_nans(x, box)], [counts])
+
+    def shares(index: Index) -> Array:
+        return np.divide(dy[index], divisors(problem, index) if x is None else counts[index], dtype=np.float64)
+
+    def make(box: Box) -> list[Array]:
+        return [sums(box, shares) if x is None else np.where(np.isnan(x[box.targets]), 0, sums(box, shares))]
+
+    fill_boxes(problem, True, Widths(8 if x is None else 16, 16), make, [dx], accumulate)

@@ -13,8 +13,10 @@ from ndpool.model.problem import Problem
 from ndpool.model.reductions import Mean
 
 from . import extremes
+from .boxes import Box
 from .filling import store
 from .folding import window_bounds
+from .shaping import shaped_forward
 from .sums import divisors, without_overflow
 
 MOST_CELLS, MOST_GATHERED = 2**13, 2**16
@@ -61,7 +63,7 @@ def _table(problem: Problem) -> Table:
     offsets = _offsets(problem)
     columns, is_real = np.arange(offsets.shape[1]), offsets >= 0
     if isinstance(problem.reduction, Mean):
-        counts = np.broadcast_to(divisors(problem), problem.output_shape).flatten()
+        counts = np.broadcast_to(divisors(problem, Box.whole(problem).targets), problem.output_shape).flatten()
         return Table(np.where(is_real, offsets, prod(problem.input_shape)), None, columns, counts, np.add)
     taps = np.where(is_real, np.arange(len(offsets))[:, None], is_real.argmax(axis=0))
     return Table(offsets[taps, columns], taps.astype(f"u{problem.tap_bytes}"), columns, None, extremes.rule(problem)[0])
@@ -70,8 +72,9 @@ def _table(problem: Problem) -> Table:
 def _average(problem: Problem, x: Array, y: Array, taps: None) -> None:
     table, values = _table(problem), np.zeros(x.size + 1)
     values[:-1] = x.ravel()
-    terms, add = values.take(table.offsets), np.add.reduce
-    y.ravel()[...] = without_overflow(add, terms, table.divisors) if x.itemsize == 8 else add(terms) / table.divisors
+    terms = values.take(table.offsets)
+    means = np.add.reduce(terms) / table.divisors
+    y.ravel()[...] = without_overflow(means, x, lambda shrunk: np.add.reduce(shrunk(terms)) / table.divisors)
 
 
 def _select(problem: Problem, x: Array, y: Array, taps: Array | None) -> None:
@@ -80,12 +83,12 @@ def _select(problem: Problem, x: Array, y: Array, taps: Array | None) -> None:
     best = table.ufunc.reduce(values, out=y.ravel())
     if taps is not None:
         if np.count_nonzero(best != best):  # of several NaNs the last wins
-            return extremes.pool(problem, x, y, taps)
+            return shaped_forward(extremes.pool, problem, x, y, taps)
         entries = (values == best).argmax(axis=0) * len(best) + table.columns
         taps.ravel()[:] = table.taps.take(entries)
         values.take(entries, out=best, mode="clip")
     elif ties_show(x, best):
-        extremes.pool(problem, x, y, None)
+        shaped_forward(extremes.pool, problem, x, y, None)
 
 
 def _scatter(problem: Problem, dy: Array, taps: Array | None, dx: Array, accumulate: bool) -> None:

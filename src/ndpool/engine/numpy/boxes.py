@@ -1,0 +1,126 @@
+"""Cuts a pass's targets into boxes, so that what is made for one stays in the cache, or at least within bounds.
+
+Forward the targets are windows and their sources cells, and for a gradient the other way round.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import product
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ndpool.engine.arrays import Array
+from ndpool.engine.cutting import all_axes, lengths_within, runs_of, touched
+from ndpool.engine.sweeping import Direction, sweep_order
+from ndpool.model.dtypes import ITEMSIZE
+from ndpool.model.geometry import Axis, ceil_div, even_piece
+from ndpool.model.problem import Problem
+from ndpool.model.windows import Shape
+
+from .doubling import overlaps_much
+from .filling import fill
+
+BLOCK_ELEMENTS = 2**19
+LEAST_ALLOWANCE = 2**22  # bytes; for a smaller array, sparing memory would only cost time
+HELD_STATES, PASSING_STATES = 2, 5  # the states' worth of memory for an element of a box, and of a group of lines
+
+Index = tuple[Any, ...]  # into a whole array: a slice for each dimension, but at most one array of positions
+
+
+class Widths(NamedTuple):
+    """In bytes."""
+
+    state: int
+    source: int  # of all that is made for one, unless it is doubled
+
+
+class Box(NamedTuple):
+    problem: Problem
+    part: Problem  # of these sources and targets alone
+    backward: bool
+    sources: Index
+    targets: Index
+    order: list[int]  # of the dimensions to pass along
+    first_room: int  # the elements that the first pass takes at once
+    room: int  # and the others
+
+    @staticmethod
+    def whole(problem: Problem) -> "Box":
+        sources, targets = (tuple(slice(0, n) for n in own) for own in (problem.input_shape, problem.output_shape))
+        return Box(problem, problem, False, sources, targets, _order(problem, False), *[BLOCK_ELEMENTS] * 2)
+
+
+def shape_of(index: Index) -> Shape:
+    return tuple(own.stop - own.start for own in index)
+
+
+def coordinates(index: Index) -> list[Array]:
+    """Along each dimension, in shapes that broadcast."""
+    along = (np.arange(own.start, own.stop, own.step) if isinstance(own, slice) else own for own in index)
+    return [own.reshape(-1, *(1,) * (len(index) - 1 - dim)) for dim, own in enumerate(along)]
+
+
+def _order(problem: Problem, backward: bool) -> list[int]:
+    return [1 + dim for dim in sweep_order(problem, backward, False, ignores_ties=True)]
+
+
+def _piece(direction: Direction, targets: range) -> tuple[slice, slice, Axis]:
+    """The sources, the targets, and the axis between them."""
+    axis, sources = direction.axis, range(direction.sources)
+    if len(targets) < direction.targets and direction.backward:
+        sources = axis.windows_over(targets) or range(1)
+        start, phase = divmod(sources[0] * axis.step + axis.phase, axis.den)
+        axis = axis._replace(
+            size=len(targets), count=len(sources), pad_lo=axis.pad_lo + targets[0] - start, phase=phase
+        )
+    elif len(targets) < direction.targets:
+        sources, axis = axis.part(targets)
+    return slice(sources.start, sources.stop), slice(targets.start, targets.stop), axis
+
+
+def _limits(problem: Problem, first: Direction, widths: Widths) -> tuple[int, int, int]:
+    """The elements that a box may hold, and its two rooms. Each is to take about the memory of input and output."""
+    moved = prod(problem.input_shape) * problem.itemsize + prod(problem.output_shape) * ITEMSIZE[problem.result_dtype]
+    allowance, passing = max(moved, LEAST_ALLOWANCE), PASSING_STATES * widths.state
+    reading = widths.source + ceil_div(passing * min(first.targets, first.sources), first.sources)
+    passed = min(allowance, BLOCK_ELEMENTS * passing)
+    first_room = passed // (passing if overlaps_much(first.axis) else min(reading, passing))
+    return allowance // (HELD_STATES * widths.state), first_room, passed // passing
+
+
+def each_box(problem: Problem, backward: bool, widths: Widths) -> Iterator[Box]:
+    """A box is a few windows each way, since the next reads its rim again.
+
+    If that is too large, it is cut thinner along the dimension that goes first, whose sources are read bit by bit.
+    """
+    directions = [Direction(axis, backward) for axis in all_axes(problem, problem.input_shape, 1)]
+    order = _order(problem, backward)
+    held, first_room, room = _limits(problem, directions[order[0]], widths)
+    lengths = lengths_within(directions, first_room)
+    extents = [*map(touched, directions, lengths)]
+    if prod(extents) > held * extents[order[0]]:  # even one layer of targets would be too large
+        order.sort(key=lambda dim: extents[dim] < max(extents[1:-1]))
+        first_room = room
+    layers = max(held * extents[order[0]] // prod(extents), 1)
+    lengths[order[0]] = even_piece(directions[order[0]].targets, min(lengths[order[0]], layers))
+    along = ([_piece(own, run) for run in runs_of(own.targets, n)] for own, n in zip(directions, lengths, strict=True))
+    for pieces in product(*along):
+        sources, targets, (outer, *axes, inner) = zip(*pieces, strict=True)
+        part = problem._replace(outer=outer.size, axes=tuple(axes), inner=inner.size)
+        yield Box(problem, part, backward, sources, targets, order, first_room, room)
+
+
+def fill_boxes(
+    problem: Problem,
+    backward: bool,
+    widths: Widths,
+    make: Callable[[Box], Sequence[Array]],
+    arrays: Sequence[Array | None],
+    accumulate: bool = False,
+) -> None:
+    """make(box) gives the values for each of the arrays. One that is None is skipped."""
+    for box in each_box(problem, backward, widths):
+        targets = [array if array is None else array[box.targets] for array in arrays]
+        fill(prod(shape_of(box.targets)), targets, partial(make, box), accumulate)
