@@ -21,7 +21,7 @@ from ndpool.model.reductions import Keeps, Mode, Norm, Tally
 
 from . import operators, routes
 from .encoding import decode
-from .filling import Form
+from .filling import Form, Prepared, prepared_for
 from .memory import dtype_name
 
 
@@ -44,9 +44,10 @@ def run(call: Call, x: Tensor, operands: Sequence[Tensor], keep_taps: bool = Fal
     if torch.compiler.is_compiling():
         keep_taps = keep_taps or (call.operation.keeps is Keeps.TAPS and x.requires_grad and torch.is_grad_enabled())
     elif _records(x):
-        if keep_taps or operands or is_transforming() or forward_ad._current_level >= 0:
-            return Run.apply(call, x, *operands)
-        return _train(call, x), None
+        is_usual = not (keep_taps or operands or forward_ad._current_level >= 0 or is_transforming())
+        if is_usual and routes.are_plain(x) and (prepared := prepared_for(call, x)).job.keeps is not Keeps.EVERYTHING:
+            return _train(prepared, x), None
+        return Run.apply(call, x, *operands)
     return routes.run(call, x, operands, keep_taps)
 
 
@@ -131,17 +132,22 @@ def _batch_first(size: int, dims: Sequence[int | None], *tensors: Any) -> list[A
 
 
 class Train(torch.autograd.Function):
-    """The usual case of Run, at half its cost."""
+    """The usual case of Run, on a plain tensor, at less than half its cost."""
 
     @staticmethod
-    def forward(ctx: Any, call: Call, x: Tensor) -> Tensor:
-        y, taps = routes.run(call, x, (), call.operation.keeps is Keeps.TAPS)
-        _remember_run(ctx, call, x, (), taps)
+    def forward(ctx: Any, prepared: Prepared, x: Tensor) -> Tensor:
+        ctx.prepared, keeps = prepared, prepared.job.keeps
+        y, taps = prepared.run(x, (), prepared.tap_dtype if keeps is Keeps.TAPS else None, True)
+        ctx.save_for_backward(x if keeps is Keeps.INPUT else taps)
         return y
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> Any:
-        return None, _run_gradient(ctx, dy)
+        prepared, (kept,) = ctx.prepared, ctx.saved_tensors
+        are_plain = routes.are_plain(dy) if kept is None else routes.are_plain(dy, kept)
+        if are_plain and prepared.spreads_itself and not _records(dy, kept):
+            return None, prepared.spread(dy, kept)
+        return None, spread(prepared.job.call.for_gradient(), dy, kept, prepared.input)
 
 
 _train = super(torch.autograd.Function, Train).apply  # without the checks for torch.func

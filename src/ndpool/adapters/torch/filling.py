@@ -71,7 +71,9 @@ def allocate_results(call: Call, x: Tensor, keep_taps: bool) -> tuple[Tensor, Te
     return x.new_empty_strided(*form, dtype=getattr(torch, values.dtype)), taps
 
 
-class _Prepared:
+class Prepared:
+    """A call on tensors of one form."""
+
     def __init__(self, call: Call, shape: Sizes, strides: tuple[int, ...], dtype: str) -> None:
         values, form = result_spec(call, tuple(shape), dtype)[0], Form(tuple(shape), strides)
         self.job = job = prepare(call, tuple(shape), strides, numpy_dtype(dtype))
@@ -80,20 +82,21 @@ class _Prepared:
             getattr(torch, values.dtype),
             getattr(torch, f"int{8 * job.tap_dtype.itemsize}"),
         )
+        self.spreads_itself = call.for_gradient() is call
         self._shortcuts: dict[tuple[bool, ...], Shortcut | None] = {}
 
     def takes_shortcut(
-        self, backward: bool, source: Tensor, target: Tensor, taps: Tensor | None, ordered: bool
+        self, backward: bool, source: Tensor, target: Tensor, taps: Tensor | None, ordered: bool, trains: bool
     ) -> bool:
         """Tries the step by address, which saves most of the host's time."""
         is_cuda = source.is_cuda
-        key = is_cuda, backward, taps is not None, ordered
+        key = is_cuda, trains, backward, taps is not None, ordered
         if dispatch.forced_name():
             return False
         if key not in self._shortcuts:
             is_usual = self.job.has_shortcut and source.numel() and target.numel()
-            backend = dispatch.unforced(is_cuda, self.job, repeats=backward or taps is not None)[0]
-            self._shortcuts[key] = backend.shortcut(cast(Pooling, self.job).squeezed, *key[1:]) if is_usual else None
+            backend = dispatch.unforced(is_cuda, self.job, repeats=trains)[0]
+            self._shortcuts[key] = backend.shortcut(cast(Pooling, self.job).squeezed, *key[2:]) if is_usual else None
         shortcut, address = self._shortcuts[key], address_of(source)
         if shortcut is None or not address or not (self.output if backward else self.input).fits(source.stride()):
             return False
@@ -106,28 +109,50 @@ class _Prepared:
         device, stream = (index := source.get_device(), current_stream(index)) if is_cuda else (0, 0)
         return shortcut(device, stream, address, target.data_ptr(), 0 if taps is None else taps.data_ptr())
 
+    @on_torchs_threads
+    def run(self, x: Tensor, operands: Sequence[Tensor], tap_dtype: Any, trains: bool) -> tuple[Tensor, Tensor | None]:
+        """Without a `tap_dtype`, no taps are kept."""
+        y = x.new_empty_strided(*self.output, dtype=self.result_dtype)
+        taps = None if tap_dtype is None else x.new_empty_strided(*self.output, dtype=tap_dtype)
+        if (taps is None or tap_dtype is self.tap_dtype) and self.takes_shortcut(False, x, y, taps, False, trains):
+            return y, taps
+        for name, operand in zip(self.job.call.operands, operands, strict=True) if operands else ():
+            check_viewable(name, operand)
+        with beside(x):
+            source, job = view(x), self.job
+            backend, _ = dispatch.select(source, job)
+            with backend.device_of(source):
+                job.compute(backend, source, [*map(view, operands)], view(y), None if taps is None else _taps(taps))
+        return y, taps
 
-_prepared = lru_cache(maxsize=1024)(_Prepared)
+    @on_torchs_threads
+    def spread(self, dy: Tensor, kept: Tensor | None) -> Tensor:
+        job, dx, ordered = self.job, dy.new_empty_strided(*self.input), torch.are_deterministic_algorithms_enabled()
+        if dy.shape != self.output.shape or not (kept is None or kept.device == dy.device):
+            raise ValueError(f"a gradient of shape {tuple(dy.shape)} does not fit this pooling of {self.input.shape}")
+        if self.takes_shortcut(True, dy, dx, kept, ordered, True):
+            return dx
+        with beside(dy):
+            source, held = view(dy), None if kept is None else _taps(kept) if job.keeps is Keeps.TAPS else view(kept)
+            backend, _ = dispatch.select(source, job)
+            with backend.device_of(source):
+                job.spread(backend, source, held, view(dx), False, ordered)
+        return dx
 
 
-@on_torchs_threads
+_prepared = lru_cache(maxsize=1024)(Prepared)
+
+
+def prepared_for(call: Call, x: Tensor) -> Prepared:
+    return _prepared(call, x.shape, x.stride(), dtype_name(x))
+
+
 def run(
     call: Call, x: Tensor, operands: Sequence[Tensor], keep_taps: bool, as_traced: bool = False
 ) -> tuple[Tensor, Tensor | None]:
-    prepared = _prepared(call, x.shape, x.stride(), dtype_name(x))
-    y, taps = x.new_empty_strided(*prepared.output, dtype=prepared.result_dtype), None
-    if keep_taps:
-        taps = x.new_empty_strided(*prepared.output, dtype=_tap_dtype(call) if as_traced else prepared.tap_dtype)
-    if (taps is None or taps.dtype is prepared.tap_dtype) and prepared.takes_shortcut(False, x, y, taps, False):
-        return y, taps
-    for name, operand in zip(call.operands, operands, strict=True) if operands else ():
-        check_viewable(name, operand)
-    with beside(x):
-        source, job = view(x), prepared.job
-        backend, _ = dispatch.select(source, job)
-        with backend.device_of(source):
-            job.compute(backend, source, [*map(view, operands)], view(y), None if taps is None else _taps(taps))
-    return y, taps
+    prepared = prepared_for(call, x)
+    tap_dtype = None if not keep_taps else _tap_dtype(call) if as_traced else prepared.tap_dtype
+    return prepared.run(x, operands, tap_dtype, keep_taps)
 
 
 def allocate_indices(call: Call, taps: Tensor, shape: Sizes) -> Tensor:
@@ -158,21 +183,5 @@ def allocate_gradient(call: Call, dy: Tensor, kept: Tensor | None, shape: Sizes,
     return dy.new_empty_strided(*Form(shape, strides).resized(call, shape))
 
 
-@on_torchs_threads
 def spread(call: Call, dy: Tensor, kept: Tensor | None, shape: Sizes, strides: Sizes) -> Tensor:
-    prepared, ordered = (
-        _prepared(call, tuple(shape), tuple(strides), dtype_name(dy)),
-        torch.are_deterministic_algorithms_enabled(),
-    )
-    job, dx = prepared.job, dy.new_empty_strided(*prepared.input)
-    fits = dy.shape == prepared.output.shape and (kept is None or kept.device == dy.device)
-    if not fits:
-        raise ValueError(f"a gradient of shape {tuple(dy.shape)} does not fit this pooling of {tuple(shape)}")
-    if prepared.takes_shortcut(True, dy, dx, kept, ordered):
-        return dx
-    with beside(dy):
-        source, held = view(dy), None if kept is None else _taps(kept) if job.keeps is Keeps.TAPS else view(kept)
-        backend, _ = dispatch.select(source, job)
-        with backend.device_of(source):
-            job.spread(backend, source, held, view(dx), False, ordered)
-    return dx
+    return _prepared(call, tuple(shape), tuple(strides), dtype_name(dy)).spread(dy, kept)
