@@ -240,6 +240,13 @@ def test_a_subclass_keeps_its_kind_and_its_metadata():
     torch.testing.assert_close(*(torch.autograd.grad(f(x, 2).sum(), x) for f in (nd.avg_pool2d, F.avg_pool2d)))
 
 
+def test_a_subclasss_result_can_be_changed_in_place():
+    from monai.data import MetaTensor
+
+    x = MetaTensor(torch.randn(2, 3, 8, 8)).requires_grad_()
+    torch.testing.assert_close(*(torch.autograd.grad(f(x, 2).relu_().sum(), x) for f in (nd.max_pool2d, F.max_pool2d)))
+
+
 @pytest.mark.linux
 def test_cpu_tensors_ask_nothing_of_cuda_and_stay_resizable(monkeypatch):
     """In a worker that was forked after CUDA started, is_pinned raises."""

@@ -66,3 +66,17 @@ def test_operands_as_people_hold_them_and_the_largest_nodata():
         nd.avg_pool1d(x, 2, where=torch.ones(3, dtype=torch.bool))
     compiled = torch.compile(lambda x: nd.max_pool1d(x, 2, nodata=2**64 - 1), backend="aot_eager", fullgraph=True)
     assert compiled(torch.tensor([2**64 - 1, 3], dtype=torch.uint64)).tolist() == [3]
+
+
+@pytest.mark.parametrize(
+    ("function", "options", "expected"),
+    [
+        (nd.avg_pool, {"dtype": torch.float32}, [0.5, 0.5, 0.5, 0.5]),
+        (nd.avg_pool, {"dtype": torch.float32, "nan": "omit"}, [1, 0, 0.5, 0.5]),
+        (nd.avg_pool, {"nodata": np.nan}, [1, 0, 0.5, 0.5]),
+        (nd.sum_pool, {"nan": "omit", "min_count": 1}, [1, 0, 1, 1]),
+    ],
+)
+def test_gradients_of_statistics_that_come_down_to_a_plain_mean(function, options, expected):
+    x = torch.tensor([1, np.nan, 2, 3], requires_grad=True)
+    assert torch.autograd.grad(function(x, (2,), **options).sum(), x)[0].tolist() == expected

@@ -44,10 +44,13 @@ def run(call: Call, x: Tensor, operands: Sequence[Tensor], keep_taps: bool = Fal
     if torch.compiler.is_compiling():
         keep_taps = keep_taps or (call.operation.keeps is Keeps.TAPS and x.requires_grad and torch.is_grad_enabled())
     elif _records(x):
-        is_usual = not (keep_taps or operands or forward_ad._current_level >= 0 or is_transforming())
-        if is_usual and routes.are_plain(x) and (prepared := prepared_for(call, x)).job.keeps is not Keeps.EVERYTHING:
-            return _train(prepared, x), None
-        return Run.apply(call, x, *operands)
+        if forward_ad._current_level >= 0 or is_transforming():
+            return Run.apply(call, x, *operands)
+        if not routes.are_plain(x):  # within a Function, a subclass's result is a view that cannot change in place
+            return routes.run(call, x, operands, call.operation.keeps is Keeps.TAPS)
+        if keep_taps or operands or (prepared := prepared_for(call, x)).keeps is Keeps.EVERYTHING:
+            return Run.apply(call, x, *operands)
+        return _train(prepared, x), None
     return routes.run(call, x, operands, keep_taps)
 
 
@@ -136,7 +139,7 @@ class Train(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, prepared: Prepared, x: Tensor) -> Tensor:
-        ctx.prepared, keeps = prepared, prepared.job.keeps
+        ctx.prepared, keeps = prepared, prepared.keeps
         y, taps = prepared.run(x, (), prepared.tap_dtype if keeps is Keeps.TAPS else None, True)
         ctx.save_for_backward(x if keeps is Keeps.INPUT else taps)
         return y

@@ -82,7 +82,7 @@ class Prepared:
             getattr(torch, values.dtype),
             getattr(torch, f"int{8 * job.tap_dtype.itemsize}"),
         )
-        self.spreads_itself = call.for_gradient() is call
+        self.keeps, self.spreads_itself = call.operation.keeps, call.for_gradient() is call
         self._shortcuts: dict[tuple[bool, ...], Shortcut | None] = {}
 
     def takes_shortcut(
