@@ -5,7 +5,7 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import ndpool as nd
-from ndpool.engine.numba import plan
+from ndpool.engine.numba import BACKEND, plan
 from ndpool.engine.numba.strategies.rolling import cost_of, passes_for
 from ndpool.engine.numba.tuning import Tuning
 from tests.support.forcing import forced
@@ -79,6 +79,14 @@ def test_a_row_whose_float32_sum_overflows_has_its_mean(options):
         means = nd.avg_pool(x, (17, 19), 1, **options)
     windows = sliding_window_view(x.astype("f8"), (17, 19))
     assert (np.abs(means - windows.mean((2, 3))) <= 2**-22 * np.abs(windows).mean((2, 3))).all()
+
+
+def test_an_infinity_in_the_data_is_not_taken_for_an_overflow(monkeypatch):
+    x = np.ones((40, 150), np.float32)
+    x[5, 5], x[6, 9] = np.inf, -np.inf
+    monkeypatch.setattr(BACKEND, "_mend", None)
+    with forced(NUMBA, plan.Planner, ROLLING, (), Tuning()):
+        np.testing.assert_array_equal(nd.avg_pool(x, (17, 19), 1)[0, [0, 6, 10]], [np.nan, -np.inf, 1])
 
 
 @pytest.mark.parametrize(("dtype", "width"), [("uint8", 128), ("uint8", 258), ("int16", 256), ("uint16", 257)])

@@ -6,7 +6,7 @@ for tiny terms, and so supplies only the results that were not finite. A norm's 
 
 import numpy as np
 
-from ndpool.model.dtypes import ITEMSIZE
+from ndpool.model.dtypes import FLOAT32_TERMS, ITEMSIZE
 
 from .settings import Settings
 from .vectors import Value, is_nan, math, when
@@ -24,18 +24,25 @@ def quotient(k: Settings, total: Value, divisor: Value) -> Value:
         return total / divisor * (1 / SHRINK)
     if k.working == "float64" not in (k.dtype, k.result_dtype):  # the digits that this loses are rounded off anyway
         return total * (1 / divisor)
-    watch(k, total)
+    if k.dtype == k.working or (k.dtype, k.working) == ("bfloat16", "float32"):
+        _watch(k, total)
     return total / divisor
 
 
-def watch(k: Settings, total: Value) -> None:
-    """Only a sum with no more range than its terms can overflow."""
-    if k.dtype != total.dtype and (k.dtype, total.dtype) != ("bfloat16", "float32"):
-        return
+def watch_terms(k: Settings, terms: Value) -> None:
+    """Of float32 sums that go on in float64. Only huge terms are reported, and so no infinity or NaN in the data."""
+    if (terms.dtype, k.working) == ("float32", "float64") and k.dtype in ("float32", "bfloat16"):
+        sizes = math("fabs", terms)
+        with when((is_large := sizes > 2.0**127 / FLOAT32_TERMS).any(), likely=False):  # noqa: SIM117
+            with when((is_large & (sizes < np.inf)).any()):
+                k.worker.report_overflow()
+
+
+def _watch(k: Settings, total: Value) -> None:
     with when(is_nan(total - total).any(), likely=False):
-        size, bits = math("fabs", total), f"uint{8 * ITEMSIZE[total.dtype]}"
+        size, bits = math("fabs", total), f"uint{8 * ITEMSIZE[k.working]}"
         # Opposite infinities give a NaN with this CPU's own bits. Any other NaN was in the data.
         with np.errstate(invalid="ignore"):
-            own_nan = np.add(np.inf, -np.inf, dtype=total.dtype).view(bits)
+            own_nan = np.add(np.inf, -np.inf, dtype=k.working).view(bits)
         with when(((size == np.inf) | (total.bits_as(bits) == own_nan)).any()):
             k.worker.report_overflow()

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from ..axes import flat, piece
 from ..beside import Beside, input_and_outputs, row_of
+from ..overflow import watch_terms
 from ..reducers import State, Term, reducer_for
 from ..vectors import Number, Pointer, Value, Variable, larger, loop, select, smaller, splat, when
 from .common import Boxes, Room, prefetch, vectors
@@ -86,7 +87,8 @@ class Roller:
         """All but the last pass."""
         k, first = self.k, larger(self.left, 0)
         for at, lanes in vectors(smaller(self.left + self._needed(1), self.width.size * k.inner) - first, k.line_lanes):
-            self.lines.store(first - self.left + at, self.narrow.of(Term(row.load(first + at, lanes))))
+            self.lines.store(first - self.left + at, state := self.narrow.of(Term(row.load(first + at, lanes))))
+            watch_terms(k, state[0])
         for number in loop(0, k.passes - 1):
             before = reach.value
             reach.set(before * k.worker.table.load(2 * number) + k.worker.table.load(2 * number + 1))

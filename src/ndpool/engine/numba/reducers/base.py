@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
-from ..overflow import watch
 from ..settings import Settings
 from ..vectors import Number, Pointer, Value, select, splat
 
@@ -50,11 +49,7 @@ class Reducer:
 
     def widened(self, state: State) -> State:
         """From the state of a part so small that its reducer had a narrower `working` or fewer `square_parts`."""
-        pairs = [(part, own.dtype) for part, own in zip(state, self.start(1), strict=True)]
-        for part, dtype in pairs:
-            if part.is_float and part.dtype != dtype:
-                watch(self.k, part)
-        return tuple(part.to(dtype) for part, dtype in pairs)
+        return tuple(part.to(own.dtype) for part, own in zip(state, self.start(1), strict=True))
 
     def shifted(self, state: State, taps: Number) -> State:
         """The same, further on in the window."""
