@@ -37,8 +37,8 @@ def _total(counts: Value) -> Value:
 class Keys:
     """How the copied cells are held and compared."""
 
-    def __init__(self, k: Counting) -> None:
-        self.dtype = key_dtype(k.dtype)
+    def __init__(self, dtype: str) -> None:
+        self.dtype = key_dtype(dtype)
         self.missing, self.bottom, self.top = cast(Any, (MISSING, 0, MISSING))
 
     def of(self, cells: Value) -> Value:
@@ -65,8 +65,8 @@ class Keys:
 class Floats(Keys):
     """As they are, since few CPUs have a minimum of 64-bit integers."""
 
-    def __init__(self, k: Counting) -> None:
-        self.dtype, self.missing, self.bottom, self.top = k.dtype, nan, -inf, inf
+    def __init__(self, dtype: str) -> None:
+        self.dtype, self.missing, self.bottom, self.top = dtype, nan, -inf, inf
 
     def of(self, cells: Value) -> Value:
         return cells
@@ -99,7 +99,7 @@ def _nan_where(mask: Value, values: Value) -> Value:
 
 
 def _held_as(k: Counting) -> Keys:
-    return Floats(k) if k.dtype == "float64" else Keys(k)
+    return (Floats if k.dtype == "float64" else Keys)(k.dtype)
 
 
 def _copy(k: Counting, x: Pointer, outer: Number, spans: Any, channel: Number, keys: Pointer) -> tuple[Value, ...]:
