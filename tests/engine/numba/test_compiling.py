@@ -95,6 +95,7 @@ def test_variances_on_a_cpu_that_rounds_each_product():
 def test_the_key_covers_all_the_code_that_writes_kernels():
     """The strategies reach a kernel through its settings, which are in the key too."""
     choosers = {"__init__.py", "plan.py", "costs.py", "rewrites.py", "task.py", "threads.py", "compiling.py"}
+    choosers |= {"raising.py"}
     writers = [
         path
         for path in caching.SOURCES

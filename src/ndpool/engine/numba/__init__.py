@@ -27,6 +27,7 @@ from ndpool.model.regions import Regions
 from . import rewrites, threads
 from .kernels import scatter
 from .plan import Planner
+from .raising import pool_raised, raises_first
 from .reducers.norms import are_extreme
 from .strategies.backward import by_index, taps_to_indices
 from .strategies.copying import copying
@@ -88,7 +89,9 @@ class NumbaBackend(HostAllocator, Backend):
         self._launch(launch, *map(self.address, (source, target, offsets)))
 
     def shortcut(self, problem: Problem, backward: bool, with_taps: bool, deterministic: bool) -> Shortcut | None:
-        if problem.reduction.keeps is Keeps.INPUT if backward else rewrites.global_parts(problem, self.planner.tuning):
+        tuning = self.planner.tuning
+        is_rewritten = rewrites.global_parts(problem, tuning) or raises_first(Task(problem, ()), tuning)
+        if problem.reduction.keeps is Keeps.INPUT if backward else is_rewritten:
             return None
         if backward and (transposed := rewrites.transposed(problem)):
             problem, backward = transposed, False
@@ -102,8 +105,12 @@ class NumbaBackend(HostAllocator, Backend):
         return run
 
     def _plan_and_run(self, problem: Problem, *arrays: Array, **options: Any) -> None:
-        task = Task(problem, _dtypes(*arrays), **options)
-        if self._run(self.planner.plan(task).launch, *arrays):
+        task, tuning = Task(problem, _dtypes(*arrays), **options), self.planner.tuning
+        if isinstance(problem.reduction, Norm) and raises_first(task, tuning):
+            overflowed = pool_raised(self, self._run, task, tuning, *arrays)
+        else:
+            overflowed = self._run(self.planner.plan(task).launch, *arrays)
+        if overflowed:
             self._mend(task, *arrays)
 
     def _mend(self, task: Task, *arrays: Array) -> None:

@@ -77,6 +77,9 @@ class Tuning(NamedTuple):
     tile_side_bytes: int = 1024  # of a copy into another memory order
     tile_side: int = 32  # the same in elements, where they move one by one
 
+    raised_elements: int = 2**18  # in a block whose powers are taken first
+    raised_lanes: int = 16
+
     region_units: int = 16  # the fewest that the gradient of ROI align is cut into
 
     global_part: int = 2**15  # cells in each part of a global window that is shared among threads

@@ -1,0 +1,31 @@
+"""The two ends of a reduction whose state is one number, each over a flat array. A unit is a piece of it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ..axes import piece
+from ..reducers import Term, reducer_for
+from ..vectors import Number, Pointer
+from .common import Pieces, vectors
+
+
+@dataclass(frozen=True, kw_only=True)
+class Flat(Pieces):
+    elements: Number
+
+
+def _each_vector(k: Flat) -> Iterator[tuple[Number, int]]:
+    for (number,) in k.worker.units():
+        first, stop = piece(number, k.piece, k.elements)
+        for at, lanes in vectors(stop - first, k.lanes):
+            yield first + at, lanes
+
+
+def lift(k: Flat, x: Pointer, states: Pointer) -> None:
+    for at, lanes in _each_vector(k):
+        states.store(at, *reducer_for(k).of(Term(x.load(at, lanes))))
+
+
+def finish(k: Flat, states: Pointer, y: Pointer) -> None:
+    for at, lanes in _each_vector(k):
+        reducer_for(k).store([y], at, (states.load(at, lanes),))

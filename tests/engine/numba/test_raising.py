@@ -1,0 +1,40 @@
+"""Norms whose fractional powers are taken first, block by block."""
+
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import ndpool as nd
+from ndpool.engine import numba
+from ndpool.engine.numba import plan
+from ndpool.engine.numba.tuning import Tuning
+from tests.support.guarded import guarded_kernels
+from tests.support.mirror import Case, Mirrored, Target
+
+NUMBA = Target("numba")
+
+
+@pytest.fixture
+def raising():
+    with (
+        NUMBA.active(plan.Planner(tuning=Tuning(raised_elements=600, unit_bytes=512))),
+        mock.patch.object(numba, "pool_raised", wraps=numba.pool_raised) as raised,
+    ):
+        yield
+    assert raised.called
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize(
+    ("shape", "window", "dtype"), [((2, 3, 150), (9,), np.int16), ((2, 3, 70, 90), (3, 3), np.float32)]
+)
+def test_blocks_match_the_mirror(raising, shape, window, dtype):
+    mirrored = Mirrored(Case(nd.lp_pool, shape, (2.5, window, 2), {"padding": "same"}, dtype))
+    with guarded_kernels():
+        mirrored.check_all(NUMBA)
+
+
+def test_powers_beyond_float64_are_mended(raising):
+    x = np.repeat([1e300, 1, 1e-300], 500)
+    np.testing.assert_allclose(nd.lp_pool(x, 1.5, (8,), 1)[[0, 600, -1]], [4e300, 4, 4e-300], 1e-14)
