@@ -96,6 +96,7 @@ def test_a_fortran_array_is_not_copied_to_be_downsampled(cpu):
 def test_copies_between_any_memory_orders(cpu, dtype):
     whole = np.random.default_rng(0).integers(0, 255, (131, 205, 4)).astype(dtype)
     views = [whole[..., :3], whole[::-1, ::2], whole.reshape(-1, 4).T, np.broadcast_to(whole[0].T, (50, 4, 205))]
+    views += [whole[:, :200].reshape(131, -1, run)[..., :size].swapaxes(0, 1) for run, size in [(4, 3), (20, 19)]]
     for source in [*views, *(whole.transpose(order) for order in permutations(range(3)))]:
         for order in "CF":
             target = np.zeros(source.shape, dtype, order)
@@ -109,7 +110,7 @@ def test_ctrl_c_does_not_wait_for_an_operation_of_numpy():
     code = """
         import os, signal, threading, ndpool as nd, numpy as np
         from ndpool.engine.numpy import filling, norms
-        filling.LONG_ELEMENTS = 0
+        filling.LONG_ELEMENTS = 1
         returned, real, steps = threading.Event(), norms._along, []
 
         def endless(*arguments):
@@ -117,14 +118,14 @@ def test_ctrl_c_does_not_wait_for_an_operation_of_numpy():
             steps.append(returned.wait(60))
             steps.append(real(*arguments))
 
-        x, out, norms._along = np.ones((2000, 2000), "f4"), np.zeros((1, 1), "f4"), endless
+        x, out, norms._along = np.ones((2, 200, 200), "f4"), np.zeros((2, 1, 1), "f4"), endless
         try:
-            nd.lp_pool(x, 2, x.shape, out=out)
+            nd.lp_pool(x, 2, (200, 200), out=out)
         except KeyboardInterrupt:
             returned.set()
         for helper in threading.enumerate()[1:]:
             helper.join()
         norms._along = real
-        print(len(steps) <= 1, out.item(), nd.lp_pool(x, 2, x.shape).item())
+        print(len(steps) <= 1, out.max(), nd.lp_pool(x, 2, (200, 200)).min())
     """
-    assert script(code, NDPOOL_BACKEND="numpy") == "True 0.0 2000.0\n"
+    assert script(code, NDPOOL_BACKEND="numpy") == "True 0.0 200.0\n"

@@ -14,6 +14,7 @@ class Copying(Settings):
     extents: tuple[Number, ...]  # of a tile
     strides: tuple[tuple[Number, Number], ...]
     side: int  # a tile is made of squares, which are transposed in registers
+    run: int  # or of so many elements that are neighbours in both arrays
     pitches: tuple[Number, Number]  # from one row of a square to the next
     squares: Number
 
@@ -31,5 +32,6 @@ def copy_tiles(k: Copying, source: Pointer, target: Pointer, offsets: Pointer) -
                 [Pointer(start + offsets.load(2 * square + i) + row * k.pitches[i], k.dtype) for row in range(k.side)]
                 for i, start in enumerate(starts)
             )
-            for row, values in zip(writes, transpose([row.load(0, k.side) for row in reads]), strict=True):
+            loaded = [row.load(0, k.side * k.run) for row in reads]
+            for row, values in zip(writes, transpose(loaded) if k.side > 1 else loaded, strict=True):
                 row.store(0, values)

@@ -14,7 +14,7 @@ from ndpool.model.windows import Shape
 from ..compiling import Kernel
 from ..kernels.tiles import Copying, copy_tiles
 from ..settings import RunTime
-from ..task import Launch, Task, common, launch_of
+from ..task import Launch, Task, common, launch_of, power_of_two_up_to
 from ..tuning import Tuning
 
 
@@ -26,7 +26,10 @@ def copying(shape: Shape, strides: tuple[Shape, Shape], itemsize: int, tuning: T
     (across, *_), (down, *_) = orders
     is_dense = strides[0][across] == strides[1][down] == itemsize
     side = 8 if across != down and is_dense and min(shape[across], shape[down]) >= 8 else 1
-    steps, extents = {dim: side if dim in (across, down) else 1 for dim in dims}, dict.fromkeys(dims, 1)
+    run = 1
+    if across == down and is_dense:
+        run = shape[across] if shape[across] <= tuning.few_channels else power_of_two_up_to(shape[across])
+    steps, extents = {dim: side * run if dim in (across, down) else 1 for dim in dims}, dict.fromkeys(dims, 1)
     for order in orders:
         wanted = max(tuning.tile_side_bytes // itemsize, side) if side > 1 else tuning.tile_side
         for dim in order:
@@ -46,6 +49,7 @@ def copying(shape: Shape, strides: tuple[Shape, Shape], itemsize: int, tuning: T
         extents=tuple(RunTime(extents[dim]) for dim in dims),
         strides=tuple((RunTime(strides[0][dim]), RunTime(strides[1][dim])) for dim in dims),
         side=side,
+        run=run,
         pitches=(RunTime(strides[0][down]), RunTime(strides[1][across])),
         squares=RunTime(len(offsets)),
     )
