@@ -55,7 +55,8 @@ class Pooling(Job):
             if keep and self.keeps is Keeps.INPUT:
                 kept = self.layout.restore(backend.converted(self.layout.arrange(x), self.gradient_dtype))
             elif keep and self.keeps is Keeps.EVERYTHING:
-                kept = [array.copy("K") for array in (x, *self.compact(x, operands))]
+                own = self.layout.restore(backend.converted(self.layout.arrange(x), x.dtype))
+                kept = [own, *(operand.copy("K") for operand in self.compact(x, operands))]
             result = self.deliver(backend, y, out)
             if not self.call.indices:
                 return result, kept
