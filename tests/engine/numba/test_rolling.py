@@ -60,14 +60,15 @@ def test_threads_that_start_anywhere_give_the_same_bits(monkeypatch):
     assert len(results) == 1
 
 
-def test_a_huge_cell_leaves_nothing_behind_and_close_cells_keep_their_variance():
+@pytest.mark.parametrize("width", [11, 77])
+def test_a_huge_cell_leaves_nothing_behind_and_close_cells_keep_their_variance(width):
     rng = np.random.default_rng(0)
     x = (np.float32(4096).view("i4") + rng.integers(-1, 2, (60, 200), "i4")).view("f4")
     x[:20, :90], x[3, 5] = 0, 1e30
-    windows = sliding_window_view(x.astype("f8"), (9, 11))
+    windows = sliding_window_view(x.astype("f8"), (9, width))
     with forced(NUMBA, plan.Planner, ROLLING, (), Tuning()):
-        means, variances = nd.avg_pool(x, (9, 11), 1), nd.var_pool(x, (9, 11), 1)
-    assert not means[4:12, :80].any() and not means[:12, 6:80].any()
+        means, variances = nd.avg_pool(x, (9, width), 1), nd.var_pool(x, (9, width), 1)
+    assert not means[4:12, : 91 - width].any() and not means[:12, 6 : 91 - width].any()
     np.testing.assert_allclose(variances[4:], (windows - windows[..., :1, :1])[4:].var((2, 3)), 1e-7)
 
 

@@ -149,6 +149,11 @@ class Task(NamedTuple):
             return reduction.divisor or 1
         return (reduction.divisor or 1) if reduction.omit_nan and not self.counts_nans else self.problem.fixed_divisor
 
+    def of_part(self, taps: int) -> "Task":
+        """For the `working` and `square_parts` of so many of the taps. Its states differ only in their widths."""
+        own = self._replace(problem=self.problem._replace(axes=(Axis(taps, 1, taps, taps),)))
+        return own if (own.adds_halves, own.square_parts > 0) == (self.adds_halves, self.square_parts > 0) else self
+
     def vector(self, tuning: Tuning) -> int:
         """The lanes of one register."""
         return tuning.vector_bytes // ITEMSIZE[self.working]

@@ -27,6 +27,7 @@ class Ring(Boxes):
     line_lanes: int
     line_working: str
     line_square_parts: int
+    widens_runs: bool  # before the last pass, and not after it
     passes: Number
     per_row: tuple[bool, ...]  # which operands have one element for each row
 
@@ -72,16 +73,22 @@ class Roller:
         """How many runs of that many taps the piece's windows are made of."""
         return self.count + (self.width.taps - reach) * self.spacing
 
-    def _longer(self, at: Number, lanes: int, number: Number, reach: Number, is_real: Value | bool = True) -> State:
+    def _longer(self, at: Number, number: Number, reach: Number, is_last: bool, is_real: Value | bool = True) -> State:
         """That pass joins some runs of the pass before, and then some cells."""
-        k, merge, state = self.k, self.narrow.merge, Variable(*self.narrow.start(lanes))
+        k, lanes, widens = self.k, self.k.lanes if is_last else self.k.line_lanes, is_last and self.k.widens_runs
+        reducer = self.reducer if widens else self.narrow
+        state = Variable(*reducer.start(lanes))
+
+        def take(at: Number) -> None:
+            term = self.lines.load(at, lanes)
+            state.set(*reducer.merge(state.values, reducer.widened(term) if widens else term))
+
         runs, cells = (select(is_real, k.worker.table.load(2 * number + i), 0) for i in (0, 1))
-        start = at + select(number == 0, 0, k.line)
         for run in loop(0, runs):
-            state.set(*merge(state.values, self.lines.load(start + run * reach * self.spacing, lanes)))
+            take(at + select(number == 0, 0, k.line) + run * reach * self.spacing)
         for cell in loop(runs * reach, runs * reach + cells):
-            state.set(*merge(state.values, self.lines.load(at + cell * self.spacing, lanes)))
-        return state.values
+            take(at + cell * self.spacing)
+        return self.reducer.widened(state.values) if is_last else state.values
 
     def reduce_width(self, row: Pointer, reach: Variable) -> None:
         """All but the last pass."""
@@ -93,7 +100,7 @@ class Roller:
             before = reach.value
             reach.set(before * k.worker.table.load(2 * number) + k.worker.table.load(2 * number + 1))
             for at in loop(0, self._needed(reach.value), k.line_lanes):
-                self.lines.store(k.line + at, self._longer(at, k.line_lanes, number, before))
+                self.lines.store(k.line + at, self._longer(at, number, before, False))
 
     def join(self, slot: Value, reach: Value, is_real: Value, following: Pointer, made: Made) -> None:
         """The last pass. A last vector moves back in the row, but has a place of its own in the ring."""
@@ -103,7 +110,7 @@ class Roller:
             column = smaller(at, self.count - k.lanes)
             for array in following.arrays if isinstance(following, Beside) else [following]:
                 prefetch(array.at(self.first + column), 0, k.lanes)
-            across = self.reducer.widened(self._longer(column, k.lanes, k.passes - 1, reach, is_real))
+            across = self._longer(column, k.passes - 1, reach, True, is_real)
             prefix = merge(ring.load(earlier + at, k.lanes), across)
             ring.store(slot * k.pitch + at, across)
             ring.store(self.prefix + at, prefix)

@@ -6,7 +6,7 @@ too, a strip of output rows is made at once, and each input row is reduced once 
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from math import prod
 from typing import Any, NamedTuple
@@ -40,6 +40,7 @@ from .common import Boxes, counted, prefetch, sweep
 class Strips(Boxes):
     strip: int  # output rows that are made at once
     down_first: bool  # whether to reduce down the height before across the width
+    column_square_parts: int  # going down first
     per_row: tuple[bool, ...]  # which operands have one element for each row
     ahead: Number  # how many elements ahead to prefetch
 
@@ -170,14 +171,15 @@ class Rows:
 
     def _down_then_across(self, strip: Strip, columns: Columns) -> list[State]:
         """Shuffles once for all rows, which pays at long strides. Only for results that no order changes much."""
-        reducer = self.reducer
-        totals = [[Variable(*reducer.start(part.lanes)) for part in split(row)] for row in columns.load(self.blank)]
+        reducer, narrow = self.reducer, reducer_for(replace(self.k, square_parts=self.k.column_square_parts))
+        totals = [[Variable(*narrow.start(part.lanes)) for part in split(row)] for row in columns.load(self.blank)]
         for line, *_ in self._each_line(strip, columns.start):
             prefetch(line, self.k.ahead, columns.lanes * self.k.inner * self.width.step * (columns.lanes > 1))
             for parts, values in zip(totals, columns.load(line), strict=True):
                 for total, part in zip(parts, split(values), strict=True):
-                    total.set(*reducer.add(total.values, [Term(part)]))
-        empty, states = reducer.start(columns.lanes * self.k.inner), [[t.values for t in parts] for parts in totals]
+                    total.set(*narrow.add(total.values, [Term(part)]))
+        empty = reducer.start(columns.lanes * self.k.inner)
+        states = [[reducer.widened(total.values) for total in parts] for parts in totals]
         by_part = [
             [
                 select(term.inside, term.values, nothing)

@@ -127,6 +127,7 @@ def rows(task: Task, tuning: Tuning) -> Launch | None:
         lanes=lanes,
         strip=strip,
         down_first=down_first,
+        column_square_parts=task.of_part(view.taps // width.taps).square_parts if down_first else 0,
         per_row=task.per_row,
         ahead=_rows_ahead(view, tuning, strip),
     )

@@ -4,7 +4,7 @@ from functools import lru_cache
 from math import inf
 
 from ndpool.model.dtypes import ITEMSIZE
-from ndpool.model.geometry import Axis, ceil_div, even_piece, round_up
+from ndpool.model.geometry import ceil_div, even_piece, round_up
 from ndpool.model.reductions import Norm, Variance
 
 from ..compiling import Kernel
@@ -30,19 +30,21 @@ def passes_for(taps: int) -> Passes:
     return min([((taps, 0),), *longer], key=cost_of)
 
 
-def _of_one_row(task: Task) -> Task:
-    """Its states must be those of the whole window, but for their widths."""
-    height, width = task.problem.axes
-    own = task._replace(problem=task.problem._replace(axes=(Axis(height.size, height.size), width)))
-    return own if own.adds_halves == task.adds_halves and bool(own.square_parts) == bool(task.square_parts) else task
+def _in_lines(task: Task, passes: Passes) -> tuple[Task, bool]:
+    """The part of a window whose state the lines hold, and whether that is too narrow for the last pass."""
+    taps, (runs, cells) = task.problem.axes[1].taps, passes[-1]
+    row, run = task.of_part(taps), task.of_part((taps - cells) // runs)
+    row_bytes, run_bytes = (bytes_of(state_dtypes(task, part)) for part in (row, run))
+    return (run, True) if passes[1:] and run_bytes < row_bytes == bytes_of(state_dtypes(task)) else (row, False)
 
 
 def rolling(task: Task, tuning: Tuning) -> Launch | None:
     view = task.problem
     if task.keeps_taps or len(view.axes) != 2 or any(axis.step > 1 or axis.den > 1 for axis in view.axes):
         return None
-    (height, width), one_row = view.axes, _of_one_row(task)
-    state, narrow = bytes_of(state_dtypes(task)), bytes_of(state_dtypes(task, one_row))
+    (height, width), passes = view.axes, passes_for(view.axes[1].taps)
+    in_lines, widens_runs = _in_lines(task, passes)
+    state, narrow = bytes_of(state_dtypes(task)), bytes_of(state_dtypes(task, in_lines))
     row, rim = width.count * view.inner, (width.span - 1) * view.inner
     lanes, line_lanes = (
         power_of_two_up_to(tuning.rolling_vectors * tuning.register_bytes // size, 128) for size in (state, narrow)
@@ -54,7 +56,7 @@ def rolling(task: Task, tuning: Tuning) -> Launch | None:
     if row < lanes or height.dilation > 1 or scratch_bytes > tuning.suffix_bytes:
         return None
     band = round_up(ceil_div(tuning.unit_bytes, piece * view.itemsize), height.taps)
-    grid, passes = (view.outer, ceil_div(row, piece), ceil_div(height.count, band)), passes_for(width.taps)
+    grid = view.outer, ceil_div(row, piece), ceil_div(height.count, band)
     settings = Ring(
         **common(task, view, tuning, grid),
         band=RunTime(band),
@@ -63,8 +65,9 @@ def rolling(task: Task, tuning: Tuning) -> Launch | None:
         pitch=RunTime(pitch),
         line=RunTime(line),
         line_lanes=line_lanes,
-        line_working=one_row.working,
-        line_square_parts=one_row.square_parts,
+        line_working=in_lines.working,
+        line_square_parts=in_lines.square_parts,
+        widens_runs=widens_runs,
         passes=RunTime(len(passes)),
         per_row=task.per_row,
     )
