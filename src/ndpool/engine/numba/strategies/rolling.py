@@ -34,8 +34,10 @@ def _in_lines(task: Task, passes: Passes) -> tuple[Task, bool]:
     """The part of a window whose state the lines hold, and whether that is too narrow for the last pass."""
     taps, (runs, cells) = task.problem.axes[1].taps, passes[-1]
     row, run = task.of_part(taps), task.of_part((taps - cells) // runs)
-    row_bytes, run_bytes = (bytes_of(state_dtypes(task, part)) for part in (row, run))
-    return (run, True) if passes[1:] and run_bytes < row_bytes == bytes_of(state_dtypes(task)) else (row, False)
+    whole_bytes, row_bytes, run_bytes = (bytes_of(state_dtypes(task, part)) for part in (task, row, run))
+    if row_bytes < whole_bytes:
+        return row, False
+    return (run, True) if passes[1:] and run_bytes < whole_bytes else (task, False)
 
 
 def rolling(task: Task, tuning: Tuning) -> Launch | None:
