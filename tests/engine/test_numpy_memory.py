@@ -1,5 +1,7 @@
 """The NumPy backend bounds its memory by cutting boxes thin and lines into chunks, which must not change a result."""
 
+import gc
+import weakref
 from math import prod
 
 import numpy as np
@@ -105,6 +107,19 @@ def test_so_do_their_gradients(function):
     with nd.use_backend("numpy"):
         y, pullback = nd.vjp(function, x, (750, 750), 2, "same")
         assert extra_bytes(lambda: pullback(y)) < 3 * (x.nbytes + y.nbytes)
+
+
+def test_chunks_leave_no_cycle_that_holds_the_input():
+    x = np.ones(2**21, np.uint8)
+    reference = weakref.ref(x)
+    gc.disable()
+    try:
+        with nd.use_backend("numpy"):
+            nd.avg_pool1d(x, 2**20, 2**10)
+        del x
+        assert reference() is None
+    finally:
+        gc.enable()
 
 
 def test_the_gradient_of_a_variance_makes_no_whole_arrays_of_float64():

@@ -6,8 +6,7 @@ leaves a short line with short windows. Sources a dilation apart are a column of
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
-from functools import cache
-from itertools import pairwise, starmap
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,7 +44,7 @@ class Columns:
 
     def __init__(self, merging: Merging, lines: Lines, runs: Runs, columns: range, height: int) -> None:
         self.merging, self.lines, self.runs, self.columns, self.height = merging, lines, runs, columns, height
-        self.merged = cache(self._merged)
+        self._pieces: dict[tuple[int, int], State] = {}
 
     def offsets(self, rows: range) -> Any:
         down, across = (np.arange(own.start, own.stop, own.step) for own in (rows, self.columns))
@@ -90,14 +89,16 @@ class Columns:
         size = len(state[0])
         return self.merging.along(Direction(Axis(size, count, step, size - (count - 1) * step), False), *state)
 
-    def _merged(self, start: int, stop: int) -> State:
-        return self._along([self._read(start, stop)], 1, 1)
+    def _merged(self, rows: tuple[int, int]) -> State:
+        if rows not in self._pieces:
+            self._pieces[rows] = self._along([self._read(*rows)], 1, 1)
+        return self._pieces[rows]
 
     def _around_core(self, first: int, last: int) -> list[State]:
         """It is cut at fixed rows, so that chunks share its pieces."""
         stop = first + self.runs.taps
         cuts = [last, *range(round_up(last + 1, self.height), stop, self.height), stop]
-        return [self._read(first, last), *starmap(self.merged, pairwise(cuts)), self._read(stop, last + self.runs.taps)]
+        return [self._read(first, last), *map(self._merged, pairwise(cuts)), self._read(stop, last + self.runs.taps)]
 
     def chunk(self, rows: range) -> State:
         """Of the windows that start in those rows."""
