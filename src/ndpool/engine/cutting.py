@@ -1,14 +1,18 @@
 """Cuts a problem into blocks along any of its dimensions, so that what is made of one block is small."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import product
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from ndpool.model.geometry import Axis, even_piece
 from ndpool.model.problem import Problem
 from ndpool.model.windows import Shape
 
+from .arrays import Array
 from .sweeping import Direction
 
 SHORTEST_ROW = 64  # of the last dimension, along which vectors run
@@ -44,9 +48,23 @@ def runs_of(total: int, length: int) -> list[range]:
     return [range(start, min(start + length, total)) for start in range(0, total, length)]
 
 
-def _pieces(axis: Axis, length: int) -> list[tuple[range, range, Axis]]:
-    runs = runs_of(axis.count, length)
-    return [(run, *axis.part(run)) for run in runs] if runs[1:] else [(runs[0], range(axis.size), axis)]
+def _piece(direction: Direction, targets: range) -> tuple[slice, slice, Axis]:
+    axis, sources = direction.axis, range(direction.sources)
+    if len(targets) < direction.targets and direction.backward:
+        sources = axis.windows_over(targets) or range(1)
+        start, phase = divmod(sources[0] * axis.step + axis.phase, axis.den)
+        axis = axis._replace(
+            size=len(targets), count=len(sources), pad_lo=axis.pad_lo + targets[0] - start, phase=phase
+        )
+    elif len(targets) < direction.targets:
+        sources, axis = axis.part(targets)
+    return slice(sources.start, sources.stop), slice(targets.start, targets.stop), axis
+
+
+def pieces(directions: Sequence[Direction], lengths: Sequence[int]) -> Iterator[tuple[Any, ...]]:
+    """For each piece with so many targets each way: its sources, its targets, and the axes between them."""
+    along = ([_piece(own, run) for run in runs_of(own.targets, n)] for own, n in zip(directions, lengths, strict=True))
+    return (tuple(zip(*piece, strict=True)) for piece in product(*along))
 
 
 def all_axes(problem: Problem, shape: Shape, first: int) -> list[Axis]:
@@ -59,10 +77,17 @@ def blocks(
     problem: Problem, shape: Shape, first: int, budget: int, keeps_taps: bool, extent: Extent = touched
 ) -> Iterator[Block]:
     """A window is never cut."""
-    axes, stop = all_axes(problem, shape, first), first + len(problem.axes)
-    lengths = lengths_within([Direction(axis, False) for axis in axes], budget, extent, keeps_taps)
-    for pieces in product(*map(_pieces, axes, lengths)):
-        windows, cells, parts = zip(*pieces, strict=True)
-        outer, inner = prod(map(len, cells[:first])), prod(map(len, cells[stop:]))
-        slices = (tuple(slice(run.start, run.stop) for run in runs) for runs in (cells, windows))
-        yield Block(problem._replace(outer=outer, axes=parts[first:stop], inner=inner), *slices)
+    directions, stop = [Direction(axis, False) for axis in all_axes(problem, shape, first)], first + len(problem.axes)
+    for cells, windows, parts in pieces(directions, lengths_within(directions, budget, extent, keeps_taps)):
+        outer, inner = (prod(axis.size for axis in own) for own in (parts[:first], parts[stop:]))
+        yield Block(problem._replace(outer=outer, axes=parts[first:stop], inner=inner), cells, windows)
+
+
+@contextmanager
+def written_densely(target: Array | None) -> Iterator[Array]:
+    """A block of a result, or a dense array that is copied into it afterwards."""
+    if target is None or target.flags.c_contiguous:
+        yield target
+    else:
+        yield (dense := np.empty(target.shape, target.dtype))
+        target[...] = dense

@@ -15,7 +15,7 @@ from ndpool.model.windows import Shape, resized
 
 from .arrays import Array, check_location, dtype_name, location, without_repeats
 from .backend import Backend
-from .cutting import SHORTEST_ROW, blocks
+from .cutting import SHORTEST_ROW, blocks, written_densely
 
 BLOCK_ELEMENTS = 2**20
 PLAIN_TAPS = 4  # with fewer, a pass of their own costs more than it saves
@@ -117,13 +117,9 @@ def pool_beside(
     forward = forward or backend.forward
     spreads, unweighted = [*map(Spread, operands)], _unweighted_axes(problem, first, operands[-1])
     for part, cells, windows in blocks(problem, x.shape, first, BLOCK_ELEMENTS, taps is not None):
-        targets = [array[windows] for array in (y, taps) if array is not None]
-        own = [target if target.flags.c_contiguous else np.empty(target.shape, target.dtype) for target in targets]
         source = backend.dense(x[cells])
         if unweighted:
             part, source = _plain_mean(backend, part, first, source, unweighted)
         beside = [spread.over(cells, source.shape) for spread in spreads]
-        forward(part.squeezed(), source, own[0], None if taps is None else own[1], *beside)
-        for target, result in zip(targets, own, strict=True):
-            if result is not target:
-                target[...] = result
+        with written_densely(y[windows]) as values, written_densely(None if taps is None else taps[windows]) as own:
+            forward(part.squeezed(), source, values, own, *beside)

@@ -135,7 +135,7 @@ def _batch_first(size: int, dims: Sequence[int | None], *tensors: Any) -> list[A
 
 
 class Train(torch.autograd.Function):
-    """The usual case of Run, on a plain tensor, at less than half its cost."""
+    """The usual case of Run, on a plain tensor. It keeps the call's preparation for the gradient."""
 
     @staticmethod
     def forward(ctx: Any, prepared: Prepared, x: Tensor) -> Tensor:

@@ -82,6 +82,7 @@ class Prepared:
             getattr(torch, values.dtype),
             getattr(torch, f"int{8 * job.tap_dtype.itemsize}"),
         )
+        # Those of the call as it was written, as Run has them. The job may have simplified it for the dtype.
         self.keeps, self.spreads_itself = call.operation.keeps, call.for_gradient() is call
         self._shortcuts: dict[tuple[bool, ...], Shortcut | None] = {}
 

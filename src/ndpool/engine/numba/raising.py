@@ -11,7 +11,7 @@ import numpy as np
 
 from ndpool.engine.arrays import Array
 from ndpool.engine.backend import Backend
-from ndpool.engine.cutting import Block, blocks
+from ndpool.engine.cutting import Block, blocks, written_densely
 from ndpool.model.geometry import UNIT, ceil_div
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Mean, Norm
@@ -56,12 +56,10 @@ def pool_raised(backend: Backend, run: Callable[..., bool], task: Task, tuning: 
     """run(launch, *arrays) and this return whether a power may have left the range of float64."""
     x, y, overflowed = x.reshape(task.problem.input_shape), y.reshape(task.problem.output_shape), False
     for part, cells, windows in _blocks(task.problem, tuning):
-        powers, sums, target = np.empty(part.input_shape), np.empty(part.output_shape), y[windows]
+        powers, sums = np.empty(part.input_shape), np.empty(part.output_shape)
         run(_flat(pointwise.lift, task, powers.size, tuning), backend.dense(x[cells]), powers)
         backend.forward(part._replace(reduction=Mean(divisor=1), dtype="float64").squeezed(), powers, sums, None)
         del powers
-        own = target if target.flags.c_contiguous else np.empty(target.shape, target.dtype)
-        overflowed |= run(_flat(pointwise.finish, task, sums.size, tuning), sums, own)
-        if own is not target:
-            target[...] = own
+        with written_densely(y[windows]) as target:
+            overflowed |= run(_flat(pointwise.finish, task, sums.size, tuning), sums, target)
     return overflowed

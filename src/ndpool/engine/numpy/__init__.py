@@ -38,7 +38,9 @@ class NumpyBackend(HostAllocator, Backend):
 
     def indices(self, problem: Problem, taps: Array, indices: Array, whole: bool) -> None:
         taps, indices = (array.reshape(problem.output_shape) for array in (taps, indices))
-        fill_boxes(problem, False, Widths(8, 40), partial(extremes.indices, problem, taps, whole), [indices])
+        fill_boxes(
+            problem, False, Widths(state=8, source=40), partial(extremes.indices, problem, taps, whole), [indices]
+        )
 
     def backward(
         self, problem: Problem, dy: Array, kept: Array, dx: Array, accumulate: bool, deterministic: bool

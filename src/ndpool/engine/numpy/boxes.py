@@ -5,17 +5,16 @@ Forward the targets are windows and their sources cells, and for a gradient the 
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import product
 from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ndpool.engine.arrays import Array
-from ndpool.engine.cutting import all_axes, lengths_within, runs_of, touched
+from ndpool.engine.cutting import all_axes, lengths_within, pieces, touched
 from ndpool.engine.sweeping import Direction, sweep_order
 from ndpool.model.dtypes import ITEMSIZE
-from ndpool.model.geometry import Axis, ceil_div, even_piece
+from ndpool.model.geometry import ceil_div, even_piece
 from ndpool.model.problem import Problem
 from ndpool.model.windows import Shape
 
@@ -30,9 +29,9 @@ Index = tuple[Any, ...]  # into a whole array: a slice for each dimension, but a
 
 
 class Widths(NamedTuple):
-    """In bytes."""
+    """In bytes, counting the temporaries of NumPy. They set the size of a box."""
 
-    state: int
+    state: int  # of an element between two passes
     source: int  # of all that is made for one, unless it is doubled
 
 
@@ -66,20 +65,6 @@ def _order(problem: Problem, backward: bool) -> list[int]:
     return [1 + dim for dim in sweep_order(problem, backward, False, ignores_ties=True)]
 
 
-def _piece(direction: Direction, targets: range) -> tuple[slice, slice, Axis]:
-    """The sources, the targets, and the axis between them."""
-    axis, sources = direction.axis, range(direction.sources)
-    if len(targets) < direction.targets and direction.backward:
-        sources = axis.windows_over(targets) or range(1)
-        start, phase = divmod(sources[0] * axis.step + axis.phase, axis.den)
-        axis = axis._replace(
-            size=len(targets), count=len(sources), pad_lo=axis.pad_lo + targets[0] - start, phase=phase
-        )
-    elif len(targets) < direction.targets:
-        sources, axis = axis.part(targets)
-    return slice(sources.start, sources.stop), slice(targets.start, targets.stop), axis
-
-
 def _limits(problem: Problem, first: Direction, widths: Widths) -> tuple[int, int, int]:
     """The elements that a box may hold, and its two rooms. Each is to take about the memory of input and output."""
     moved = prod(problem.input_shape) * problem.itemsize + prod(problem.output_shape) * ITEMSIZE[problem.result_dtype]
@@ -105,9 +90,7 @@ def each_box(problem: Problem, backward: bool, widths: Widths) -> Iterator[Box]:
         first_room = room
     layers = max(held * extents[order[0]] // prod(extents), 1)
     lengths[order[0]] = even_piece(directions[order[0]].targets, min(lengths[order[0]], layers))
-    along = ([_piece(own, run) for run in runs_of(own.targets, n)] for own, n in zip(directions, lengths, strict=True))
-    for pieces in product(*along):
-        sources, targets, (outer, *axes, inner) = zip(*pieces, strict=True)
+    for sources, targets, (outer, *axes, inner) in pieces(directions, lengths):
         part = problem._replace(outer=outer.size, axes=tuple(axes), inner=inner.size)
         yield Box(problem, part, backward, sources, targets, order, first_room, room)
 

@@ -152,4 +152,4 @@ def gradient(problem: Problem, dy: Array, taps: Array, dx: Array, accumulate: bo
             np.add.at(sums.ravel(), _flat(cells, sums.shape)[inside], dy[windows][inside].astype(np.float64))
         return [sums]
 
-    fill_boxes(problem, True, Widths(8, 48), make, [dx], accumulate)
+    fill_boxes(problem, True, Widths(state=8, source=48), make, [dx], accumulate)

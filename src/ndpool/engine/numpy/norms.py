@@ -21,7 +21,7 @@ from .passes import swept
 from .sums import sums
 
 ZERO, INFINITY = np.float64(0), np.float64(np.inf)
-WIDTHS = Widths(16, 48)
+WIDTHS = Widths(state=16, source=48)
 
 
 def _ratio(part: Array, whole: Array) -> Array:
@@ -56,7 +56,7 @@ def pool(problem: Problem, x: Array, y: Array, taps: None) -> None:
         largest, powers = _described(p, x, box)
         return [np.where(largest == 0, 0, largest * powers ** (1 / p))]
 
-    fill_boxes(problem, False, Widths(8, 8) if p == 1 else WIDTHS, norms, [y])
+    fill_boxes(problem, False, Widths(state=8, source=8) if p == 1 else WIDTHS, norms, [y])
 
 
 def _rescaled(p: float, shares: Array, largest: Array, least: Array) -> Array:
@@ -104,4 +104,4 @@ def gradient(problem: Problem, dy: Array, x: Array, dx: Array, accumulate: bool)
             shares = spread(box, cells, -np.inf, np.inf)
         return [np.where(cells == 0, 0, np.where(cells < 0, -shares, shares))]
 
-    fill_boxes(problem, True, Widths(32, 64), make, [dx], accumulate)
+    fill_boxes(problem, True, Widths(state=32, source=64), make, [dx], accumulate)

@@ -23,7 +23,7 @@ def pool(problem: Problem, x: Array, y: Array, taps: Array, *operands: Array) ->
         case Variance():
             widths = variances.WIDTHS
         case rule:
-            widths = Widths(24, 36) if is_weighted(rule) else Widths(16, 2 + 2 * problem.itemsize)
+            widths = Widths(state=24, source=36) if is_weighted(rule) else Widths(16, 2 + 2 * problem.itemsize)
     present.pool(_merged, widths, problem, x, y, taps, *operands)
 
 

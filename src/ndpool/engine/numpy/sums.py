@@ -71,7 +71,7 @@ def _means(x: Array, box: Box) -> list[Array]:
 
 
 def pool(problem: Problem, x: Array, y: Array, taps: None) -> None:
-    widths = Widths(12, 1 + problem.itemsize) if cast(Mean, problem.reduction).omit_nan else Widths(8, 0)
+    widths = Widths(12, 1 + problem.itemsize) if cast(Mean, problem.reduction).omit_nan else Widths(state=8, source=0)
     fill_boxes(problem, False, widths, partial(_means, x), [y])
 
 
@@ -79,7 +79,7 @@ def gradient(problem: Problem, dy: Array, x: Array | None, dx: Array, accumulate
     """x is needed only to omit its NaNs."""
     if x is not None:
         counts = np.empty(dy.shape)
-        fill_boxes(problem, False, Widths(12, 1), lambda box: [_divisors_without_nans(x, box)], [counts])
+        fill_boxes(problem, False, Widths(state=12, source=1), lambda box: [_divisors_without_nans(x, box)], [counts])
 
     def shares(index: Index) -> Array:
         return np.divide(dy[index], divisors(problem, index) if x is None else counts[index], dtype=np.float64)

@@ -15,7 +15,7 @@ from .folding import Merging, adding, fold
 from .passes import swept
 from .present import Outcome, Source
 
-ZERO, NO_PIVOT, WIDTHS = np.float64(0), np.float64(-np.inf), Widths(32, 80)
+ZERO, NO_PIVOT, WIDTHS = np.float64(0), np.float64(-np.inf), Widths(state=32, source=80)
 EMPTY = ZERO, NO_PIVOT, ZERO, ZERO
 
 
@@ -56,7 +56,7 @@ def gradient(problem: Problem, weighed: Array, x: Array, dx: Array, accumulate: 
         (sums,), cells = swept(box, lambda index: (weighed[index],), adding(complex)), x[box.targets].astype(np.float64)
         return [np.where(np.isfinite(cells), cells, 0) * sums.real - sums.imag]
 
-    fill_boxes(problem, True, Widths(48, 0), make, [dx], accumulate)
+    fill_boxes(problem, True, Widths(state=48, source=0), make, [dx], accumulate)
 
 
 def _merge(earlier: State, later: State) -> State:
