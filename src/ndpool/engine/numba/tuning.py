@@ -43,7 +43,8 @@ class Tuning(NamedTuple):
 
     rolling_taps: int = 32  # from this many on, the rows under windows of stride 1 pass through a ring
     rolling_vectors: int = 7  # of states that are merged side by side
-    rolling_line_bytes: int = 6144
+    rolling_line_bytes: int = 4096
+    rolling_rim_bytes: int = 3072  # of states under a window's row, beyond which many channels are swept
     ring_bytes: int = 3 * 2**19
     rolling_rims: int = 3  # a piece is at least this many windows wide
 

@@ -8,6 +8,7 @@ merged in order, and nothing is subtracted. One row of a window has few cells, s
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 from ..axes import flat, piece
@@ -117,9 +118,18 @@ class Roller:
             with when(made.is_wanted):
                 for output in made.outputs:
                     prefetch(output, made.at + self.width.count * k.inner + column, k.lanes)
-                state = merge(ring.load((slot + 1) * k.pitch + at, k.lanes), prefix)
-                counted = self.counts.load(column, k.lanes) * splat(made.rows, k.working) if k.divisor is None else 1
-                self.reducer.store(made.outputs, made.at + column, state, counted)
+                self._store(made, column, merge(ring.load((slot + 1) * k.pitch + at, k.lanes), prefix))
+
+    def _store(self, made: Made, column: Value, state: State) -> None:
+        k, store = self.k, partial(self.reducer.store, made.outputs, made.at + column, state)
+        if k.divisor is not None:
+            return store()
+        # Away from the sides a row has one divisor, whose reciprocal is then taken outside the loop.
+        least = smaller(self.counts.load(column), self.counts.load(column + k.lanes - 1))
+        with when(is_whole := least == splat(self.width.taps, k.working)):
+            store(splat(made.rows * self.width.taps, k.working))
+        with when(~is_whole):
+            store(self.counts.load(column, k.lanes) * splat(made.rows, k.working))
 
     def turn_to_suffixes(self) -> None:
         k, ring = self.k, self.ring

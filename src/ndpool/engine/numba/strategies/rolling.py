@@ -87,7 +87,7 @@ def is_dearer(task: Task, tuning: Tuning) -> bool:
     if any(axis.span > 2 * axis.count for axis in problem.axes):  # most of the work would be the rim
         return True
     sweeps_transpose = problem.inner * width.dilation < tuning.sweep_lines
-    if not sweeps_transpose and (width.span - 1) * problem.inner * state > tuning.rolling_line_bytes // 2:
+    if not sweeps_transpose and (width.span - 1) * problem.inner * state > tuning.rolling_rim_bytes:
         return True
     divides = isinstance(rule, Variance) and not task.square_parts
     rescales = isinstance(rule, Norm) and not task.has_plain_powers and (task.summarise or rule.p != inf)
