@@ -18,9 +18,9 @@ from numba.core.registry import cpu_target
 
 from ..finishing import to_the_end
 from . import caching
-from .settings import Settings, filled
+from .settings import RunTime, Settings, filled
 from .units import Worker
-from .vectors import Pointer, Value, section, writing_into
+from .vectors import Fixed, Pointer, Value, section, writing_into
 
 # (addresses, numbers, scratch, progress, me). ctypes calls it without the GIL.
 _ENTRY = CFUNCTYPE(c_int64, c_char_p, *[POINTER(c_byte)] * 3, c_int64)
@@ -60,7 +60,12 @@ def _write(
     kernel: Kernel, addresses: Pointer, numbers: Pointer, scratch: Pointer, progress: Pointer, me: Value
 ) -> Value:
     offsets = itertools.count()
-    settings = filled(kernel.settings, lambda number: numbers.load(next(offsets)).bits_as(number.dtype))
+
+    def read(number: RunTime) -> Value:
+        value = numbers.load(next(offsets))
+        return Fixed(value) if number.dtype == "int64" else value.bits_as(number.dtype)
+
+    settings = filled(kernel.settings, read)
     arrays = [Pointer(addresses.load(number), dtype) for number, dtype in enumerate(kernel.dtypes)]
     with section() as leave:
         worker = Worker(settings.grid, progress, me, scratch.address, numbers.at(next(offsets)), leave)

@@ -10,28 +10,12 @@ from typing import NamedTuple
 from .axes import AxisCode
 from .vectors import Number, Value, divide_up, larger, select, smaller, splat
 
-EXACT_BELOW = 2**50  # `Divisor` is right for numbers below this
-
-
-class Divisor:
-    """Divides by multiplying, which is several times quicker."""
-
-    def __init__(self, number: Number) -> None:
-        self.number = number
-        self.inverse = 1 / number.to("float64") if isinstance(number, Value) else None
-
-    def into(self, number: Value) -> Value:
-        """Rounds down a number that is not negative."""
-        if self.inverse is None:
-            return number // self.number
-        return ((number.to("float64") + 0.5) * self.inverse).to("int64")
-
 
 class Strand(NamedTuple):
     """Target j is made of the sources from (j * rise + low) // fall up to (j * rise + high) // fall, if they exist."""
 
-    rise: Divisor
-    fall: Divisor
+    rise: Number
+    fall: Number
     low: Number
     high: Number
     first_source: Number  # on the whole axis
@@ -39,21 +23,21 @@ class Strand(NamedTuple):
     sources: Number
 
     def _bound(self, number: Value) -> Value:
-        return smaller(self.fall.into(larger(number, 0)), self.sources)
+        return smaller(larger(number, 0) // self.fall, self.sources)
 
     def start(self, j: Value) -> Value:
-        return self._bound(j * self.rise.number + self.low)
+        return self._bound(j * self.rise + self.low)
 
     def stop(self, j: Value) -> Value:
-        return self._bound(j * self.rise.number + self.high)
+        return self._bound(j * self.rise + self.high)
 
     def corner(self, j: Value) -> Value:
         """Where a window would start if the padding were there."""
-        return smaller(j * self.rise.number + self.low, 0) + self.start(j)
+        return smaller(j * self.rise + self.low, 0) + self.start(j)
 
     def starting_before(self, source: Value) -> Value:
         """How many targets do."""
-        return self.rise.into(larger(source * self.fall.number - self.low + self.rise.number - 1, 0))
+        return larger(source * self.fall - self.low + self.rise - 1, 0) // self.rise
 
     def position(self, source: Value) -> Value:
         return self.first_source + source * self.source_step
@@ -83,23 +67,24 @@ class Line:
         """The one in which this target is number 0."""
         axis, d = self.axis, self.axis.dilation
         if not isinstance(d, Value):
-            step, den = Divisor(axis.step), Divisor(axis.den)
+            step, den = axis.step, axis.den
             if self.backward:
                 origin = (target + axis.pad) * axis.den - axis.phase + axis.step
                 return Strand(den, step, origin - axis.extent, origin + axis.den - 1, 0, 1, axis.count)
             origin = target * axis.step + axis.phase - axis.pad * axis.den
             return Strand(step, den, origin, origin + axis.extent + axis.den - 1, 0, 1, axis.size)
-        stride, one = Divisor(self.stride), Divisor(1)
         if self.backward:
             # The first window whose taps are in step with this cell, if any is.
             common, cell = d // self.period, target + axis.pad
             window = _modulo(_floor(cell, common), self.period) * self.inverse % self.period
             tap, windows = _floor(cell - window * axis.step, d), divide_up(larger(axis.count - window, 0), self.period)
             windows = select(_modulo(cell, common) == 0, windows, 0)
-            return Strand(one, stride, tap - axis.taps + self.stride, tap + self.stride, window, self.period, windows)
+            return Strand(
+                1, self.stride, tap - axis.taps + self.stride, tap + self.stride, window, self.period, windows
+            )
         corner = _floor(axis.start(target), d)
         cell = axis.start(target) - corner * d
-        return Strand(stride, one, corner, corner + axis.taps, cell, d, divide_up(larger(axis.size - cell, 0), d))
+        return Strand(self.stride, 1, corner, corner + axis.taps, cell, d, divide_up(larger(axis.size - cell, 0), d))
 
 
 def _floor(number: Value, divisor: Value) -> Value:

@@ -133,6 +133,12 @@ class Value:
         bits = _builder.bitcast(self.llvm, ir.IntType(self.lanes))
         return Value(_builder.icmp_unsigned("!=", bits, bits.type(0)), MASK)
 
+    def upper_product(self, other: "Value") -> "Value":
+        """Of two 64-bit numbers, taken as unsigned: the half that `*` drops."""
+        wide = ir.IntType(128)
+        product = _builder.mul(_builder.zext(self.llvm, wide), _builder.zext(other.llvm, wide))
+        return Value(_builder.trunc(_builder.lshr(product, wide(64)), self.llvm.type), self.dtype)
+
     def ones(self) -> "Value":
         """How many bits of an integer are set."""
         return Value(_builder.ctpop(self.llvm), self.dtype)
@@ -145,6 +151,24 @@ class Value:
         bits = _builder.zext(_builder.bitcast(self.llvm, ir.IntType(self.lanes)), ir.IntType(128))
         found = _builder.cttz(_builder.or_(bits, bits.type(1 << self.lanes)), ir.IntType(1)(1))
         return Value(_builder.trunc(found, _type("int64")), "int64")
+
+
+class Fixed(Value):
+    """An int64 that is the same throughout a run. It divides by multiplying, which is up to ten times quicker."""
+
+    def __init__(self, value: Value) -> None:
+        super().__init__(value.llvm, value.dtype)
+        self.inverse = -1 // larger(value, 1)  # 2 ** 64 times as large
+
+    def __rfloordiv__(self, number: Number) -> Value:
+        number = _alike(number, self)[0]
+        if number.lanes > 1:
+            return number._arithmetic("udiv", "", self)
+        low = number.upper_product(self.inverse)  # by at most one
+        return low + select((number - low * self).to("uint64") >= self.to("uint64"), 1, 0)
+
+    def __rmod__(self, number: Number) -> Value:
+        return number - self.__rfloordiv__(number) * self
 
 
 # float32's fraction is this many bits longer than float16's, and its exponent's bias this much larger.

@@ -13,7 +13,6 @@ from ndpool.model.reductions import Mode
 from ..axes import flat, piece
 from ..beside import blanked, input_and_outputs, is_present
 from ..keys import MISSING, NAN, between, from_keys, key_dtype, places, to_keys
-from ..lines import Divisor
 from ..networks import sorter
 from ..settings import Settings
 from ..vectors import (
@@ -32,6 +31,8 @@ from ..vectors import (
     while_,
 )
 from .common import prefetch
+
+EXACT_BELOW = 2**50
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,14 +100,21 @@ class Windows(NamedTuple):
             yield from self.each_tap(k, dim + 1, *further)
 
 
+def _quotients(numbers: Value, divisor: Number) -> Value:
+    """Vectors have no division of integers. In floats it is right below EXACT_BELOW."""
+    if not isinstance(divisor, Value):
+        return numbers // divisor
+    return ((numbers.to("float64") + 0.5) * (1 / divisor.to("float64"))).to("int64")
+
+
 def _each_vector(k: Gathering, first: Value, stop: Value) -> Iterator[Windows]:
     """Loops over those windows of the box. Lanes beyond `stop` repeat the last."""
-    done, divisors, width = Variable(first), [*map(Divisor, (k.inner, *k.extents[::-1]))], k.axes[-1]
+    done, width = Variable(first), k.axes[-1]
     for _ in while_(lambda: done.value < stop):
         rest, at = smaller(done.value + constant(range(k.lanes)), stop - 1), list[Value]()
-        for divisor in divisors:
-            whole = divisor.into(rest)
-            rest, at = whole, [rest - whole * divisor.number, *at]
+        for divisor in k.inner, *k.extents[::-1]:
+            whole = _quotients(rest, divisor)
+            rest, at = whole, [rest - whole * divisor, *at]
         # With one channel, the next vectors of a row lie at even distances.
         left_in_row = smaller(k.extents[-1] - at[-2].pick([0]), stop - done.value)
         vectors = larger(left_in_row // k.lanes, 1) if isinstance(k.inner, int) else 1

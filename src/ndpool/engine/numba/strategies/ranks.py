@@ -20,7 +20,6 @@ from ..kernels import counting as counts
 from ..kernels import network as networks
 from ..kernels import shared_network as sharing
 from ..kernels import sliding as slides
-from ..lines import EXACT_BELOW
 from ..networks import Exchange, selection, sorter
 from ..settings import RunTime
 from ..task import Launch, Step, Steps, Task, common, launch_of, power_of_two_up_to
@@ -111,7 +110,7 @@ def _network(task: Task, view: Problem, box: Box, tuning: Tuning, modes: Modes =
 
 def network(task: Task, tuning: Tuning) -> Launch | None:
     view = task.problem
-    if view.taps > tuning.network_taps or 4 * prod(view.output_shape) >= EXACT_BELOW:
+    if view.taps > tuning.network_taps or 4 * prod(view.output_shape) >= networks.EXACT_BELOW:
         return None
     return _network(task, view, [range(axis.count) for axis in view.axes], tuning)
 

@@ -11,7 +11,6 @@ from ndpool.engine.sweeping import Direction, sweep_order
 from ndpool.model.dtypes import ITEMSIZE
 from ndpool.model.geometry import ceil_div, even_piece, round_up
 
-from ..lines import EXACT_BELOW
 from ..task import Step, Steps, Task
 from ..tuning import Tuning
 from .passes import Lines, Pass, Places, bytes_of, footprint, line_lanes, partial_dtypes, steps_along
@@ -99,6 +98,6 @@ def _plan(task: Task, tuning: Tuning) -> tuple[list[int], list[Step]]:
 def sweeps(task: Task, tuning: Tuning) -> Steps | None:
     for axis in task.problem.axes:
         reach = (axis.size + abs(axis.pad_lo) + axis.pad_hi) * axis.den + axis.span + axis.step
-        if 4 * reach >= EXACT_BELOW or axis.dilation >= 2**31:
+        if reach >= 2**60 or axis.dilation >= 2**31:  # the products in lines.py would overflow
             return None
     return Steps(cache(partial(_plan, task, tuning)))

@@ -1,0 +1,40 @@
+"""The language of the CPU kernels."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+from ndpool.engine.numba import BACKEND, task
+from ndpool.engine.numba.settings import RunTime, Settings
+from ndpool.engine.numba.tuning import Tuning
+from ndpool.engine.numba.vectors import loop
+from ndpool.model.geometry import Axis
+from ndpool.model.problem import Problem
+from ndpool.model.reductions import Extreme
+
+LARGEST = 2**63 - 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dividing(Settings):
+    by: RunTime
+
+
+def divide(k, numbers, quotients, remainders):
+    for _ in k.worker.units():
+        for at in loop(0, k.axes[0].size):
+            quotients.store(at, numbers.load(at) // k.by)
+            remainders.store(at, numbers.load(at) % k.by)
+
+
+@pytest.mark.parametrize("by", [1, 2, 3, 7, 4185845, 2**32 - 1, 2**32, 2**53 + 1, 2**62 + 1, LARGEST])
+def test_a_run_time_setting_divides_exactly(by):
+    rng = np.random.default_rng(0)
+    drawn = (rng.integers(0, LARGEST, 200) >> rng.integers(0, 63, 200)).tolist()
+    near = [n // by * by + offset for n in (*drawn, by, LARGEST) for offset in (-1, 0, 1)]
+    numbers = np.array([n for n in (*drawn, *near, LARGEST) if 0 <= n <= LARGEST], np.int64)
+    work = task.Task(Problem(1, (Axis(len(numbers), len(numbers)),), 1, Extreme(), "int64"), ("int64",) * 3)
+    settings = Dividing(**task.common(work, work.problem, Tuning(), (1,)), by=RunTime(by))
+    BACKEND._run(task.make_launch(divide, work, settings), numbers, *(results := np.empty((2, len(numbers)), np.int64)))
+    np.testing.assert_array_equal(results, np.divmod(numbers, by))
