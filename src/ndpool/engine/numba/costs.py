@@ -77,7 +77,8 @@ def direct(task: Task, plan: Plan[Any], tuning: Tuning) -> float:
     if name == "runs":
         across = ceil_div(across, lanes)
     elif name == "spread-rows":  # which copies the rows that lie under the same windows
-        written *= width.count / width.size / max(1, leading[-1].step // leading[-1].den if leading else 1)
+        copies = min(leading[-1].step // leading[-1].den, tuning.spread_band) if leading else 1
+        written *= width.count / width.size / max(1, copies)
         across = ceil_div(width.taps, lanes)
     elif name == "separable":
         lanes = task.vector(tuning)  # two at once save on its loops, and not on the merges of a large window

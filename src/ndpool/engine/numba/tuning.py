@@ -63,6 +63,7 @@ class Tuning(NamedTuple):
     scan_positions: int = 16
     segmented_elements: int = 16384  # a line this long is worth cutting into a segment for each lane
 
+    spread_band: int = 64  # rows of a mean's gradient that are copied from one, if they lie under the same windows
     gather_windows: int = 9  # with more over a cell, a maximum's gradient is scattered
     sparse_cells: int = 64  # and so it is with this many cells to a window
     scatter_bytes: int = 16384

@@ -59,7 +59,8 @@ def spread_rows(task: Task, tuning: Tuning) -> Launch | None:
         return None
     lanes, extents = task.vector(tuning), view.input_shape[1:-1]
     scratch_bytes = (tuning.unit_bytes // view.itemsize + 2 * lanes) * ITEMSIZE[task.working]
-    grid, band, piece = in_boxes(view, tuning, extents, lanes)
+    height = view.axes[-2]
+    grid, band, piece = in_boxes(view, tuning, extents, lanes, least=min(height.step // height.den, tuning.spread_band))
     settings = Boxes(**common(task, view, tuning, grid), band=band, piece=piece, lanes=lanes)
     return make_launch(spread.spread_rows, task, settings, scratch_bytes)
 

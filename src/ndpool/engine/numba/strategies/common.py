@@ -57,12 +57,12 @@ def in_pieces(view: Problem, tuning: Tuning, extents: tuple[int, ...]) -> tuple[
 
 
 def in_boxes(
-    view: Problem, tuning: Tuning, extents: tuple[int, ...], lanes: int, strip: int = 1
+    view: Problem, tuning: Tuning, extents: tuple[int, ...], lanes: int, strip: int = 1, least: int = 1
 ) -> tuple[Grid, RunTime, RunTime]:
-    """Cuts it into bands of rows, or pieces of a long one. Also gives a band's height and a piece's length."""
+    """Cuts it into bands of at `least` so many rows, and long ones into pieces. Also gives their sizes."""
     *others, height, width = extents
     columns = max(1, tuning.unit_bytes * width // (view.axes[-1].size * view.inner * view.itemsize * strip))
-    piece, band = round_up(min(columns, width), lanes), max(1, columns // width)
+    piece, band = round_up(min(columns, width), lanes), max(1, least, columns // width)
     return (view.outer, *others, ceil_div(height, band), ceil_div(width, piece)), RunTime(band), RunTime(piece)
 
 
