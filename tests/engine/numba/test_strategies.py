@@ -38,6 +38,7 @@ CRAMPED = Tuning(
     stage_bytes=256,
     suffix_bytes=512,
     band_bytes=512,
+    scan_table_bytes=256,
     segmented_elements=32,
 )
 

@@ -56,6 +56,21 @@ def test_each_way_to_fill_the_lanes(case):
     check(case)
 
 
+@pytest.mark.linux
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case(nd.max_pool1d, (1, 1, 1500), (400, 3, "same")),
+        Case(nd.avg_pool1d, (1, 3, 1500), (200, 2, "same"), {"dilation": 3, "count_include_pad": False}, last=True),
+        Case(nd.avg_pool1d, (1, 1, 2500), (900, 70)),
+        Case(nd.adaptive_avg_pool1d, (1, 1, 3000), (41,)),
+    ],
+    ids=["strided", "dilated", "long strides", "adaptive"],
+)
+def test_a_long_line_is_scanned_at_any_stride_and_dilation(case):
+    check(case)
+
+
 @pytest.mark.parametrize("dtype", [np.uint16, np.int16])
 @pytest.mark.parametrize("window", [(31, 31), (128, 256), (129, 256)])
 def test_means_of_integers_are_exact_on_both_sides_of_32_bit_sums(dtype, window):

@@ -60,6 +60,7 @@ class Tuning(NamedTuple):
     band_bytes: int = 2**21  # left by one sweep for the next
     scan_taps: int = 64  # from this many on, a few lines are scanned and not transposed
     scan_bytes: int = 256  # of states that a scan takes at once
+    scan_table_bytes: int = 8192
     scan_positions: int = 16
     segmented_elements: int = 16384  # a line this long is worth cutting into a segment for each lane
 

@@ -135,8 +135,8 @@ class Value:
 
     def upper_product(self, other: "Value") -> "Value":
         """Of two 64-bit numbers, taken as unsigned: the half that `*` drops."""
-        wide = ir.IntType(128)
-        product = _builder.mul(_builder.zext(self.llvm, wide), _builder.zext(other.llvm, wide))
+        wide = ir.VectorType(ir.IntType(128), self.lanes) if self.lanes > 1 else ir.IntType(128)
+        product = _builder.mul(*(_builder.zext(factor.llvm, wide) for factor in _alike(self, other)))
         return Value(_builder.trunc(_builder.lshr(product, wide(64)), self.llvm.type), self.dtype)
 
     def ones(self) -> "Value":
@@ -162,8 +162,6 @@ class Fixed(Value):
 
     def __rfloordiv__(self, number: Number) -> Value:
         number = _alike(number, self)[0]
-        if number.lanes > 1:
-            return number._arithmetic("udiv", "", self)
         low = number.upper_product(self.inverse)  # by at most one
         return low + select((number - low * self).to("uint64") >= self.to("uint64"), 1, 0)
 
@@ -262,6 +260,13 @@ def _call(name: str, result: Any, arguments: list[Any]) -> Any:
 def interleave(parts: Sequence[Value]) -> Value:
     """Lane 0 of each part, then lane 1 of each, and so on."""
     return _blended(parts, [divmod(lane, len(parts))[::-1] for lane in range(parts[0].lanes * len(parts))])
+
+
+def moved(value: Value, places: int, filler: Value) -> Value:
+    """Each lane takes the one so many places further on, or if there is none its lane of the filler."""
+    size = value.lanes
+    lanes = [lane + places if 0 <= lane + places < size else size + lane for lane in range(size)]
+    return Value(_builder.shuffle_vector(value.llvm, filler.llvm, constant(lanes, "int32").llvm), value.dtype)
 
 
 def joined(parts: Sequence[Value]) -> Value:

@@ -1,6 +1,7 @@
 """The launches of kernels/sweep.py along one axis: what the lanes hold, and how the lines are cut into pieces."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache
 from itertools import pairwise
 from math import prod
@@ -14,6 +15,7 @@ from ndpool.model.geometry import ceil_div, even_piece, round_up
 from ndpool.model.reductions import Extreme, Keeps, Mean, Norm, Tally, Variance
 
 from ..compiling import Kernel
+from ..kernels.scan import Scan, scan
 from ..kernels.sweep import Sweep, sweep_channels, sweep_lines
 from ..lines import Line
 from ..settings import RunTime
@@ -123,7 +125,7 @@ def _ahead(own: Pass, inner: int, lanes: int) -> RunTime:
 def _scanned(own: Pass, inner: int) -> int:
     """The positions that a scan along the line takes at once, or 1 where there is none."""
     tuning, axis = own.tuning, own.direction.axis
-    if inner > tuning.few_channels or axis.dilation > 1 or axis.taps < tuning.scan_taps:
+    if inner > tuning.few_channels or axis.taps < tuning.scan_taps:
         return 1
     if isinstance(rule := own.task.problem.reduction, Norm) and not (
         rule.p in COMPILED_POWERS or own.task.has_plain_powers
@@ -133,12 +135,14 @@ def _scanned(own: Pass, inner: int) -> int:
     return power_of_two_up_to(most, tuning.scan_positions)
 
 
-def _scans(own: Pass, lines: int, inner: int) -> bool:
-    """Whether that beats transposing. Only at stride 1 are the targets made together too."""
-    axis, are_few = own.direction.axis, 4 * lines < 3 * line_lanes(own.task, own.tuning)
+def _scans(own: Pass, lines: int, inner: int, targets: range) -> bool:
+    """Whether that beats transposing. Only at stride 1 does it need no gathers."""
+    axis, lanes = own.direction.axis, line_lanes(own.task, own.tuning)
     if _scanned(own, inner) == 1:
         return False
-    return (are_few and axis.step == axis.den) or not _transposed_piece(own, inner)
+    if axis.step > axis.den or axis.dilation > 1:
+        lines = 2 * (_segments(own, lines, inner, targets) or (lines,))[0]
+    return 4 * lines < 3 * lanes or not _transposed_piece(own, inner)
 
 
 @lru_cache(maxsize=64)
@@ -150,7 +154,7 @@ def _launch(own: Pass, lines: Lines, targets: int, piece: int, lanes: int, stran
     piece, width = round_up(even_piece(targets, piece), apart if strands else 1), inner * (strands or 1)
     scanned = _scanned(own, inner) if strands == 0 and lanes == inner else 1
     block = ceil_div(min(piece, direction.rim), apart) + 1
-    block = min(block, max(tuning.suffix_bytes // (lanes * state), piece // (8 if scanned == 1 else 3), 1))
+    block = min(block, max(tuning.suffix_bytes // (lanes * state), piece // 8, 1)) if scanned == 1 else block
     grid: tuple[int, ...] = lines.count, ceil_div(targets, piece), ceil_div(width, lanes)
     scratch_bytes = block * lanes * state
     if strands is None:
@@ -160,6 +164,9 @@ def _launch(own: Pass, lines: Lines, targets: int, piece: int, lanes: int, stran
     shared = common(task, task.problem, tuning, grid)
     shared["outer"], shared["inner"], shared["axes"] = RunTime(lines.count), 1 if inner == 1 else RunTime(inner), ()
     code = axis_code(task, task.problem._replace(axes=(axis,)), axis, tuning)
+    has_unit_stride = direction.strands[0] == axis.den == 1
+    has_unit_stride &= scanned > 1 or not isinstance(task.problem.reduction, Norm)
+    code = replace(code, step=1) if has_unit_stride and axis.dilation == 1 else code
     settings = Sweep(
         **shared,
         line=Line(code, task.backward, *(RunTime(n) if axis.dilation > 1 else 1 for n in direction.strands)),
@@ -172,26 +179,36 @@ def _launch(own: Pass, lines: Lines, targets: int, piece: int, lanes: int, stran
         piece=RunTime(piece),
         piece_sources=RunTime(direction.most_sources(piece)),
         block=RunTime(block),
-        has_unit_stride=direction.strands[0] == axis.den == 1
-        and (scanned > 1 or not isinstance(task.problem.reduction, Norm)),
-        ahead=_ahead(own, inner, lanes)
-        if strands is not None and (lanes >= tuning.fewest_lanes or scanned > 1)
-        else None,
+        has_unit_stride=has_unit_stride,
+        ahead=_ahead(own, inner, lanes) if strands is not None and lanes >= tuning.fewest_lanes else None,
         lanes=lanes,
-        scanned=scanned,
         width=RunTime(width),
         strands=RunTime(1 if strands else apart) if axis.dilation > 1 else 1,
         targets=RunTime(targets),
-        first_target=RunTime(0),
     )
     kernel = Kernel(sweep_lines if strands is None else sweep_channels, sources + results, settings)
+    if scanned > 1:
+        scan_settings, scratch_bytes = _as_scan(own, settings, scanned)
+        kernel = Kernel(scan, sources + results, scan_settings)
     elements = lines.count * inner * (direction.most_sources(targets) + targets) * (strands or apart) // apart
     return launch_of(kernel, scratch_bytes, 2 * elements * state, 2 * elements * step_cost(task))
 
 
+def _as_scan(own: Pass, sweep: Sweep, positions: int) -> tuple[Scan, int]:
+    """Also gives its scratch, in bytes."""
+    axis, row_bytes = own.direction.axis, sweep.lanes * bytes_of(partial_dtypes(own.task))
+    stride = own.direction.strands[0]
+    rise, fall = (axis.den, stride) if own.task.backward else (stride, axis.den)
+    rows = own.tuning.scan_table_bytes // row_bytes
+    chunk = rows * fall // rise // positions * positions + 1
+    table = ceil_div(chunk * rise, fall) + 1 if chunk > 1 else 1
+    settings = Scan(**vars(sweep), positions=positions, lead=RunTime(rows), chunk=RunTime(chunk), table=RunTime(table))
+    return settings, (ceil_div(sweep.block.value, chunk) + 2 * table) * row_bytes
+
+
 def _from(first_target: int, launch: Launch) -> Launch:
-    """Bands differ only in this number, which is the last."""
-    return launch._replace(numbers=np.append(launch.numbers[:-1], first_target))
+    """Bands differ only in this number, which is the kernel's table."""
+    return launch._replace(numbers=np.append(launch.numbers, first_target))
 
 
 def _by_channels(own: Pass, lines: Lines, targets: range, lanes: int, strands: int = 0) -> Launch:
@@ -266,7 +283,7 @@ def likely_lanes(own: Pass, lines: int, inner: int) -> tuple[int, bool]:
         return power_of_two_up_to(inner, channel_lanes(own)), False
     if lanes := _strand_lanes(own, inner):
         return lanes, False
-    if _scans(own, lines, inner):  # each doubling is one more merge
+    if _scans(own, lines, inner, range(own.direction.targets)):  # each doubling is one more merge
         return max(1, _scanned(own, inner) // 4) * inner, False
     lines = (_segments(own, lines, inner, range(own.direction.targets)) or (lines,))[0]
     if 4 * lines >= own.tuning.sweep_lines and _transposed_piece(own, inner):
@@ -280,7 +297,7 @@ def steps_along(own: Pass, lines: Lines, targets: range, places: Places) -> Iter
         yield Step(_by_channels(own, lines, targets, likely_lanes(own, lines.count, inner)[0]), places)
     elif lanes := _strand_lanes(own, inner):
         yield from (Step(launch, places) for launch in _by_strands(own, lines, targets, lanes))
-    elif _scans(own, lines.count, inner):
+    elif _scans(own, lines.count, inner, targets):
         yield Step(_by_channels(own, lines, targets, inner), places)
     elif segments := _segments(own, lines.count, inner, targets):
         (count, first), (advance, period) = segments, own.direction.period

@@ -1,0 +1,186 @@
+"""The sweep of a few long lines, which have nothing to put side by side. Lanes hold neighbouring positions instead.
+
+A block of targets goes chunk by chunk. The suffix at every source of a chunk is scanned into a small table, in which
+each target then looks up its own, and so are the prefixes of each vector of targets. A first pass leaves a mark for
+each chunk: the suffix from which its scan starts. So a window of any length stays within the first-level cache.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from ..axes import piece
+from ..partials import Place
+from ..reducers import State
+from ..vectors import (
+    Number,
+    Pointer,
+    Value,
+    Variable,
+    constant,
+    divide_up,
+    larger,
+    loop,
+    moved,
+    section,
+    transpose,
+    when,
+)
+from .common import Room, prefetch
+from .sweep import Sweep, Walker, each_line
+
+Bound = Callable[[Value], Value]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scan(Sweep):
+    """`lanes` are all the channels."""
+
+    positions: int  # that are taken at once
+    lead: Number  # how many of them ahead to prefetch
+    chunk: Number  # targets
+    table: Number  # the most rows that those need
+
+
+def _picked(state: State, lanes: Sequence[int]) -> State:
+    return tuple(part.pick(lanes) for part in state)
+
+
+class Scanner(Walker):
+    k: Scan
+
+    def __init__(self, k: Scan) -> None:
+        super().__init__(k)
+        self.running, self.reached = Variable(*self.empty), Variable(0)
+        self.marks = Room(k, self.empty, divide_up(k.block, k.chunk) * k.lanes)
+        self.suffixes, self.prefixes = (Room(k, self.empty, k.table * k.lanes) for _ in range(2))
+
+    def make_block(self, split: Value, begin: Value, end: Value) -> None:
+        k, strand, chunks = self.k, self.strand, divide_up(end - begin, self.k.chunk)
+        self.running.set(*self.empty)
+        self.reached.set(split)
+        for back in loop(1, chunks + 1):
+            start = strand.start(begin + piece(chunks - back, k.chunk, end - begin)[1] - 1)
+            self._take(start, self.reached.value, is_later=False)
+            self.marks.store((chunks - back) * k.lanes, self.running.values)
+            self.reached.set(start)
+        prefix = Variable(*self.empty)
+        self.reached.set(split)
+        for chunk in loop(0, chunks):
+            k.worker.stop_if_asked()
+            first, stop = (begin + at for at in piece(chunk, k.chunk, end - begin))
+            self.running.set(*self.marks.load(chunk * k.lanes, k.lanes))
+            self._take(strand.start(first), strand.start(stop - 1), is_later=False, table=self.suffixes)
+            self.running.set(*prefix.values)
+            # A block's first target has no prefix, so the vectors come last.
+            singles = first + ((stop - first - 1) & (k.positions - 1)) + 1
+            for low, high, count in (first, singles, 1), (singles, stop, k.positions):
+                for target in loop(low, high, count):
+                    suffixes = self._look_up(self.suffixes, strand.start, strand.start(first), target, count)
+                    self._finish(target, count, self.partials.merge(suffixes, self._prefixes(target, count)))
+            prefix.set(*self.running.values)
+
+    def _each(self, first: Value, count: int) -> Value:
+        """In each lane, the number of its position."""
+        return first + constant([lane // self.k.lanes for lane in range(count * self.k.lanes)])
+
+    def _repeated(self, state: State, count: int) -> State:
+        return _picked(state, [*range(self.k.lanes)] * count)
+
+    def _offsets(self, positions: Sequence[Number]) -> list[Number]:
+        return [position * self.k.lanes + channel for position in positions for channel in range(self.k.lanes)]
+
+    def _load(self, array: Pointer, position: Value, spacing: Number, count: int, heading: int = 1) -> Value:
+        prefetch(array, (position + heading * self.k.lead * spacing) * self.k.lanes, count * self.k.lanes)
+        if isinstance(spacing, Value) and count > 1:
+            return array.at(position * self.k.lanes).gather(self._offsets([n * spacing for n in range(count)]))
+        return array.load(position * self.k.lanes, count * self.k.lanes)
+
+    def _store(self, array: Pointer, position: Value, spacing: Number, count: int, values: Value) -> None:
+        prefetch(array, (position + self.k.lead * spacing) * self.k.lanes, count * self.k.lanes)
+        if not isinstance(spacing, Value):
+            return array.store(position * self.k.lanes, values)
+        offsets = self._offsets([n * spacing for n in range(count)])
+        for offset, value in zip(offsets, transpose([values.to(array.dtype)]), strict=True):
+            array.at(position * self.k.lanes).store(offset, value)
+
+    def _read(self, source: Value, count: int, heading: int = 1) -> State:
+        position, spacing = self.strand.position(source), self.strand.source_step
+        return tuple(self._load(array, position, spacing, count, heading) for array in self.arrays[: self.k.sources])
+
+    def _take_vector(self, source: Value, count: int, is_later: bool, heading: int = 1) -> State:
+        """Merges that many sources into the running state, and gives what it was after each."""
+        lanes, sources, before = self.k.lanes, self._each(source, count), self.running.values
+
+        def merge(near: State, far: State) -> State:
+            return self.partials.merge(near, far) if is_later else self.partials.merge(far, near)
+
+        state = self.partials.source(self._read(source, count, heading), Place(self.strand.position(sources), sources))
+        for doubling in range(count.bit_length() - 1):
+            places, empty = (-lanes if is_later else lanes) << doubling, self.partials.start(count * lanes)
+            state = merge(tuple(moved(part, places, none) for part, none in zip(state, empty, strict=True)), state)
+        last = (count - 1) * lanes if is_later else 0
+        self.running.set(*merge(before, _picked(state, range(last, last + lanes))))
+        return merge(self._repeated(before, count), state)
+
+    def _take(self, low: Value, high: Value, is_later: bool, table: Room | None = None) -> None:
+        """The same for any number. The table gets the running state at each bound from low to high."""
+        k, whole = self.k, larger(high - low, 0) & -self.k.positions
+        if table:
+            table.store(0 if is_later else (high - low) * k.lanes, self.running.values)
+        for first, stop, count in (0, whole, k.positions), (whole, high - low, 1):
+            for done in loop(first, stop, count):
+                source = low + done if is_later else high - done - count
+                states = self._take_vector(source, count, is_later, 1 if is_later or table else -1)
+                if table:
+                    table.store((source - low + is_later) * k.lanes, states)
+
+    def _look_up(self, table: Room, bound: Bound, low: Value, target: Value, count: int) -> State:
+        """The table's first row is for the bound `low`."""
+        k, row = self.k, bound(target) - low
+        if count == 1:
+            return table.load(row * k.lanes, k.lanes)
+        state, rise = Variable(*self.partials.start(count * k.lanes)), bound(target + count - 1) - bound(target)
+        with section() as found:
+            with when(k.has_unit_stride and rise == count - 1, likely=True):
+                state.set(*table.load(row * k.lanes, count * k.lanes))
+                found()
+            with when(rise == 0):
+                state.set(*self._repeated(table.load(row * k.lanes, k.lanes), count))
+                found()
+            offsets = self._offsets(transpose([bound(target + constant(range(count))) - low]))
+            state.set(*(part.gather(offsets) for part in table.parts))
+        return state.values
+
+    def _prefixes(self, target: Value, count: int) -> State:
+        k, low, high = self.k, self.reached.value, self.strand.stop(target + count - 1)
+        self.reached.set(high)
+        if count == 1:
+            self._take(low, high, is_later=True)
+            return self.running.values
+        state = Variable(*self.partials.start(count * k.lanes))
+        with section() as found:
+            with when(k.has_unit_stride and high - low == count, likely=True):
+                state.set(*self._take_vector(low, count, is_later=True))
+                found()
+            self._take(low, high, is_later=True, table=self.prefixes)
+            state.set(*self._look_up(self.prefixes, self.strand.stop, low, target, count))
+        return state.values
+
+    def _finish(self, target: Value, count: int, state: State) -> None:
+        k, targets, spacing = self.k, self._each(target, count), self.k.line.strands
+        position, place = (
+            self.first + target * spacing,
+            Place(self.first + targets * spacing, self.strand.corner(targets)),
+        )
+        cells = self._load(self.arrays[k.sources], position, spacing, count).to(k.working) if k.reads_cells else None
+
+        def any_source() -> State:
+            return self._repeated(self._read(self.strand.stop(target) - 1, 1), count)
+
+        results = self.partials.target(state, place, any_source, cells)
+        for array, values in zip(self.arrays[k.sources + k.reads_cells :], results, strict=True):
+            self._store(array, position, spacing, count, values)
+
+
+def scan(k: Scan, *arrays: Pointer) -> None:
+    each_line(Scanner(k), arrays)
