@@ -18,6 +18,7 @@ from .backend import Backend
 from .cutting import SHORTEST_ROW, blocks, written_densely
 
 BLOCK_ELEMENTS = 2**20
+FEW_CHANNELS = 4
 PLAIN_TAPS = 4  # with fewer, a pass of their own costs more than it saves
 
 
@@ -45,7 +46,10 @@ class Spread:
             self.buffer = np.empty(view.size, view.dtype)
         spread, place = self.buffer[: view.size].reshape(view.shape), (view.ctypes.data, *view.shape)
         if place != self.held:
-            spread[...], self.held = view, place
+            # NumPy is slow along a short last dimension.
+            for channel in range(shape[-1]) if shape[-1] <= FEW_CHANNELS else [slice(None)]:
+                spread[..., channel] = view[..., channel]
+            self.held = place
         return spread
 
 
