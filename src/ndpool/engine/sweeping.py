@@ -78,3 +78,9 @@ def sweep_order(problem: Problem, backward: bool, keeps_taps: bool, ignores_ties
 
     ties_show = isinstance(problem.reduction, Extreme) and (keeps_taps or problem.dtype in FLOATS)
     return dims[::-1] if ties_show and not ignores_ties else sorted(dims, key=growth)
+
+
+def gain_from_any_order(problem: Problem) -> float:
+    """How many times smaller the first pass of an extreme would leave the array, if ties did not fix the order."""
+    fixed, free = (problem.axes[sweep_order(problem, False, True, ignores)[0]] for ignores in (False, True))
+    return fixed.count * free.size / (free.count * fixed.size)

@@ -32,6 +32,7 @@ CRAMPED = Tuning(
     scatter_rims=1,
     global_part=64,
     sweep_rims=1,
+    shrinking_by_tap=0,
     rolling_vectors=1,
     rolling_line_bytes=64,
     rolling_rims=1,

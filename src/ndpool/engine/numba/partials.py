@@ -31,7 +31,12 @@ class Pooled:
 
     def __init__(self, k: Any) -> None:
         self.k, self.reducer, self.counts = k, reducer_for(k), k.divisor is None
-        self.start, self.merge = self.reducer.start, self.reducer.merge
+
+    def start(self, lanes: int) -> State:
+        return self.reducer.start(lanes)
+
+    def merge(self, earlier: State, later: State) -> State:
+        return self.reducer.merge(earlier, later)
 
     def source(self, loaded: Sequence[Value], place: Place) -> State:
         tap = place.tap * self.k.tap_spacing
@@ -47,6 +52,16 @@ class Pooled:
         if self.counts and not k.is_first:
             counted *= any_source()[-1]
         return self.reducer.finish(state, counted) if k.is_last else (*state, counted)[: len(state) + self.counts]
+
+
+class PooledByTap(Pooled):
+    """An extreme, after an earlier axis has been swept. Only their taps then tell which of two cells comes first."""
+
+    def start(self, lanes: int) -> State:
+        return self.reducer.start(lanes, first_tap=-1)  # which is after all
+
+    def merge(self, earlier: State, later: State) -> State:
+        return self.reducer.merge(*swapped_if(later[1] < earlier[1], earlier, later))
 
 
 class Spread:
@@ -118,7 +133,7 @@ class SpreadVariance(Spread):
 
 def partials_for(k: Any) -> Pooled | Spread:
     if not k.line.backward:
-        return Pooled(k)
+        return PooledByTap(k) if k.orders_by_tap else Pooled(k)
     if isinstance(k.reduction, Variance):
         return SpreadVariance(k)
     return SpreadNorm(k) if isinstance(k.reduction, Norm) and not k.has_plain_powers else Spread(k)

@@ -8,10 +8,11 @@ import numpy as np
 from ndpool.engine.arrays import Array
 from ndpool.engine.numpy import BACKEND as NUMPY
 from ndpool.engine.planning import EXTREMES_OMITTING_NAN, MEANS
-from ndpool.engine.sweeping import sweep_order
+from ndpool.engine.sweeping import gain_from_any_order
+from ndpool.model.dtypes import FLOATS
 from ndpool.model.geometry import Axis, ceil_div
 from ndpool.model.problem import Problem
-from ndpool.model.reductions import Mean, features
+from ndpool.model.reductions import Extreme, Mean, features
 
 from .tuning import Tuning
 
@@ -30,8 +31,8 @@ def transposed(problem: Problem) -> Problem | None:
 @lru_cache(maxsize=256)
 def gains_by_ignoring_ties(problem: Problem, tuning: Tuning) -> bool:
     """Whether the axes that must go last for their sake are those that shrink the array most."""
-    first, otherwise = (problem.axes[sweep_order(problem, False, False, ignores)[0]] for ignores in (False, True))
-    return first.count * otherwise.size >= tuning.early_shrinking * otherwise.count * first.size
+    ties_show = isinstance(problem.reduction, Extreme) and problem.dtype in FLOATS
+    return ties_show and gain_from_any_order(problem) >= tuning.early_shrinking
 
 
 def global_parts(problem: Problem, tuning: Tuning) -> Problem | None:

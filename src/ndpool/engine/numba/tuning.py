@@ -51,6 +51,7 @@ class Tuning(NamedTuple):
     sweep_lines: int = 16  # with fewer channels than this, lines are transposed
     stream_bytes: int = 2048  # rows this long are taken `sweep_lines` at a time, which the CPU can still prefetch
     early_shrinking: int = 4  # times as much, for an axis to go first at the risk of a second run
+    shrinking_by_tap: float = 1.8  # and at the price of comparing taps
     sweep_rims: int = 4  # a piece is this many times the targets that share sources with the next
     sweep_state_bytes: int = 256  # of channels that go side by side
     near_suffix_bytes: int = 6144

@@ -44,6 +44,7 @@ class Sweep(Settings):
     line: Line
     is_first: bool
     is_last: bool
+    orders_by_tap: bool
     tap_spacing: Number  # how far apart this axis's taps are numbered
     sources: int  # arrays
     reads_cells: bool

@@ -33,6 +33,7 @@ class Pass(NamedTuple):
     dim: int
     is_first: bool
     is_last: bool
+    orders_by_tap: bool  # see `PooledByTap`
 
     @property
     def direction(self) -> Direction:
@@ -54,7 +55,7 @@ class Pass(NamedTuple):
     @property
     def dtypes(self) -> tuple[tuple[str, ...], ...]:
         given = [tuple(self.task.dtypes[i] for i in side) for side in self.arrays]
-        return tuple(own if is_end else partial_dtypes(self.task) for own, is_end in zip(given, self[3:], strict=True))
+        return tuple(own if is_end else partial_dtypes(self.task) for own, is_end in zip(given, self[3:5], strict=True))
 
 
 def partial_dtypes(task: Task) -> tuple[str, ...]:
@@ -172,6 +173,7 @@ def _launch(own: Pass, lines: Lines, targets: int, piece: int, lanes: int, stran
         line=Line(code, task.backward, *(RunTime(n) if axis.dilation > 1 else 1 for n in direction.strands)),
         is_first=own.is_first,
         is_last=own.is_last,
+        orders_by_tap=own.orders_by_tap,
         tap_spacing=RunTime(prod(later.taps for later in task.problem.axes[own.dim + 1 :])),
         sources=len(sources),
         reads_cells=own.reads_cells,

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import cache, partial
 from math import prod
 
-from ndpool.engine.sweeping import Direction, sweep_order
+from ndpool.engine.sweeping import Direction, gain_from_any_order, sweep_order
 from ndpool.model.dtypes import ITEMSIZE
 from ndpool.model.geometry import ceil_div, even_piece, round_up
 
@@ -16,14 +16,27 @@ from ..tuning import Tuning
 from .passes import Lines, Pass, Places, bytes_of, footprint, line_lanes, partial_dtypes, steps_along
 
 
+def _order(task: Task, tuning: Tuning) -> list[int]:
+    """Taps can settle ties in any order of the axes, if those that count from the start of a line still fit."""
+    problem = task.problem
+    if task.backward or not task.keeps_taps:
+        return sweep_order(problem, task.backward, task.keeps_taps, task.ignores_ties)
+    largest_tap = problem.taps + max(axis.size * problem.taps // axis.taps for axis in problem.axes)
+    fits = largest_tap < 256 ** ITEMSIZE[partial_dtypes(task)[1]] - 1
+    return sweep_order(problem, False, True, fits and gain_from_any_order(problem) >= tuning.shrinking_by_tap)
+
+
 class Bands:
     """Stage 0 is the task's sources, and each pass makes the next. Those between take turns in two buffers."""
 
     def __init__(self, task: Task, tuning: Tuning) -> None:
         task = task._replace(splits_squares=False)  # a sweep's time goes into moving states, not merging them
-        problem, dims = task.problem, sweep_order(task.problem, task.backward, task.keeps_taps, task.ignores_ties)
+        problem, dims = task.problem, _order(task, tuning)
         self.task, self.tuning, self.parts = task, tuning, partial_dtypes(task)
-        self.passes = [Pass(task, tuning, dim, dim == dims[0], dim == dims[-1]) for dim in dims]
+        self.passes = [
+            Pass(task, tuning, dim, i == 0, dim == dims[-1], task.keeps_taps and min(dims[: i + 1]) < dim)
+            for i, dim in enumerate(dims)
+        ]
         self.top = top = min(dims)
         self.planes, self.banded = prod(problem.input_shape[: top + 1]), Direction(problem.axes[top], task.backward)
         self.swept = 1 + dims.index(top)  # from this stage on, the banded axis holds targets
