@@ -40,6 +40,10 @@ class Pass(NamedTuple):
         return Direction(self.task.problem.axes[self.dim], self.task.backward)
 
     @property
+    def strands(self) -> int:
+        return self.direction.axis.dilation if self.task.backward else self.direction.strands[1]
+
+    @property
     def reads_cells(self) -> bool:
         return self.is_last and self.task.backward and self.task.problem.reduction.keeps is not Keeps.NOTHING
 
@@ -103,8 +107,8 @@ def line_lanes(task: Task, tuning: Tuning) -> int:
 
 def channel_lanes(own: Pass) -> int:
     """Fewer for long windows, whose suffixes would not stay in the first-level cache."""
-    tuning = own.tuning
-    room = min(tuning.sweep_state_bytes, max(tuning.near_suffix_bytes // own.direction.rim, 2 * tuning.vector_bytes))
+    tuning, block = own.tuning, ceil_div(own.direction.rim, own.strands)
+    room = min(tuning.sweep_state_bytes, max(tuning.near_suffix_bytes // block, 2 * tuning.vector_bytes))
     return max(tuning.fewest_lanes, power_of_two_up_to(room // bytes_of(partial_dtypes(own.task))))
 
 
@@ -151,7 +155,7 @@ def _launch(own: Pass, lines: Lines, targets: int, piece: int, lanes: int, stran
     """Lanes are lines if `strands` is None. Otherwise they are the channels of that many strands, or of each if 0."""
     task, tuning, direction, inner = own.task, own.tuning, own.direction, lines.inner
     axis, (sources, results), state = direction.axis, own.dtypes, bytes_of(partial_dtypes(task))
-    apart = axis.dilation if task.backward else direction.strands[1]
+    apart = own.strands
     piece, width = round_up(even_piece(targets, piece), apart if strands else 1), inner * (strands or 1)
     scanned = _scanned(own, inner) if strands == 0 and lanes == inner else 1
     block = ceil_div(min(piece, direction.rim), apart) + 1
