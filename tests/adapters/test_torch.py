@@ -1,10 +1,14 @@
 """Tensors in the pooling functions: values, autograd, torch.compile, and swapped modules."""
 
+from contextlib import nullcontext
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
 
 import ndpool as nd
 import ndpool.torch
@@ -18,6 +22,7 @@ from tests.support.emulator import emulated_cuda
 from tests.support.mirror import Target
 from tests.support.processes import script
 from tests.support.random_cases import torch_case
+from tests.torch.checkpointing import Tagged, assert_checkpointed
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -294,3 +299,10 @@ def test_backward_functions_take_tensors_inside_a_hand_written_layer():
 def test_mistakes(call, kind, text):
     with pytest.raises(kind, match=text):
         call(torch.ones(1, 4, 4, requires_grad=True))
+
+
+@pytest.mark.parametrize("kind", [torch.Tensor, Tagged])
+@pytest.mark.parametrize("backward_under", [nullcontext, partial(FlopCounterMode, display=False)])
+def test_a_checkpoint_saves_the_same_taps_by_either_route(kind, backward_under):
+    ours = partial(nd.adaptive_max_pool2d, output_size=4)
+    assert_checkpointed(nn.AdaptiveMaxPool2d(4), ours, nullcontext, kind, backward_under)

@@ -15,7 +15,7 @@ class Tagged(torch.Tensor):
     pass
 
 
-POOLS = nn.AvgPool2d(3, 1, 1), nn.MaxPool2d(3, 1, 1), nn.AdaptiveAvgPool2d(9)
+POOLS = nn.AvgPool2d(3, 1, 1), nn.MaxPool2d(3, 1, 1), nn.AdaptiveAvgPool2d(9), nn.AdaptiveMaxPool2d(4)
 CHECKPOINT_CASES = pytest.mark.parametrize(
     ("pool", "kind", "backward_under"),
     list(product(POOLS, (torch.Tensor, Tagged), (nullcontext, partial(FlopCounterMode, display=False)))),

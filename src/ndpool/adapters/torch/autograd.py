@@ -140,7 +140,7 @@ class Train(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, prepared: Prepared, x: Tensor) -> Tensor:
         ctx.prepared, keeps = prepared, prepared.keeps
-        y, taps = prepared.run(x, (), prepared.tap_dtype if keeps is Keeps.TAPS else None, True)
+        y, taps = prepared.run(x, (), prepared.kept_tap_dtype() if keeps is Keeps.TAPS else None, True)
         ctx.save_for_backward(x if keeps is Keeps.INPUT else taps)
         return y
 

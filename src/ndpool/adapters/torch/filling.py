@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
+from torch._C._autograd import _top_saved_tensors_default_hooks
 
 from ndpool.engine import dispatch
 from ndpool.engine.arrays import numpy_dtype
@@ -86,6 +87,10 @@ class Prepared:
         self.keeps, self.spreads_itself = call.operation.keeps, call.for_gradient() is call
         self._shortcuts: dict[tuple[bool, ...], Shortcut | None] = {}
 
+    def kept_tap_dtype(self, as_traced: bool = False) -> Any:
+        """A checkpoint runs the call twice, perhaps once through the operator, and both must save the same."""
+        return _tap_dtype(self.job.call) if as_traced or _top_saved_tensors_default_hooks(True) else self.tap_dtype
+
     def takes_shortcut(
         self, backward: bool, source: Tensor, target: Tensor, taps: Tensor | None, ordered: bool, trains: bool
     ) -> bool:
@@ -152,8 +157,7 @@ def run(
     call: Call, x: Tensor, operands: Sequence[Tensor], keep_taps: bool, as_traced: bool = False
 ) -> tuple[Tensor, Tensor | None]:
     prepared = prepared_for(call, x)
-    tap_dtype = None if not keep_taps else _tap_dtype(call) if as_traced else prepared.tap_dtype
-    return prepared.run(x, operands, tap_dtype, keep_taps)
+    return prepared.run(x, operands, prepared.kept_tap_dtype(as_traced) if keep_taps else None, keep_taps)
 
 
 def allocate_indices(call: Call, taps: Tensor, shape: Sizes) -> Tensor:
