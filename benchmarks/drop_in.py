@@ -6,7 +6,8 @@ import ctypes
 import json
 import platform
 import time
-from contextlib import nullcontext
+import warnings
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -19,6 +20,7 @@ from torch import nn
 from tqdm import tqdm
 
 import ndpool
+from ndpool.torch.overrides import COMPOSED
 
 from . import record
 from .cpu import Cpu
@@ -30,6 +32,13 @@ MODES = ("torch", "enable", "replace_pools")
 PASSES = ("inference", "training")
 ALLOWED_US = 10
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+HANDED_BACK = [
+    (nn.MaxPool2d(2), (1, 16, 8, 8)),
+    (nn.MaxPool2d(3, 2, 1), (1, 64, 56, 56)),
+    (nn.AvgPool2d(2), (1, 128, 56, 56)),
+    (nn.AdaptiveAvgPool2d(1), (1, 2048, 7, 7)),
+]
+FORWARDED = {"max_pool2d": COMPOSED, "adaptive_avg_pool2d": COMPOSED, "avg_pool2d": "CPU", "avg_pool2d_backward": "CPU"}
 
 
 def taking_turns(runs, rounds, seconds):
@@ -51,6 +60,11 @@ def taking_turns(runs, rounds, seconds):
     return times
 
 
+def in_proportion(first, *others):
+    """A time for each run, from its ratios to the first within a round, so that a slow spell cancels."""
+    return [round(float(np.median(first) * np.median(np.divide(times, first))), 1) for times in (first, *others)]
+
+
 def step(model, x, name):
     def infer():
         with torch.no_grad():
@@ -62,7 +76,7 @@ def step(model, x, name):
 
 
 def compared(model, x, name, rounds, seconds):
-    """Times are ratios within a round, so that a slow spell cancels. PyTorch runs twice, which shows the noise."""
+    """PyTorch runs twice, which shows the noise."""
     steps = []
     for each in (model, model, ndpool.torch.replace_pools(copy.deepcopy(model)), model):
         torch.manual_seed(0)
@@ -77,12 +91,11 @@ def compared(model, x, name, rounds, seconds):
     with ndpool.torch.enable() as enabled:
         steps[0]()
     own, *others, again = np.array(taking_turns(runs, rounds, seconds))
-    us = [np.median(own), *(np.median(own) * np.median(times / own) for times in others)]
     noise = float(np.median(abs(again - own)))
     counts = {"served": enabled.served, "handed_back": enabled.handed_back}
     return {
         "pass": name,
-        "us": dict(zip(MODES, np.round(us, 1).tolist(), strict=True)),
+        "us": dict(zip(MODES, in_proportion(own, *others), strict=True)),
         "noise_us": round(noise, 1),
         **counts,
     }
@@ -133,15 +146,34 @@ def call_rows():
             runs = {
                 "array": partial(ours, x.numpy(), 2),
                 "tensor": partial(ours, x, 2),
-                "training": step(Calling(ours), x, "training"),
                 "torch_training": step(Calling(theirs), x, "training"),
+                "training": step(Calling(ours), x, "training"),
             }
-            times = taking_turns([(run, nullcontext) for run in runs.values()], 15, 0.005)
-            yield {
-                "case": name,
-                "shape": shape,
-                "us": {key: round(median(us), 1) for key, us in zip(runs, times, strict=True)},
-            }
+            times = taking_turns([(run, nullcontext) for run in runs.values()], 25, 0.005)
+            us = [*in_proportion(*times[:2]), *in_proportion(*times[2:])]
+            yield {"case": name, "shape": shape, "us": dict(zip(runs, us, strict=True))}
+
+
+@contextmanager
+def forwarding():
+    """The least that any kernel in Python costs: these do nothing but call PyTorch's own."""
+    library = torch.library.Library("aten", "IMPL")
+    with warnings.catch_warnings(action="ignore"):
+        for name, key in FORWARDED.items():
+            own = torch.library.get_kernel(f"aten::{name}", "CPU").call_boxed
+            library.impl(name, lambda *arguments, own=own: own(*arguments), key, with_keyset=True)
+    yield
+    library._destroy()
+
+
+def handed_back_rows():
+    for (module, shape), name in product(HANDED_BACK, PASSES):
+        x = torch.randn(shape).to(memory_format=torch.channels_last)
+        own, swapped = (step(each, x, name) for each in (module, ndpool.torch.replace_pools(copy.deepcopy(module))))
+        runs = (own, nullcontext), (own, forwarding), (own, ndpool.torch.enable), (swapped, nullcontext)
+        us = in_proportion(*taking_turns(runs, 41, 0.008))
+        keys = "torch", "forwarding", *MODES[1:]
+        yield {"case": type(module).__name__, "shape": shape, "pass": name, "us": dict(zip(keys, us, strict=True))}
 
 
 class Calling:
@@ -216,16 +248,32 @@ def tables(result):
         for row in result["calls"]
         for us in [row["us"]]
     ]
+    handed_back = [
+        [
+            f"{row['case']} of {tuple(row['shape'])}",
+            row["pass"],
+            f"{row['us']['torch']:.0f}",
+            *(f"{excess(row, mode):+.0f}" for mode in ("forwarding", *MODES[1:])),
+        ]
+        for row in result["handed_back"]
+    ]
     by_jax = [[row["pass"], f"{row['us']['jax'] / row['us']['ndpool']:.1f}x"] for row in result["jax"]]
     return [
         record.markdown(["layers", "batch", "served", "`enable`", "`replace_pools`", "slower"], by_layer),
         record.markdown(["model", "pass", "pooling's share", "`enable`", "`replace_pools`", "noise"], by_model),
         record.markdown(["call", "on an array", "on a tensor, over that", "training, over PyTorch's"], by_call),
         record.markdown(["under `jit`", "against `reduce_window`"], by_jax),
+        record.markdown(["µs", "pass", "PyTorch", "forwarding alone", "`enable`", "`replace_pools`"], handed_back),
     ]
 
 
-SECTIONS = {"calls": call_rows, "layers": layer_rows, "models": model_rows, "jax": jax_rows}
+SECTIONS = {
+    "calls": call_rows,
+    "handed_back": handed_back_rows,
+    "layers": layer_rows,
+    "models": model_rows,
+    "jax": jax_rows,
+}
 
 
 def main():
