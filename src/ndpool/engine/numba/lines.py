@@ -39,6 +39,10 @@ class Strand(NamedTuple):
         """How many targets do."""
         return larger(source * self.fall - self.low + self.rise - 1, 0) // self.rise
 
+    def stopping_by(self, source: Value) -> Value:
+        """How many targets do, unless that is the end of the strand."""
+        return divide_up(larger((source + 1) * self.fall - self.high, 0), self.rise)
+
     def position(self, source: Value) -> Value:
         return self.first_source + source * self.source_step
 

@@ -80,7 +80,10 @@ class Walker:
             k.worker.stop_if_asked()
             begin = done.value
             split = strand.stop(begin)
-            end = smaller(larger(strand.starting_before(split), begin + 1), smaller(begin + k.block, count))
+            end = strand.starting_before(split)
+            if k.line.backward:  # cells under no window would each be a block
+                end = select(split == strand.sources, count, larger(end, strand.stopping_by(split)))
+            end = smaller(larger(end, begin + 1), smaller(begin + k.block, count))
             self.make_block(split, begin, end)
             done.set(end)
 
