@@ -21,8 +21,10 @@ def _order(task: Task, tuning: Tuning) -> list[int]:
     problem = task.problem
     if task.backward or not task.keeps_taps:
         return sweep_order(problem, task.backward, task.keeps_taps, task.ignores_ties)
-    largest_tap = problem.taps + max(axis.size * problem.taps // axis.taps for axis in problem.axes)
-    fits = largest_tap < 256 ** ITEMSIZE[partial_dtypes(task)[1]] - 1
+    largest_tap = 0
+    for axis in problem.axes[1:]:
+        largest_tap = max(largest_tap * axis.taps, axis.size)
+    fits = problem.taps + largest_tap < 256 ** ITEMSIZE[partial_dtypes(task)[1]] - 1
     return sweep_order(problem, False, True, fits and gain_from_any_order(problem) >= tuning.shrinking_by_tap)
 
 
