@@ -122,3 +122,24 @@ def test_powers_hold_over_the_whole_range(dtype, p):
         expected = nd.lp_pool(x, p, (4,))
     with NUMBA.active():
         assert_close(nd.lp_pool(x, p, (4,)), expected, expected / min(p, 1) if dtype == np.float64 else 0)
+
+
+@pytest.mark.parametrize(("function", "dtype"), [(nd.sum_pool, np.uint16), (nd.var_pool, np.uint8)])
+@pytest.mark.parametrize("height", [2**15 - 1, 2**15 + 300])
+def test_sums_between_passes_are_narrow_only_while_they_fit(function, dtype, height):
+    x = np.full((height + 2, 18), np.iinfo(dtype).max, dtype)
+    x[::1001, ::3] -= 1
+    with nd.use_backend("numpy"):
+        expected = function(x, (height, 3), 1)
+    with NUMBA.active(plan.Planner((*SWEEPS, *GENERAL))):
+        np.testing.assert_allclose(function(x, (height, 3), 1), expected, 2**-23 * (function is nd.var_pool))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+@pytest.mark.parametrize("missing", [{}, {"nodata": 1}])
+def test_the_first_of_a_tie_wins_when_the_first_axis_is_swept_first(dtype, missing):
+    x = np.random.default_rng(0).integers(0, 2, (60, 30, 40)).astype(dtype) * (np.arange(40) % 7 == 0)
+    with nd.use_backend("numpy"):
+        expected = nd.max_pool(x, (12, 5, 6), (6, 1, 1), "same", return_indices=True, **missing)
+    with NUMBA.active(plan.Planner((*SWEEPS, *GENERAL))):
+        np.testing.assert_equal(nd.max_pool(x, (12, 5, 6), (6, 1, 1), "same", return_indices=True, **missing), expected)

@@ -42,7 +42,7 @@ class Pooled:
         tap = place.tap * self.k.tap_spacing
         if self.k.is_first:
             return self.reducer.of(Term(Cells(*loaded), tap))
-        return self.reducer.shifted(tuple(loaded[: len(loaded) - self.counts]), tap)
+        return self.reducer.shifted(self.reducer.widened(tuple(loaded[: len(loaded) - self.counts])), tap)
 
     def target(self, state: State, place: Place, any_source: Callable[[], Sequence[Value]], cells: Any) -> State:
         k, state = self.k, self.reducer.shifted(state, 0 - place.tap * self.k.tap_spacing)
@@ -50,7 +50,7 @@ class Pooled:
             splat(k.line.axis.span(place.position).counted, k.working, state[0].lanes) if self.counts else 1
         )
         if self.counts and not k.is_first:
-            counted *= any_source()[-1]
+            counted *= any_source()[-1].to(k.working)
         return self.reducer.finish(state, counted) if k.is_last else (*state, counted)[: len(state) + self.counts]
 
 

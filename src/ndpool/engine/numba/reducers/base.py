@@ -48,7 +48,7 @@ class Reducer:
         return self.merge(state, reduce(self.merge, map(self.of, terms)))
 
     def widened(self, state: State) -> State:
-        """From the state of a part so small that its reducer had a narrower `working` or fewer `square_parts`."""
+        """From the state of a part so small that it had narrower numbers or fewer `square_parts`."""
         return tuple(part.to(own.dtype) for part, own in zip(state, self.start(1), strict=True))
 
     def shifted(self, state: State, taps: Number) -> State:

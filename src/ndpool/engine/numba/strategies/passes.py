@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
 from itertools import pairwise
-from math import prod
+from math import inf, prod
 from typing import NamedTuple
 
 import numpy as np
 
 from ndpool.engine.sweeping import Direction
-from ndpool.model.dtypes import ITEMSIZE
+from ndpool.model.dtypes import FLOATS, ITEMSIZE
 from ndpool.model.geometry import ceil_div, even_piece, round_up
-from ndpool.model.reductions import Extreme, Keeps, Mean, Norm, Tally, Variance
+from ndpool.model.reductions import Extreme, Keeps, Mean, Norm, Sum, Tally, Variance, is_weighted
 
 from ..compiling import Kernel
 from ..kernels.scan import Scan, scan
@@ -31,9 +31,16 @@ class Pass(NamedTuple):
     task: Task
     tuning: Tuning
     dim: int
-    is_first: bool
+    done: tuple[int, ...]  # the axes of the passes before
     is_last: bool
-    orders_by_tap: bool  # see `PooledByTap`
+
+    @property
+    def is_first(self) -> bool:
+        return not self.done
+
+    @property
+    def orders_by_tap(self) -> bool:
+        return self.task.keeps_taps and min(self.done, default=self.dim) < self.dim
 
     @property
     def direction(self) -> Direction:
@@ -58,13 +65,33 @@ class Pass(NamedTuple):
 
     @property
     def dtypes(self) -> tuple[tuple[str, ...], ...]:
-        given = [tuple(self.task.dtypes[i] for i in side) for side in self.arrays]
-        return tuple(own if is_end else partial_dtypes(self.task) for own, is_end in zip(given, self[3:5], strict=True))
+        sources, targets = (tuple(self.task.dtypes[i] for i in side) for side in self.arrays)
+        return (
+            sources if self.is_first else _stored_dtypes(self.task, self.done),
+            targets if self.is_last else _stored_dtypes(self.task, (*self.done, self.dim)),
+        )
 
 
 def partial_dtypes(task: Task) -> tuple[str, ...]:
-    """Of the arrays between two sweeps. They follow partials.py."""
+    """Of what one sweep leaves for the next. They follow partials.py."""
     return *state_dtypes(task), *[task.working] * (task.divisor is None and not task.backward)
+
+
+def _stored_dtypes(task: Task, dims: tuple[int, ...]) -> tuple[str, ...]:
+    """After those axes, whole numbers may still fit in half the bytes. Moving them is most of a sweep's time."""
+    problem, dtypes = task.problem, partial_dtypes(task)
+    if task.backward or ITEMSIZE[task.working] < 8:
+        return dtypes
+    rule, cell = problem.reduction, inf if problem.dtype in FLOATS else 256**problem.itemsize
+    terms: list[float] = [inf] * len(dtypes)  # bounds on those that each part is the sum of
+    if isinstance(rule, Variance) and task.square_parts == 1:
+        terms[:2] = cell**2, cell
+    elif isinstance(rule, (Mean, Sum)) and not (is_weighted(rule) or task.adds_halves or task.shrinks):
+        terms[0] = cell
+    if task.divisor is None or (isinstance(rule, Variance) and not task.square_parts):
+        terms[-1] = 1
+    taps = prod(problem.axes[dim].taps for dim in dims)
+    return tuple("int32" if term * taps < 2**31 else dtype for term, dtype in zip(terms, dtypes, strict=True))
 
 
 def state_dtypes(task: Task, part: Task | None = None) -> tuple[str, ...]:

@@ -34,11 +34,10 @@ class Bands:
     def __init__(self, task: Task, tuning: Tuning) -> None:
         task = task._replace(splits_squares=False)  # a sweep's time goes into moving states, not merging them
         problem, dims = task.problem, _order(task, tuning)
-        self.task, self.tuning, self.parts = task, tuning, partial_dtypes(task)
-        self.passes = [
-            Pass(task, tuning, dim, i == 0, dim == dims[-1], task.keeps_taps and min(dims[: i + 1]) < dim)
-            for i, dim in enumerate(dims)
-        ]
+        self.task, self.tuning = task, tuning
+        self.passes = [Pass(task, tuning, dim, tuple(dims[:i]), dim == dims[-1]) for i, dim in enumerate(dims)]
+        # Of the last stage between passes, which has the widest.
+        self.parts = self.passes[-1].dtypes[0] if dims[1:] else ()
         self.top = top = min(dims)
         self.planes, self.banded = prod(problem.input_shape[: top + 1]), Direction(problem.axes[top], task.backward)
         self.swept = 1 + dims.index(top)  # from this stage on, the banded axis holds targets
