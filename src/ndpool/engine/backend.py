@@ -40,6 +40,10 @@ class Allocator(ABC):
         """A C-contiguous copy."""
         return array.astype(dtype, order="C")
 
+    def cast(self, array: Array, dtype: Any) -> Array:
+        """In the same memory order, and `array` itself if it has that dtype."""
+        return array.astype(dtype, copy=False)
+
     @abstractmethod
     def address(self, array: Array) -> int: ...
 

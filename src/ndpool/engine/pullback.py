@@ -7,7 +7,7 @@ from typing import Any, cast
 from ndpool.model.call import Call
 from ndpool.model.reductions import Keeps, Variance
 
-from .arrays import Array, library_of
+from .arrays import Array, library_of, on_gpu
 from .backend import Backend
 from .jobs import Job, Pooling, prepare
 from .slopes import Slopes
@@ -36,7 +36,7 @@ class Local:
         return array
 
     def converted(self, array: Array, dtype: Any) -> Array:
-        return (array.view("u1") != 0 if array.dtype == bool else array).astype(dtype, copy=False)
+        return self.backend.cast(array.view("u1") != 0 if array.dtype == bool else array, dtype)
 
     def cast(self, array: Array, like: Array) -> Array:
         return self.converted(array, like.dtype)
@@ -48,6 +48,10 @@ class LocalSlopes(Slopes):
     def __init__(self, job: Pooling, backend: Backend, x: Array, operands: Sequence[Array], ordered: bool) -> None:
         super().__init__(Local(backend, x, ordered), replace(job.call, operation=job.problem.reduction), x, operands)
         self.job, self.backend = job, backend
+
+    def _compared(self) -> Array:
+        """NumPy compares float16 slowly."""
+        return self.backend.cast(self.x, "float32") if self.x.dtype == "float16" and not on_gpu(self.x) else self.x
 
     def _kept(self, mask: Array, array: Array) -> Array:
         """Multiplying the bits takes no branches, which a scattered mask makes slow."""
@@ -74,9 +78,11 @@ def pull_back(job: Job, backend: Backend, dy: Array, kept: Any, out: Any, accumu
             if out is not None or accumulate
             else None
         )
-        shares = dy.astype("float32") if accumulate and dy.itemsize == 2 else dy  # so that the sum is rounded once
+        shares = (
+            backend.cast(dy, "float32") if accumulate and dy.itemsize == 2 else dy
+        )  # so that the sum is rounded once
         gradient = LocalSlopes(cast(Pooling, job), backend, kept[0], kept[1:], ordered).gradient(shares)
         if dx is None:
-            return job.layout.restore(job.dense(backend, gradient.astype(dy.dtype, copy=False)))
+            return job.layout.restore(job.dense(backend, backend.cast(gradient, dy.dtype)))
         dx[...] = gradient + dx.astype(gradient.dtype) if accumulate else gradient
         return job.deliver(backend, dx, out)

@@ -64,8 +64,13 @@ class Slopes:
     def _kept(self, mask: Any, array: Any) -> Any:
         return array if mask is None else self.library.xp.where(mask, array, 0)
 
+    def _compared(self) -> Any:
+        """The input, in which to look for NaN and `nodata`."""
+        return self.library.constant(self.x)
+
     def _present(self) -> Any:
-        x, nodata = self.library.constant(self.x), self.rule.missing.nodata
+        nodata = self.rule.missing.nodata
+        x = self._compared() if self.rule.omit_nan or nodata is not None else self.x
         nodata = float(nodata) if nodata is not None and "float" in str(x.dtype) else nodata  # JAX's integers are short
         masks = [self.operands["where"] != 0] if self.rule.missing.where else []
         masks += [x == x] if self.rule.omit_nan or nodata != nodata else []

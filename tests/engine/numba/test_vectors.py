@@ -38,3 +38,13 @@ def test_a_run_time_setting_divides_exactly(by):
     settings = Dividing(**task.common(work, work.problem, Tuning(), (1,)), by=RunTime(by))
     BACKEND._run(task.make_launch(divide, work, settings), numbers, *(results := np.empty((2, len(numbers)), np.int64)))
     np.testing.assert_array_equal(results, np.divmod(numbers, by))
+
+
+@pytest.mark.parametrize("view", [np.asarray, np.transpose, lambda x: x[::-1, 1:]], ids=["dense", "turned", "cut"])
+def test_float16_is_cast_as_numpy_casts_it(view):
+    halves = view(np.arange(2**16, dtype=np.uint16).view(np.float16).reshape(128, 512))
+    with np.errstate(all="ignore"):
+        for source, dtype in (halves, "f4"), (halves, "f8"), (halves.astype("f4") * np.float32(1.3), "f2"):
+            actual, expected = BACKEND.cast(source, dtype), source.astype(dtype)
+            np.testing.assert_array_equal(actual, expected, strict=True)
+            assert actual.strides == expected.strides

@@ -19,24 +19,27 @@ from ndpool.engine.host import HostAllocator, check_range, fastest_dims, is_wort
 from ndpool.engine.operands import pool_beside
 from ndpool.engine.rewrites import ties_show
 from ndpool.model.dtypes import float_for
-from ndpool.model.geometry import round_up
+from ndpool.model.geometry import UNIT, round_up
 from ndpool.model.problem import Problem
-from ndpool.model.reductions import Keeps, Norm, Quantile, Variance, is_classic, operands_of
+from ndpool.model.reductions import Extreme, Keeps, Norm, Quantile, Variance, is_classic, operands_of
 from ndpool.model.regions import Regions
 
 from . import rewrites, threads
-from .kernels import scatter
+from .kernels import pointwise, scatter
 from .plan import Planner
 from .raising import pool_raised, raises_first
 from .reducers.norms import are_extreme
 from .strategies.backward import by_index, taps_to_indices
 from .strategies.copying import copying
+from .strategies.flat import flat
 from .strategies.forward import rows
 from .strategies.ranks import shared
 from .strategies.regions import region_launches
 from .strategies.rolling import rolling
 from .task import Launch, Steps, Task, launches_of
 from .units import SCRATCH_ALIGNMENT
+
+HALF_CASTS = {"float16", "float32"}, {"float16", "float64"}
 
 _indices_launch = lru_cache(maxsize=256)(taps_to_indices)
 _bordered_launch: Any = lru_cache(maxsize=256)(shared)
@@ -87,6 +90,17 @@ class NumbaBackend(HostAllocator, Backend):
             return super().copy(source, target)
         launch, offsets = copying(source.shape, (source.strides, target.strides), source.itemsize, self.planner.tuning)
         self._launch(launch, *map(self.address, (source, target, offsets)))
+
+    def cast(self, array: Array, dtype: Any) -> Array:
+        """NumPy takes float16 one number at a time, and a subnormal one thirty times as slowly again."""
+        dtypes = dtype_name(array.dtype), dtype_name(np.dtype(dtype))
+        if set(dtypes) not in HALF_CASTS or not is_worth_tiling(array):
+            return super().cast(array, dtype)
+        order = sorted(range(array.ndim), key=lambda dim: -abs(array.strides[dim]))
+        source = self.dense(array.transpose(order))
+        target, task = np.empty(source.shape, dtype), Task(Problem(1, (UNIT,), 1, Extreme(), dtypes[0]), dtypes)
+        self._run(flat(pointwise.convert, task, dtypes, source.size, self.planner.tuning), source, target)
+        return target.transpose(np.argsort(order))
 
     def shortcut(self, problem: Problem, backward: bool, with_taps: bool, deterministic: bool) -> Shortcut | None:
         tuning = self.planner.tuning

@@ -12,15 +12,13 @@ import numpy as np
 from ndpool.engine.arrays import Array
 from ndpool.engine.backend import Backend
 from ndpool.engine.cutting import Block, blocks, written_densely
-from ndpool.model.geometry import UNIT, ceil_div
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Mean, Norm
 
-from .compiling import Kernel
 from .kernels import pointwise
-from .settings import RunTime
+from .strategies.flat import flat
 from .strategies.passes import footprint
-from .task import COMPILED_POWERS, POWER_STEPS, Launch, Task, common, launch_of
+from .task import COMPILED_POWERS, Task
 from .tuning import Tuning
 
 
@@ -43,23 +41,20 @@ def raises_first(task: Task, tuning: Tuning) -> bool:
     return has_thin_rims and max(map(sum, sizes)) <= max(allowed, 4 * tuning.raised_elements)
 
 
-@lru_cache(maxsize=256)
-def _flat(write: Callable[..., None], task: Task, elements: int, tuning: Tuning) -> Launch:
-    piece, view = tuning.unit_bytes // 8, task.problem._replace(outer=1, axes=(UNIT,), inner=1)
-    shared = common(task, view, tuning, (ceil_div(elements, piece),))
-    settings = pointwise.Flat(**shared, piece=RunTime(piece), lanes=tuning.raised_lanes, elements=RunTime(elements))
-    dtypes = (task.dtypes[0], "float64") if write is pointwise.lift else ("float64", task.dtypes[1])
-    return launch_of(Kernel(write, dtypes, settings), 0, elements * POWER_STEPS, elements * POWER_STEPS)
-
-
 def pool_raised(backend: Backend, run: Callable[..., bool], task: Task, tuning: Tuning, x: Array, y: Array) -> bool:
     """run(launch, *arrays) and this return whether a power may have left the range of float64."""
     x, y, overflowed = x.reshape(task.problem.input_shape), y.reshape(task.problem.output_shape), False
     for part, cells, windows in _blocks(task.problem, tuning):
         powers, sums = np.empty(part.input_shape), np.empty(part.output_shape)
-        run(_flat(pointwise.lift, task, powers.size, tuning), backend.dense(x[cells]), powers)
+        run(
+            flat(pointwise.lift, task, (task.dtypes[0], "float64"), powers.size, tuning),
+            backend.dense(x[cells]),
+            powers,
+        )
         backend.forward(part._replace(reduction=Mean(divisor=1), dtype="float64").squeezed(), powers, sums, None)
         del powers
         with written_densely(y[windows]) as target:
-            overflowed |= run(_flat(pointwise.finish, task, sums.size, tuning), sums, target)
+            overflowed |= run(
+                flat(pointwise.finish, task, ("float64", task.dtypes[1]), sums.size, tuning), sums, target
+            )
     return overflowed

@@ -82,7 +82,7 @@ class Tuning(NamedTuple):
     tile_side: int = 32  # the same in elements, where they move one by one
 
     raised_elements: int = 2**18  # in a block whose powers are taken first
-    raised_lanes: int = register_bytes // 2
+    flat_lanes: int = register_bytes // 2
 
     region_units: int = 16  # the fewest that the gradient of ROI align is cut into
 

@@ -1,4 +1,4 @@
-"""The two ends of a reduction whose state is one number, each over a flat array. A unit is a piece of it."""
+"""Conversions, and the two ends of a reduction whose state is one number. A unit is a piece of a flat array."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,6 +19,11 @@ def _each_vector(k: Flat) -> Iterator[tuple[Number, int]]:
         first, stop = piece(number, k.piece, k.elements)
         for at, lanes in vectors(stop - first, k.lanes):
             yield first + at, lanes
+
+
+def convert(k: Flat, source: Pointer, target: Pointer) -> None:
+    for at, lanes in _each_vector(k):
+        target.store(at, source.load(at, lanes))
 
 
 def lift(k: Flat, x: Pointer, states: Pointer) -> None:
