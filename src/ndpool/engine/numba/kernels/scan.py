@@ -55,17 +55,10 @@ class Scanner(Walker):
         self.suffixes, self.prefixes = (Room(k, self.empty, k.table * k.lanes) for _ in range(2))
 
     def make_block(self, split: Value, begin: Value, end: Value) -> None:
-        k, strand, chunks = self.k, self.strand, divide_up(end - begin, self.k.chunk)
-        self.running.set(*self.empty)
+        k, strand, prefix = self.k, self.strand, Variable(*self.empty)
+        self._leave_marks(split, begin, end)
         self.reached.set(split)
-        for back in loop(1, chunks + 1):
-            start = strand.start(begin + piece(chunks - back, k.chunk, end - begin)[1] - 1)
-            self._take(start, self.reached.value, is_later=False)
-            self.marks.store((chunks - back) * k.lanes, self.running.values)
-            self.reached.set(start)
-        prefix = Variable(*self.empty)
-        self.reached.set(split)
-        for chunk in loop(0, chunks):
+        for chunk in loop(0, divide_up(end - begin, k.chunk)):
             k.worker.stop_if_asked()
             first, stop = (begin + at for at in piece(chunk, k.chunk, end - begin))
             self.running.set(*self.marks.load(chunk * k.lanes, k.lanes))
@@ -78,6 +71,17 @@ class Scanner(Walker):
                     suffixes = self._look_up(self.suffixes, strand.start, strand.start(first), target, count)
                     self._finish(target, count, self.partials.merge(suffixes, self._prefixes(target, count)))
             prefix.set(*self.running.values)
+
+    def _leave_marks(self, split: Value, begin: Value, end: Value) -> None:
+        """The suffix of each chunk's last target."""
+        k, chunks = self.k, divide_up(end - begin, self.k.chunk)
+        self.running.set(*self.empty)
+        self.reached.set(split)
+        for back in loop(1, chunks + 1):
+            start = self.strand.start(begin + piece(chunks - back, k.chunk, end - begin)[1] - 1)
+            self._take(start, self.reached.value, is_later=False)
+            self.marks.store((chunks - back) * k.lanes, self.running.values)
+            self.reached.set(start)
 
     def _each(self, first: Value, count: int) -> Value:
         """In each lane, the number of its position."""
@@ -168,10 +172,8 @@ class Scanner(Walker):
 
     def _finish(self, target: Value, count: int, state: State) -> None:
         k, targets, spacing = self.k, self._each(target, count), self.k.line.strands
-        position, place = (
-            self.first + target * spacing,
-            Place(self.first + targets * spacing, self.strand.corner(targets)),
-        )
+        position = self.first + target * spacing
+        place = Place(self.first + targets * spacing, self.strand.corner(targets))
         cells = self._load(self.arrays[k.sources], position, spacing, count).to(k.working) if k.reads_cells else None
 
         def any_source() -> State:
