@@ -13,7 +13,8 @@ from ndpool.model.geometry import ceil_div
 from ndpool.model.reductions import Extreme, Norm, Variance
 
 from .strategies.common import lines_as_rows
-from .strategies.passes import bytes_of, footprint, likely_lanes
+from .strategies.passes import footprint, likely_lanes
+from .strategies.states import bytes_of
 from .strategies.sweeps import Bands
 from .task import COMPILED_POWERS, Task
 from .tuning import Tuning

@@ -25,7 +25,7 @@ from .common import (
     is_narrow,
     lines_as_rows,
 )
-from .passes import partial_dtypes
+from .states import partial_dtypes
 
 STATE_BYTES = 32  # the most that a lane of any reducer's state takes
 

@@ -13,7 +13,8 @@ from ..kernels.rolling import rolling as rolling_kernel
 from ..settings import RunTime
 from ..task import Launch, Task, common, launch_of, power_of_two_up_to, step_cost
 from ..tuning import Tuning
-from .passes import bytes_of, footprint, state_dtypes
+from .passes import footprint
+from .states import bytes_of, state_dtypes
 
 Passes = tuple[tuple[int, int], ...]
 PASS_COST = 3  # in terms

@@ -13,7 +13,8 @@ from ndpool.model.geometry import ceil_div, even_piece, round_up
 
 from ..task import Step, Steps, Task
 from ..tuning import Tuning
-from .passes import Lines, Pass, Places, bytes_of, footprint, line_lanes, partial_dtypes, steps_along
+from .passes import Lines, Pass, Places, footprint, line_lanes, steps_along
+from .states import bytes_of, partial_dtypes
 
 
 def _order(task: Task, tuning: Tuning) -> list[int]:
