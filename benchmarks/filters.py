@@ -1,8 +1,7 @@
 """Filters and downsampling of images, volumes and series, on one thread: python -m benchmarks.filters.
 
 The peers are OpenCV, SciPy, scikit-image and Bottleneck. Each is checked against ndpool away from the edges, where
-their rules differ, and gives a mean in the dtype that ndpool does. OpenCV cannot when it downsamples, so there ndpool
-rounds to the input's type as well.
+their rules differ, and gives a mean in the dtype that ndpool does unless it has no such option.
 """
 
 import argparse
@@ -57,8 +56,6 @@ class Work(NamedTuple):
         options = {"axes": tuple(range(self.rank)), "nan": "omit" if self.has_nan else "propagate"}
         if self.has_nan and self.op == "mean":  # as Bottleneck's is, at the start of the series
             options["count_include_pad"] = False
-        if self.op == "mean" and self.rank == 2 and not is_filter:  # OpenCV's has the type of the input
-            options["dtype"] = self.dtype
         return partial(function, x, self.window, self.stride, padding, **options)
 
     def peers(self, x):
@@ -105,7 +102,7 @@ class Work(NamedTuple):
 
         block = (self.window,) * self.rank + (1,) * (x.ndim - self.rank)
         yield "scikit-image", partial(block_reduce, x, block, getattr(np, "nan" * self.has_nan + self.op))
-        if self.rank == 2 and self.op == "mean":
+        if self.rank == 2 and self.op == "mean":  # which rounds integers to their own type
             size = [n // self.window for n in x.shape[1::-1]]
             yield "opencv", partial(cv2.resize, x, size, interpolation=cv2.INTER_AREA)
         elif self.rank == 2:
@@ -135,7 +132,7 @@ def checked_seconds(work, name, run, expected):
 
     results, inside = [], work.inside
     took = seconds(lambda: results.append(run()))
-    rounding = 0.51 * sum(own.dtype.kind == "u" for own in (results[0], expected)) if work.op == "mean" else 0
+    rounding = 0.51 if results[0].dtype.kind == "u" and work.op == "mean" else 0
     # Bottleneck's running sums drift, by this much in float32.
     np.testing.assert_allclose(results[0][inside], expected[inside], 0.05 if name == "bottleneck" else 1e-4, rounding)
     return took
