@@ -111,6 +111,13 @@ DEVICE void convert(float from, BFloat16& to) {
 #endif
 }
 
+// Keeps two bits more than a Half, the last set if any is dropped. So a float holds it, and makes no false tie.
+DEVICE double rounded_to_odd(double value) {
+    constexpr long long DROPPED = (1ll << 40) - 1;
+    long long bits = bit_cast<long long>(value);
+    return bit_cast<double>((bits | ((bits & DROPPED) + DROPPED)) & ~DROPPED);
+}
+
 // From integers; and between float64 and the 16-bit formats, by way of float32.
 template <class From, class To>
 DEVICE void convert(From from, To& to) {
@@ -118,6 +125,7 @@ DEVICE void convert(From from, To& to) {
         to = To(from);
     } else {
         float between;
+        if constexpr (sizeof(From) == 8) from = rounded_to_odd(from);
         convert(from, between);
         convert(between, to);
     }

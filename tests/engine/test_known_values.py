@@ -181,3 +181,12 @@ def test_a_true_that_is_not_stored_as_one(target, last):
         assert (indices == (corners[:, None] * 128 + corners)[..., None]).all()
     dx = nd.vjp(nd.avg_pool2d, x, 1, **axes)[1](x)
     assert (host(dx) == 1).all()
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_a_float64_sum_is_rounded_to_16_bits_once(target, dtype):
+    """Both means are so near the middle of their cells that float32 would make a tie of them."""
+    step = float(ml_dtypes.finfo(dtype).eps)
+    x = np.array([1, 1 + step, -1 - step, -1 - 2 * step], dtype)
+    weights = np.array([1, 1 + 2**-20, 1 + 2**-20, 1], np.float32)
+    assert_identical(nd.avg_pool(target.put(x), (2,), weights=target.put(weights)), x[1:3])

@@ -44,7 +44,9 @@ def test_a_run_time_setting_divides_exactly(by):
 def test_float16_is_cast_as_numpy_casts_it(view):
     halves = view(np.arange(2**16, dtype=np.uint16).view(np.float16).reshape(128, 512))
     with np.errstate(all="ignore"):
-        for source, dtype in (halves, "f4"), (halves, "f8"), (halves.astype("f4") * np.float32(1.3), "f2"):
+        past_ties = (halves.astype("f8") + np.spacing(halves).astype("f8") / 2) * (1 + 2**-40)
+        narrowed = (halves.astype("f4") * np.float32(1.3), "f2"), (past_ties, "f2")
+        for source, dtype in (halves, "f4"), (halves, "f8"), *narrowed:
             actual, expected = BACKEND.cast(source, dtype), source.astype(dtype)
             np.testing.assert_array_equal(actual, expected, strict=True)
             assert actual.strides == expected.strides

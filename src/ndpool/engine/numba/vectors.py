@@ -177,7 +177,7 @@ _SIGN_16, _INFINITY_16, _NAN_16, _INFINITY_32 = 0x8000, 0x7C00, 0x7FFF, 0x7F8000
 def _through_float32(value: Value, dtype: str) -> Value:
     """To or from a 16-bit float. Without an instruction for it, LLVM would call a library that is not linked."""
     if "float32" not in (value.dtype, dtype):
-        return value.to("float32").to(dtype)
+        return (_rounded_to_odd(value) if value.dtype == "float64" else value).to("float32").to(dtype)
     bits = value.bits_as("uint32") if value.dtype == "float32" else value.bits_as("uint16").to("uint32")
     if value.dtype == "bfloat16":
         return (bits << 16).bits_as("float32")
@@ -194,6 +194,12 @@ def _through_float32(value: Value, dtype: str) -> Value:
         subnormal = (size + 0.5).bits_as("uint32") & 0x7FF  # the sum's last place is float16's smallest value
         rounded = select(size < 2.0**-14, subnormal, normal) | ((bits >> 16) & _SIGN_16)
     return select(is_nan(value), _NAN_16, rounded).to("uint16").bits_as(dtype)
+
+
+def _rounded_to_odd(value: Value) -> Value:
+    """Keeps two bits more than float16, the last set if any is dropped. So float32 holds it, and makes no false tie."""
+    bits, dropped = value.bits_as("int64"), 2**40 - 1
+    return ((bits | ((bits & dropped) + dropped)) & ~dropped).bits_as("float64")
 
 
 def _shift_to_even(bits: Value, places: int) -> Value:
