@@ -78,9 +78,7 @@ def pull_back(job: Job, backend: Backend, dy: Array, kept: Any, out: Any, accumu
             if out is not None or accumulate
             else None
         )
-        shares = (
-            backend.cast(dy, "float32") if accumulate and dy.itemsize == 2 else dy
-        )  # so that the sum is rounded once
+        shares = backend.cast(dy, "float32") if accumulate and dy.itemsize == 2 else dy  # to round the sum once
         gradient = LocalSlopes(cast(Pooling, job), backend, kept[0], kept[1:], ordered).gradient(shares)
         if dx is None:
             return job.layout.restore(job.dense(backend, backend.cast(gradient, dy.dtype)))

@@ -46,15 +46,11 @@ def pool_raised(backend: Backend, run: Callable[..., bool], task: Task, tuning: 
     x, y, overflowed = x.reshape(task.problem.input_shape), y.reshape(task.problem.output_shape), False
     for part, cells, windows in _blocks(task.problem, tuning):
         powers, sums = np.empty(part.input_shape), np.empty(part.output_shape)
-        run(
-            flat(pointwise.lift, task, (task.dtypes[0], "float64"), powers.size, tuning),
-            backend.dense(x[cells]),
-            powers,
-        )
+        lift = flat(pointwise.lift, task, (task.dtypes[0], "float64"), powers.size, tuning)
+        finish = flat(pointwise.finish, task, ("float64", task.dtypes[1]), sums.size, tuning)
+        run(lift, backend.dense(x[cells]), powers)
         backend.forward(part._replace(reduction=Mean(divisor=1), dtype="float64").squeezed(), powers, sums, None)
         del powers
         with written_densely(y[windows]) as target:
-            overflowed |= run(
-                flat(pointwise.finish, task, ("float64", task.dtypes[1]), sums.size, tuning), sums, target
-            )
+            overflowed |= run(finish, sums, target)
     return overflowed

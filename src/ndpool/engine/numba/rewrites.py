@@ -31,8 +31,8 @@ def transposed(problem: Problem) -> Problem | None:
 @lru_cache(maxsize=256)
 def gains_by_ignoring_ties(problem: Problem, tuning: Tuning) -> bool:
     """Whether the axes that must go last for their sake are those that shrink the array most."""
-    ties_show = isinstance(problem.reduction, Extreme) and problem.dtype in FLOATS
-    return ties_show and gain_from_any_order(problem) >= tuning.early_shrinking
+    has_two_zeros = isinstance(problem.reduction, Extreme) and problem.dtype in FLOATS
+    return has_two_zeros and gain_from_any_order(problem) >= tuning.early_shrinking
 
 
 def global_parts(problem: Problem, tuning: Tuning) -> Problem | None:
