@@ -63,6 +63,7 @@ class Tuning(NamedTuple):
     scan_bytes: int = 256  # of states that a scan takes at once
     scan_table_bytes: int = 8192
     scan_positions: int = 16
+    transposed_rim_bytes: int = 3 * 2**19  # under a window of each lane; beyond it, segments leave the cache
     segmented_elements: int = 16384  # a line this long is worth cutting into a segment for each lane
 
     spread_band: int = 64  # rows of a mean's gradient that are copied from one, if they lie under the same windows

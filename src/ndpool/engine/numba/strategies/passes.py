@@ -113,11 +113,14 @@ def _scanned(own: Pass, inner: int) -> int:
 
 
 def _scans(own: Pass, lines: int, inner: int, targets: range) -> bool:
-    """Whether that beats transposing. Only at stride 1 does it need no gathers."""
+    """Whether that beats transposing segments. Only at stride 1 does it need no gathers."""
     axis, lanes = own.direction.axis, line_lanes(own.task, own.tuning)
     if _scanned(own, inner) == 1:
         return False
-    if axis.step > axis.den or axis.dilation > 1:
+    # To scan one part of a state takes about as long as to transpose 8 bytes.
+    is_light = bytes_of(own.dtypes[0]) < 8 * len(partial_dtypes(own.task))
+    is_cached = own.direction.rim * inner * lanes * sum(map(bytes_of, own.dtypes)) <= own.tuning.transposed_rim_bytes
+    if axis.step > axis.den or axis.dilation > 1 or (is_light and is_cached):
         lines = 2 * (_segments(own, lines, inner, targets) or (lines,))[0]
     return 4 * lines < 3 * lanes or not _transposed_piece(own, inner)
 
