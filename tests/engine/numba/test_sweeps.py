@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import ndpool as nd
-from benchmarks.random_calls import random_calls
+from benchmarks.random_calls import RandomCall, random_calls
 from ndpool.engine.numba import costs, plan
 from ndpool.engine.numba.strategies.passes import footprint
 from ndpool.engine.numba.task import Steps, Task, launches_of
@@ -79,18 +79,19 @@ def test_means_of_integers_are_exact_on_both_sides_of_32_bit_sums(dtype, window)
             assert (nd.avg_pool2d(np.full((140, 270), value, dtype), window, 1) == value).all()
 
 
-def planned(seed, elements):
-    """The random calls' forward passes, and those of their gradients that are sums."""
-    for call in random_calls(seed, 150, elements):
+def planned(calls):
+    """Their forward passes, and those of their gradients that do not read the input."""
+    for call in calls:
         job = call.job()
         tasks = [Task(job.squeezed, (call.dtype, job.result_dtype.name))]
-        if job.keeps.name == "NOTHING":
-            tasks.append(Task(job.gradient_problem, (job.gradient_dtype.name,) * 2, backward=True))
+        if job.keeps.name in ("NOTHING", "TAPS"):
+            taps = (job.tap_dtype.name,) * (job.keeps.name == "TAPS")
+            tasks.append(Task(job.gradient_problem, (job.gradient_dtype.name,) * 2 + taps, backward=True))
         yield from ((call, task, plan.Planner().plan(task)) for task in tasks)
 
 
 def test_no_plan_merges_more_than_a_few_times_for_each_element():
-    for call, task, chosen in planned(0, 2**20):
+    for call, task, chosen in planned(random_calls(0, 150, 2**20)):
         numbers = prod(task.problem.input_shape) + prod(task.problem.output_shape)
         if chosen.strategy.name in costs.DIRECT and not isinstance(task.problem.reduction, Norm):
             assert costs.direct(task, chosen, Tuning()) < 16 * numbers, str(call)
@@ -104,8 +105,21 @@ def test_large_means_go_axis_by_axis(shape, dtype, window):
     assert f"forward: {'rolling' if len(shape) == 2 else 'sweeps'}" in explained
 
 
+def call_over_all_axes(function, shape, window, stride, **options):
+    options |= {"kernel_size": window, "stride": stride, "axes": tuple(range(len(shape)))}
+    return RandomCall(function, shape, "float16", "C", "gradient", options)
+
+
+GREEDY = [
+    call_over_all_axes("max_pool", (400, 100, 100), (300, 1, 1), (1, 1, 1)),
+    call_over_all_axes("max_pool", (1965, 2134), (1823, 2017), (3, 1), padding="same"),
+    call_over_all_axes("avg_pool", (32, 48, 53, 52), (12, 20, 6, 2), (1, 1, 2, 2)),
+    call_over_all_axes("avg_pool", (108, 47, 29, 28), (5, 5, 5, 5), (1, 1, 1, 1), dilation=3),
+]
+
+
 def test_no_plan_takes_more_than_three_times_the_memory_of_its_arrays():
-    for call, task, chosen in planned(1, 2**24):
+    for call, task, chosen in planned([*random_calls(1, 150, 2**24), *GREEDY]):
         buffers = sum(chosen.launch.make()[0]) if isinstance(chosen.launch, Steps) else 0
         scratch = max(launch.scratch_bytes for launch in launches_of(chosen.launch))
         assert buffers + scratch <= 3 * footprint(task), str(call)

@@ -15,7 +15,7 @@ from ndpool.model.reductions import Extreme, Norm, Variance
 from .strategies.common import lines_as_rows
 from .strategies.passes import footprint, likely_lanes
 from .strategies.states import bytes_of
-from .strategies.sweeps import Bands
+from .strategies.sweeps import bands_for
 from .task import COMPILED_POWERS, Task
 from .tuning import Tuning
 
@@ -84,7 +84,8 @@ def direct(task: Task, plan: Plan[Any], tuning: Tuning) -> float:
     elif name == "separable":
         lanes = task.vector(tuning)  # two at once save on its loops, and not on the merges of a large window
         down = rows // prod(axis.step for axis in leading)
-        across = 3 + 2 * across.bit_length() if isinstance(problem.reduction, Extreme) else across + down
+        doublings = across.bit_length() + 2 * (across // 128).bit_length()  # long ones leave the first-level cache
+        across = 3 + 2 * doublings if isinstance(problem.reduction, Extreme) else across + down
         written, rows = problem.outer * problem.cells * problem.inner / lanes, 1
     elif "channel" in name:
         rows *= ceil_div(problem.inner, lanes)
@@ -103,7 +104,7 @@ def direct(task: Task, plan: Plan[Any], tuning: Tuning) -> float:
 
 def swept(task: Task, tuning: Tuning) -> float:
     shape, total = list(task.problem.output_shape if task.backward else task.problem.input_shape), 0.0
-    task = (bands := Bands(task, tuning)).task
+    task = (bands := bands_for(task, tuning)).task
     for own in bands.passes:
         lanes, transposes = likely_lanes(own, prod(shape[: own.dim + 1]), prod(shape[own.dim + 2 :]))
         sources, shape[own.dim + 1] = prod(shape), own.direction.targets

@@ -12,6 +12,7 @@ from ..settings import RunTime
 from ..task import Launch, Task, common, make_launch, power_of_two_up_to
 from ..tuning import Tuning
 from .common import by_groups, channel_lanes, in_boxes, in_pieces, is_narrow, is_plain_sum, lines_as_rows
+from .passes import footprint
 
 
 def spread_planes(task: Task, tuning: Tuning) -> Launch | None:
@@ -74,16 +75,16 @@ def scatter_taps(task: Task, tuning: Tuning) -> Launch | None:
     least = max(
         tuning.scatter_rims * (first.span - first.step) // first.den, min(roomy, ceil_div(first.span, first.den))
     )
-    band = min(first.size, max(tuning.scatter_bytes // slice_bytes, least))
+    sum_bytes = slice_bytes * (task.dtypes[0] != task.working)  # of wider sums, which are kept in scratch
+    most = max(1, max(2 * footprint(task), tuning.suffix_bytes) // sum_bytes) if sum_bytes else first.size
+    band = min(first.size, most, max(tuning.scatter_bytes // slice_bytes, least))
     visited = first.most_windows_over(band) * view.windows // first.count
     is_sparse = tuning.sparse_cells * visited <= band * view.cells // first.size
     if view.inner >= task.vector(tuning) and view.windows_per_cell <= tuning.gather_windows and not is_sparse:
         return None  # gathering takes a vector of channels at once
     grid, lanes = (view.outer, ceil_div(first.size, band)), task.vector(tuning) * tuning.block_vectors
     settings = scatter.Bands(**common(task, view, tuning, grid), band=RunTime(band), lanes=lanes)
-    return make_launch(
-        scatter.scatter_taps, task, settings, band * slice_bytes * (task.dtypes[0] != task.working), visits=1
-    )
+    return make_launch(scatter.scatter_taps, task, settings, band * sum_bytes, visits=1)
 
 
 def gather_channels(task: Task, tuning: Tuning) -> Launch:

@@ -25,6 +25,7 @@ from .common import (
     is_narrow,
     lines_as_rows,
 )
+from .passes import footprint
 from .states import partial_dtypes
 
 STATE_BYTES = 32  # the most that a lane of any reducer's state takes
@@ -166,9 +167,12 @@ def separable(task: Task, tuning: Tuning) -> Launch | None:
     band = even_piece(height.count, (lines - height.taps) // height.step + 1)
     lines = min(height.size, (band - 1) * height.step + height.taps)
     tile_elements = round_up(lines * pitch + width.taps * slab, wide) + wide
+    van_herk = selects and height.taps >= tuning.van_herk_rows
+    scratch_bytes = tile_elements * element_bytes * (1 + van_herk)
+    if scratch_bytes > max(2 * footprint(task), tuning.suffix_bytes):
+        return None
     passes = next(n for n in range(1, 64) if not selects or tuning.separable_radix**n >= width.taps)
     radix = next(r for r in range(1, tuning.separable_radix + 1) if r**passes >= width.taps) if selects else width.taps
-    van_herk = selects and height.taps >= tuning.van_herk_rows
     visits = passes * radix * height.step + (3 if van_herk else height.taps)
     grid = view.outer, ceil_div(height.count, band), ceil_div(width.count, piece), ceil_div(view.inner, slab)
     settings = Tiles(
@@ -187,7 +191,7 @@ def separable(task: Task, tuning: Tuning) -> Launch | None:
         radix=RunTime(radix),
         ahead=_rows_ahead(view, tuning) if whole_pixels else slab,
     )
-    return make_launch(separable_kernel, task, settings, tile_elements * element_bytes * (1 + van_herk), visits)
+    return make_launch(separable_kernel, task, settings, scratch_bytes, visits)
 
 
 def runs(task: Task, tuning: Tuning) -> Launch | None:

@@ -10,6 +10,7 @@ from math import prod
 from ndpool.engine.sweeping import Direction, gain_from_any_order, sweep_order
 from ndpool.model.dtypes import ITEMSIZE
 from ndpool.model.geometry import ceil_div, even_piece, round_up
+from ndpool.model.reductions import Extreme
 
 from ..task import Step, Steps, Task
 from ..tuning import Tuning
@@ -17,24 +18,20 @@ from .passes import Lines, Pass, Places, footprint, line_lanes, steps_along
 from .states import bytes_of, partial_dtypes
 
 
-def _order(task: Task, tuning: Tuning) -> list[int]:
-    """Taps can settle ties in any order of the axes, if those that count from the start of a line still fit."""
-    problem = task.problem
-    if task.backward or not task.keeps_taps:
-        return sweep_order(problem, task.backward, task.keeps_taps, task.ignores_ties)
+def _taps_settle_ties(task: Task) -> bool:
+    """They do in any order of the axes, if those that count from the start of a line still fit."""
     largest_tap = 0
-    for axis in problem.axes[1:]:
+    for axis in task.problem.axes[1:]:
         largest_tap = max(largest_tap * axis.taps, axis.size)
-    fits = problem.taps + largest_tap < 256 ** ITEMSIZE[partial_dtypes(task)[1]] - 1
-    return sweep_order(problem, False, True, fits and gain_from_any_order(problem) >= tuning.shrinking_by_tap)
+    return task.keeps_taps and task.problem.taps + largest_tap < 256 ** ITEMSIZE[partial_dtypes(task)[1]] - 1
 
 
 class Bands:
     """Stage 0 is the task's sources, and each pass makes the next. Those between take turns in two buffers."""
 
-    def __init__(self, task: Task, tuning: Tuning) -> None:
+    def __init__(self, task: Task, tuning: Tuning, dims: list[int]) -> None:
         task = task._replace(splits_squares=False)  # a sweep's time goes into moving states, not merging them
-        problem, dims = task.problem, _order(task, tuning)
+        problem = task.problem
         self.task, self.tuning = task, tuning
         self.passes = [Pass(task, tuning, dim, tuple(dims[:i]), dim == dims[-1]) for i, dim in enumerate(dims)]
         # Of the last stage between passes, which has the widest.
@@ -105,8 +102,19 @@ class Bands:
                         )
 
 
+def bands_for(task: Task, tuning: Tuning) -> Bands:
+    """Until the banded axis is swept, a band is at least a window high. So that goes first if memory is short."""
+    problem, by_tap = task.problem, _taps_settle_ties(task)
+    is_free = by_tap and gain_from_any_order(problem) >= tuning.shrinking_by_tap
+    dims = sweep_order(problem, task.backward, task.keeps_taps, is_free or task.ignores_ties)
+    bands, allowed = Bands(task, tuning, dims), max(5 * footprint(task) // 2, 2 * tuning.band_bytes)
+    if sum(bands.buffer_bytes) <= allowed or (isinstance(problem.reduction, Extreme) and not by_tap):
+        return bands
+    return Bands(task, tuning, sorted(dims, key=lambda dim: dim != bands.top))
+
+
 def _plan(task: Task, tuning: Tuning) -> tuple[list[int], list[Step]]:
-    bands = Bands(task, tuning)
+    bands = bands_for(task, tuning)
     return bands.buffer_bytes, list(bands.steps())
 
 
