@@ -46,7 +46,7 @@ class Tuning(NamedTuple):
     rolling_line_bytes: int = 4096
     rolling_rim_bytes: int = 3072  # of states under a window's row, beyond which many channels are swept
     ring_bytes: int = 3 * 2**19
-    rolling_rims: int = 3  # a piece is at least this many windows wide
+    rolling_rims: int = 3  # a piece is at least this many windows wide, and twice that if the ring has room
 
     sweep_lines: int = 16  # with fewer channels than this, lines are transposed
     stream_bytes: int = 2048  # rows this long are taken `sweep_lines` at a time, which the CPU can still prefetch

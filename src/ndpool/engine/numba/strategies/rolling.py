@@ -52,7 +52,8 @@ def rolling(task: Task, tuning: Tuning) -> Launch | None:
     lanes, line_lanes = (
         power_of_two_up_to(tuning.rolling_vectors * tuning.register_bytes // size, 128) for size in (state, narrow)
     )
-    piece = min(tuning.rolling_line_bytes // narrow, tuning.ring_bytes // (height.taps * state))
+    wanted = max(tuning.rolling_line_bytes // narrow, 2 * tuning.rolling_rims * rim)
+    piece = min(wanted, tuning.ring_bytes // (height.taps * state))
     piece = round_up(even_piece(row, max(piece, tuning.rolling_rims * rim, lanes)), lanes)
     pitch, line = piece + lanes, round_up(piece + rim, line_lanes) + line_lanes
     scratch_bytes = 2 * line * narrow + (height.taps + 2) * pitch * state + pitch * ITEMSIZE[task.working]
