@@ -207,6 +207,24 @@ def test_an_infinity_spoils_the_gradient_of_its_own_variances_alone(target):
     assert_identical(pullback(target.put(array([1, 1]))), array([-1, 1, 0, NAN, NAN, 0]))
 
 
+@pytest.mark.parametrize("spoiler", [np.inf, NAN])
+@pytest.mark.parametrize("window", [(3, 3), (12, 11)])
+@pytest.mark.parametrize(
+    ("function", "args"),
+    [(function, ()) for function in (nd.max_pool, nd.avg_pool, nd.sum_pool, nd.var_pool, nd.std_pool, nd.median_pool)]
+    + [(nd.lp_pool, (p,)) for p in (0.5, 1, 2.5, np.inf)],
+)
+def test_a_dy_that_is_not_finite_spoils_its_own_window_alone(target, function, args, window, spoiler):
+    x = np.random.default_rng(0).normal(size=(24, 25))
+    y, pullback = nd.vjp(function, target.put(x), *args, window, 1)
+    dy, under = np.ones(y.shape), np.zeros(x.shape, bool)
+    clean = host(pullback(target.put(dy)))
+    dy[5, 6], under[5 : 5 + window[0], 6 : 6 + window[1]] = spoiler, True
+    spoiled = host(pullback(target.put(dy)))
+    assert not np.isfinite(spoiled[under]).all()
+    np.testing.assert_allclose(spoiled[~under], clean[~under], rtol=1e-12, atol=1e-12, equal_nan=False)
+
+
 @pytest.mark.parametrize(("deterministic", "method"), [(False, "lower"), (True, "lower"), (True, "linear")])
 def test_the_gradient_of_overlapping_medians_follows_no_rule_of_maxima(backend, deterministic, method):
     x, gradients = np.random.default_rng(0).random((2, 20, 24), np.float32), []
