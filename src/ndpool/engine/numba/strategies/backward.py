@@ -12,7 +12,7 @@ from ..settings import RunTime
 from ..task import Launch, Task, common, make_launch, power_of_two_up_to
 from ..tuning import Tuning
 from .common import by_groups, channel_lanes, in_boxes, in_pieces, is_narrow, is_plain_sum, lines_as_rows
-from .passes import footprint
+from .passes import allowed_scratch
 
 
 def spread_planes(task: Task, tuning: Tuning) -> Launch | None:
@@ -76,7 +76,7 @@ def scatter_taps(task: Task, tuning: Tuning) -> Launch | None:
         tuning.scatter_rims * (first.span - first.step) // first.den, min(roomy, ceil_div(first.span, first.den))
     )
     sum_bytes = slice_bytes * (task.dtypes[0] != task.working)  # of wider sums, which are kept in scratch
-    most = max(1, max(2 * footprint(task), tuning.suffix_bytes) // sum_bytes) if sum_bytes else first.size
+    most = max(1, allowed_scratch(task, tuning) // sum_bytes) if sum_bytes else first.size
     band = min(first.size, most, max(tuning.scatter_bytes // slice_bytes, least))
     visited = first.most_windows_over(band) * view.windows // first.count
     is_sparse = tuning.sparse_cells * visited <= band * view.cells // first.size

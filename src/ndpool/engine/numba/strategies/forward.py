@@ -25,7 +25,7 @@ from .common import (
     is_narrow,
     lines_as_rows,
 )
-from .passes import footprint
+from .passes import allowed_scratch
 from .states import partial_dtypes
 
 STATE_BYTES = 32  # the most that a lane of any reducer's state takes
@@ -169,7 +169,7 @@ def separable(task: Task, tuning: Tuning) -> Launch | None:
     tile_elements = round_up(lines * pitch + width.taps * slab, wide) + wide
     van_herk = selects and height.taps >= tuning.van_herk_rows
     scratch_bytes = tile_elements * element_bytes * (1 + van_herk)
-    if scratch_bytes > max(2 * footprint(task), tuning.suffix_bytes):
+    if scratch_bytes > allowed_scratch(task, tuning):
         return None
     passes = next(n for n in range(1, 64) if not selects or tuning.separable_radix**n >= width.taps)
     radix = next(r for r in range(1, tuning.separable_radix + 1) if r**passes >= width.taps) if selects else width.taps

@@ -302,3 +302,8 @@ def steps_along(own: Pass, lines: Lines, targets: range, places: Places) -> Iter
 def footprint(task: Task) -> int:
     problem = task.problem
     return prod(problem.input_shape) * problem.itemsize + prod(problem.output_shape) * ITEMSIZE[problem.result_dtype]
+
+
+def allowed_scratch(task: Task, tuning: Tuning) -> int:
+    """In bytes, for a kernel that needs no other memory."""
+    return max(2 * footprint(task), tuning.suffix_bytes)
