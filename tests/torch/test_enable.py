@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 
 import ndpool as nd
-from ndpool.torch import disable, enable
+from ndpool.torch import disable, enable, gate
 from tests.support.processes import script
 
 from .checkpointing import CHECKPOINT_CASES, assert_checkpointed
@@ -21,8 +21,16 @@ NAMES = [f"{kind}{rank}d" for kind in KINDS for rank in (1, 2, 3)]
 
 @pytest.fixture(autouse=True)
 def _off_afterwards():
+    threads = torch.get_num_threads()
     yield
     disable()
+    torch.set_num_threads(threads)
+
+
+@pytest.fixture(params=["with a compiler", "without one"])
+def _either_way(request, monkeypatch):
+    if request.param == "without one":
+        monkeypatch.setattr(gate, "library", lambda: None)
 
 
 @pytest.fixture(
@@ -114,21 +122,24 @@ def test_compile_inference_mode_second_derivatives_and_subclasses():
         assert model(MetaTensor(x.detach(), meta={"patient": 7})).meta["patient"] == 7
 
 
+@pytest.mark.usefixtures("_either_way")
 def test_size_decides_and_each_call_is_counted_once():
     small, large = torch.ones(1, 2, 8, 8), torch.ones(8, 16, 128, 128)
     with enable() as enabled:
-        F.max_pool2d(small, 2), F.avg_pool1d(small[0], 2), F.adaptive_avg_pool2d(small, 1)
-        assert (enabled.served, enabled.handed_back) == (0, 3)
+        for _ in range(2):
+            F.max_pool2d(small, 2), F.avg_pool1d(small[0], 2), F.adaptive_avg_pool2d(small, 1)
+        assert (enabled.served, enabled.handed_back) == (0, 6)
         F.max_pool2d(large, 2), F.avg_pool2d(large, 3, 1)
     F.max_pool2d(large, 2)
-    assert (enabled.served, enabled.handed_back) == (2, 3)
+    assert (enabled.served, enabled.handed_back) == (2, 6)
 
 
-def test_a_call_that_was_handed_back_is_asked_about_again_when_that_could_change(monkeypatch):
+@pytest.mark.usefixtures("_either_way")
+def test_a_call_that_was_handed_back_is_asked_about_again_when_that_could_change():
     x = torch.ones(1, 16, 64, 64)
     with enable() as enabled:
-        for threads, served in [(64, 0), (64, 0), (1, 1), (64, 1)]:
-            monkeypatch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
+        for threads, served in [(16, 0), (16, 0), (1, 1), (16, 1)]:
+            torch.set_num_threads(threads)
             F.avg_pool2d(x, 3, 1)
             assert enabled.served == served
         with nd.use_backend("numpy"):
@@ -136,6 +147,7 @@ def test_a_call_that_was_handed_back_is_asked_about_again_when_that_could_change
         assert enabled.served == 2
 
 
+@pytest.mark.usefixtures("_either_way")
 def test_nesting_and_disabling():
     def registered():
         return torch._C._dispatch_dump_table("aten::avg_pool2d"), torch._C._dispatch_dump_table("aten::max_pool2d")

@@ -1,5 +1,6 @@
 """Which backend serves an array."""
 
+import ctypes
 import importlib
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -31,6 +32,7 @@ BACKENDS: dict[str, tuple[str, str, Callable[[], list[str]]]] = {
 TINY = 2**13
 
 FORCED: ContextVar[str | None] = ContextVar("ndpool_backend", default=None)
+FORCING_BLOCKS = ctypes.c_int()  # how many are open in all threads, for compiled code, which cannot read FORCED
 
 
 @cache
@@ -74,9 +76,11 @@ def use_reference() -> AbstractContextManager[None]:
 @contextmanager
 def _forcing(name: str) -> Iterator[None]:
     token = FORCED.set(name)
+    FORCING_BLOCKS.value += 1
     try:
         yield
     finally:
+        FORCING_BLOCKS.value -= 1
         FORCED.reset(token)
 
 

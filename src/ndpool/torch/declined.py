@@ -27,11 +27,14 @@ class Declined:
         except (AttributeError, RuntimeError, TypeError, ValueError):  # symbolic, nested, or no tensor at all
             return False
 
-    def add(self, x: Any, arguments: Any) -> None:
-        if serving.is_usual(x) and not (forced_name() or (x.is_cuda and _must_repeat()) or serving.probing.get()):
-            if len(self._calls) >= MOST:
-                self._calls.clear()
-            self._calls[_key(x)] = [(arguments, torch.get_num_threads()), *self._calls.get(_key(x), ())[:7]]
+    def add(self, x: Any, arguments: Any) -> bool:
+        """False if it was declined for a reason that the key does not hold."""
+        if not serving.is_usual(x) or forced_name() or (x.is_cuda and _must_repeat()) or serving.probing.get():
+            return False
+        if len(self._calls) >= MOST:
+            self._calls.clear()
+        self._calls[_key(x)] = [(arguments, torch.get_num_threads()), *self._calls.get(_key(x), ())[:7]]
+        return True
 
 
 def _key(x: Tensor) -> Any:

@@ -1,8 +1,10 @@
 """Registers ndpool as the kernels of PyTorch's own pooling operators, and hands back what it does not serve."""
 
+import atexit
 import threading
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from functools import partial
 from typing import Any, Self
 
@@ -12,9 +14,10 @@ from torch.autograd import forward_ad
 
 from ndpool.adapters.torch.routes import have_plain_keys
 
-from . import serving
+from . import gate, serving
 from .costs import Step
 from .declined import Declined
+from .gate import COUNTS
 from .serving import Function
 
 Serve = Callable[..., Any]  # of an operator's arguments; gives its result, or None to hand it back
@@ -84,10 +87,6 @@ def _overrides() -> Iterator[tuple[str, str, Serve]]:
                 yield f"{name}_backward", key, partial(_backward, function)
 
 
-class _Counts:
-    served = handed_back = 0
-
-
 def _past_our_kernel(composed: Any, name: str) -> Callable[..., Any]:
     """Hands a composed operator back. Where it would only call our kernel of its part, that second detour is saved."""
     is_max, rank = name.startswith("max"), int(name[-2])
@@ -107,7 +106,8 @@ def _past_our_kernel(composed: Any, name: str) -> Callable[..., Any]:
 
 def _hand_back(name: str, key: str) -> Any:
     original = torch.library.get_kernel(f"aten::{name}", "CUDA" if key == "CUDA" else "CPU").call_boxed
-    return _past_our_kernel(original, name) if key == COMPOSED and name != "max_pool1d" else original
+    has_part = key == COMPOSED and name != "max_pool1d"
+    return _past_our_kernel(original, name) if has_part and not gate.library() else original
 
 
 def _kernel(name: str, serve: Serve, hand_back: Any) -> Callable[..., Any]:
@@ -118,45 +118,47 @@ def _kernel(name: str, serve: Serve, hand_back: Any) -> Callable[..., Any]:
         x, rest = (
             (arguments[1], (arguments[0].shape, arguments[2:-1])) if is_backward else (arguments[0], arguments[1:])
         )
-        if not declined.has(x, rest):
+        if not (is_known := declined.has(x, rest)):
             if (result := serve(*arguments)) is not None:
-                _Counts.served += 1
+                COUNTS.served += 1
                 return result
-            declined.add(x, rest)
-        before = _Counts.served + _Counts.handed_back
+            is_known = declined.add(x, rest)
+        if is_known:
+            gate.remember()
+        before = COUNTS.served + COUNTS.handed_back
         result = hand_back(keys, *arguments)
         # A composed operator's call was counted already, if one of its parts came here.
-        if _Counts.served + _Counts.handed_back == before and not serving.probing.get():
-            _Counts.handed_back += 1
+        if COUNTS.served + COUNTS.handed_back == before and not serving.probing.get():
+            COUNTS.handed_back += 1
         return result
 
     return kernel
 
 
-def _registered() -> Any:
+def _register(ending: ExitStack) -> None:
     library = torch.library.Library("aten", "IMPL")
+    ending.callback(library._destroy)
     overrides = [(name, key, _kernel(name, serve, _hand_back(name, key))) for name, key, serve in _overrides()]
-    with warnings.catch_warnings():
+    with gate.in_front_of([(name, key) for name, key, _ in overrides], ending), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
         for name, key, kernel in overrides:
             library.impl(name, kernel, key, with_keyset=True)
-    return library
 
 
 class Enabled:
     """What `enable` returns. Its counts are of operator calls, forward and backward, from then until it ends."""
 
     def __init__(self) -> None:
-        self._start = _Counts.served, _Counts.handed_back
+        self._start = COUNTS.served, COUNTS.handed_back
         self._end: tuple[int, int] | None = None
 
     @property
     def served(self) -> int:
-        return (self._end[0] if self._end else _Counts.served) - self._start[0]
+        return (self._end[0] if self._end else COUNTS.served) - self._start[0]
 
     @property
     def handed_back(self) -> int:
-        return (self._end[1] if self._end else _Counts.handed_back) - self._start[1]
+        return (self._end[1] if self._end else COUNTS.handed_back) - self._start[1]
 
     def __enter__(self) -> Self:
         return self
@@ -170,7 +172,8 @@ class Enabled:
 
 _lock = threading.Lock()
 _active: list[Enabled] = []
-_libraries: list[Any] = []
+_registrations = ExitStack()
+atexit.register(_registrations.close)
 
 
 def enable() -> Enabled:
@@ -181,8 +184,8 @@ def enable() -> Enabled:
     if not hasattr(torch.library, "get_kernel"):
         raise RuntimeError(f"enable() needs PyTorch 2.9 or later, not {torch.__version__}: use replace_pools(model)")
     with _lock:
-        if not _libraries:
-            _libraries.append(_registered())
+        if not _active:
+            _register(_registrations)
         _active.append(Enabled())
         return _active[-1]
 
@@ -195,7 +198,7 @@ def disable() -> None:
 def _end(handles: list[Enabled]) -> None:
     with _lock:
         for handle in set(handles) & set(_active):
-            handle._end = _Counts.served, _Counts.handed_back
+            handle._end = COUNTS.served, COUNTS.handed_back
             _active.remove(handle)
-        if _libraries and not _active:
-            _libraries.pop()._destroy()
+        if not _active:
+            _registrations.close()
