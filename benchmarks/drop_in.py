@@ -6,12 +6,12 @@ import ctypes
 import json
 import platform
 import time
-import warnings
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from itertools import product
 from pathlib import Path
 from statistics import geometric_mean, median
+from unittest import mock
 
 import numpy as np
 import torch
@@ -20,7 +20,7 @@ from torch import nn
 from tqdm import tqdm
 
 import ndpool
-from ndpool.torch.overrides import COMPOSED
+from ndpool.torch import gate
 
 from . import record
 from .cpu import Cpu
@@ -38,7 +38,6 @@ HANDED_BACK = [
     (nn.AvgPool2d(2), (1, 128, 56, 56)),
     (nn.AdaptiveAvgPool2d(1), (1, 2048, 7, 7)),
 ]
-FORWARDED = {"max_pool2d": COMPOSED, "adaptive_avg_pool2d": COMPOSED, "avg_pool2d": "CPU", "avg_pool2d_backward": "CPU"}
 
 
 def taking_turns(runs, rounds, seconds):
@@ -75,13 +74,21 @@ def step(model, x, name):
     return infer if name == "inference" else lambda: torch.autograd.grad(model(source), wanted, dy)[0]
 
 
+@contextmanager
+def enabled_after(run):
+    """A process enables once, so the run in which ndpool learns what to hand back is not timed."""
+    with ndpool.torch.enable():
+        run()
+        yield
+
+
 def compared(model, x, name, rounds, seconds):
     """PyTorch runs twice, which shows the noise."""
     steps = []
     for each in (model, model, ndpool.torch.replace_pools(copy.deepcopy(model)), model):
         torch.manual_seed(0)
         steps.append(step(each, x, name))
-    runs = list(zip(steps, (nullcontext, ndpool.torch.enable, nullcontext, nullcontext), strict=True))
+    runs = list(zip(steps, (nullcontext, partial(enabled_after, steps[1]), nullcontext, nullcontext), strict=True))
     # In a whole network a last bit can flip a ReLU or a maximum. So errors are held to what one does in PyTorch.
     torch.manual_seed(0)
     expected, nudged = steps[0](), step(model, x.nextafter(x * 2), name)()
@@ -155,24 +162,18 @@ def call_rows():
 
 
 @contextmanager
-def forwarding():
-    """The least that any kernel in Python costs: these do nothing but call PyTorch's own."""
-    library = torch.library.Library("aten", "IMPL")
-    with warnings.catch_warnings(action="ignore"):
-        for name, key in FORWARDED.items():
-            own = torch.library.get_kernel(f"aten::{name}", "CPU").call_boxed
-            library.impl(name, lambda *arguments, own=own: own(*arguments), key, with_keyset=True)
-    yield
-    library._destroy()
+def enabled_without_compiler():
+    with mock.patch.object(gate, "library", lambda: None), ndpool.torch.enable():
+        yield
 
 
 def handed_back_rows():
     for (module, shape), name in product(HANDED_BACK, PASSES):
         x = torch.randn(shape).to(memory_format=torch.channels_last)
         own, swapped = (step(each, x, name) for each in (module, ndpool.torch.replace_pools(copy.deepcopy(module))))
-        runs = (own, nullcontext), (own, forwarding), (own, ndpool.torch.enable), (swapped, nullcontext)
+        runs = (own, nullcontext), (own, ndpool.torch.enable), (swapped, nullcontext), (own, enabled_without_compiler)
         us = in_proportion(*taking_turns(runs, 41, 0.008))
-        keys = "torch", "forwarding", *MODES[1:]
+        keys = *MODES, "no_compiler"
         yield {"case": type(module).__name__, "shape": shape, "pass": name, "us": dict(zip(keys, us, strict=True))}
 
 
@@ -253,7 +254,7 @@ def tables(result):
             f"{row['case']} of {tuple(row['shape'])}",
             row["pass"],
             f"{row['us']['torch']:.0f}",
-            *(f"{excess(row, mode):+.0f}" for mode in ("forwarding", *MODES[1:])),
+            *(f"{excess(row, mode):+.0f}" for mode in (*MODES[1:], "no_compiler")),
         ]
         for row in result["handed_back"]
     ]
@@ -263,7 +264,7 @@ def tables(result):
         record.markdown(["model", "pass", "pooling's share", "`enable`", "`replace_pools`", "noise"], by_model),
         record.markdown(["call", "on an array", "on a tensor, over that", "training, over PyTorch's"], by_call),
         record.markdown(["under `jit`", "against `reduce_window`"], by_jax),
-        record.markdown(["µs", "pass", "PyTorch", "forwarding alone", "`enable`", "`replace_pools`"], handed_back),
+        record.markdown(["µs", "pass", "PyTorch", "`enable`", "`replace_pools`", "`enable`, no compiler"], handed_back),
     ]
 
 
