@@ -26,7 +26,7 @@ def test_the_wheel_holds_every_module_and_kernel(wheel, tmp_path):
         shipped = {name for name in archive.namelist() if name.startswith("ndpool/")}
     modules = {path.relative_to(ROOT / "src").as_posix() for path in ROOT.glob("src/ndpool/**/*.py")}
     kernels = {f"ndpool/{path.relative_to(ROOT).as_posix()}" for path in ROOT.glob("kernels/**/*.cu*")}
-    assert shipped == modules | kernels | {"ndpool/py.typed"}
+    assert shipped == modules | kernels | {"ndpool/py.typed", "ndpool/torch/gate.cpp"}
     code = "from ndpool.engine.cuda.source import KERNELS; print(KERNELS)"
     assert script(code, cwd=tmp_path, PYTHONPATH=tmp_path).strip() == str(tmp_path / "ndpool" / "kernels")
 
