@@ -32,6 +32,7 @@ MODES = ("torch", "enable", "replace_pools")
 PASSES = ("inference", "training")
 ALLOWED_US = 10
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+HEAP_BYTES = 3 * 2**30
 HANDED_BACK = [
     (nn.MaxPool2d(2), (1, 16, 8, 8)),
     (nn.MaxPool2d(3, 2, 1), (1, 64, 56, 56)),
@@ -277,6 +278,14 @@ SECTIONS = {
 }
 
 
+def keep_pages():
+    """Whether a large result gets fresh pages depends on what was freed before, and changes a time tenfold."""
+    for setting in (M_TRIM_THRESHOLD, -1), (M_MMAP_MAX, 0):
+        ctypes.CDLL(None).mallopt(*setting)
+    # An aligned block often does not fit where its like was freed, so the heap grows. It grows into these.
+    torch.ones(HEAP_BYTES, dtype=torch.uint8)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
@@ -286,9 +295,7 @@ def main():
     options, machine = parser.parse_args(), Cpu()
     torch.set_num_threads(machine.threads)
     if platform.libc_ver()[0] == "glibc":
-        # Whether a large result gets fresh pages depends on what was freed before, and changes a time tenfold.
-        for setting in (M_TRIM_THRESHOLD, 2**31 - 1), (M_MMAP_MAX, 0):
-            ctypes.CDLL(None).mallopt(*setting)
+        keep_pages()
     path = record.path_for(options.out, f"drop-in {machine.name()}")
     result = json.loads(path.read_text()) if options.sections and path.exists() else dict.fromkeys(SECTIONS, ())
     result |= {
