@@ -1,7 +1,8 @@
 """ndpool in PyTorch models.
 
 `enable` (overrides.py) and `replace_pools` (modules.py) stand in for PyTorch's own pooling. Both ask serving.py
-whether ndpool would give PyTorch's result, and costs.py whether it would give it sooner.
+whether ndpool would give PyTorch's result, and costs.py whether it would give it sooner. gate.py keeps the
+calls that `enable` has declined once from coming to Python again.
 """
 
 from .layer import Layer
