@@ -164,6 +164,26 @@ def test_tiles_of_any_size_cover_a_transposed_array_and_no_more(shape, at_end):
 
 
 @pytest.mark.linux
+@pytest.mark.parametrize("dtype", ["uint8", "float64"])
+def test_tiles_copy_between_any_two_views(dtype):
+    rng = np.random.default_rng(0)
+
+    def view(shape, values):
+        order, steps = rng.permutation(len(shape)), rng.choice([1, 1, 1, 1, 1, -1, 2], len(shape))
+        whole = beside_a_guard(values((shape * abs(steps))[order]).astype(dtype), rng.random() < 0.5)
+        return whole.transpose(np.argsort(order))[tuple(slice(None, None, step) for step in steps)]
+
+    for _ in range(60):
+        shape = rng.choice([1, 2, 3, 3, 7, 9, 21], rng.integers(1, 4))
+        shape = rng.permutation([*shape, 2**15 // shape.prod() + rng.integers(1, 9)])
+        source, target = view(shape, lambda shape: rng.integers(1, 256, shape)), view(shape, np.zeros)
+        if rng.random() < 0.3:
+            source = np.broadcast_to(source[tuple(slice(rng.choice([1, size])) for size in shape)], shape)
+        BACKEND.copy(source, target)
+        np.testing.assert_array_equal(target, source, f"{shape}, from {source.strides} to {target.strides}")
+
+
+@pytest.mark.linux
 @pytest.mark.parametrize(("function", "channels", "dtype"), [(nd.avg_pool2d, 5, U8), (nd.max_pool2d, 31, F32)])
 def test_channels_at_stride_one_are_pooled_along_the_row(function, channels, dtype):
     case = Case(function, (2, channels, 9, 14), ((3, 4), 1, "same"), {"dilation": (1, 2)}, dtype, True)

@@ -15,7 +15,7 @@ from numba import config
 
 from ndpool.engine.arrays import Array, dtype_name
 from ndpool.engine.backend import Backend, Shortcut
-from ndpool.engine.host import HostAllocator, check_range, fastest_dims, is_worth_tiling
+from ndpool.engine.host import TILED_ELEMENTS, HostAllocator, check_range, is_worth_tiling
 from ndpool.engine.operands import pool_beside
 from ndpool.engine.rewrites import ties_show
 from ndpool.model.dtypes import float_for
@@ -83,12 +83,13 @@ class NumbaBackend(HostAllocator, Backend):
         )
 
     def copy(self, source: Array, target: Array) -> None:
-        if not is_worth_tiling(source) or source.dtype != target.dtype or source.itemsize not in (1, 2, 4, 8):
+        if source.size < TILED_ELEMENTS or source.dtype != target.dtype or source.itemsize not in (1, 2, 4, 8):
             return super().copy(source, target)
-        dim = fastest_dims(target)[0]
-        if dim == fastest_dims(source)[0] and source.shape[dim] >= self.planner.tuning.tile_side:
+        if not (
+            tiling := copying(source.shape, (source.strides, target.strides), source.itemsize, self.planner.tuning)
+        ):
             return super().copy(source, target)
-        launch, offsets = copying(source.shape, (source.strides, target.strides), source.itemsize, self.planner.tuning)
+        launch, offsets = tiling
         self._launch(launch, *map(self.address, (source, target, offsets)))
 
     def cast(self, array: Array, dtype: Any) -> Array:

@@ -79,8 +79,10 @@ class Tuning(NamedTuple):
     gathered_lanes: int = 16
     written_taps: int = 16  # the same for one that sorts a whole window
     sliding_cells: int = 2048  # the least that are sorted at once for windows to slide over
+
     tile_side_bytes: int = 1024  # of a copy into another memory order
-    tile_side: int = 32  # the same in elements, where they move one by one
+    tile_prefetch_bytes: int = 256
+    copied_row_bytes: int = 256  # rows this long that both arrays have are left to NumPy
 
     raised_elements: int = 2**18  # in a block whose powers are taken first
     flat_lanes: int = register_bytes // 2

@@ -1,9 +1,14 @@
-"""Copies between arrays of different memory orders. A unit is a tile that spans whole cache lines in both."""
+"""Copies between arrays of different memory orders. A unit is a tile that spans whole cache lines in both.
+
+A tile is a matrix. Its rows run through the dimensions that are fastest in the target, and its columns through those
+that are fastest in the source.
+"""
 
 from dataclasses import dataclass
 
 from ..settings import Settings
-from ..vectors import Number, Pointer, loop, smaller, transpose
+from ..vectors import Number, Pointer, smaller, transpose
+from .common import blocks
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,23 +20,26 @@ class Copying(Settings):
     strides: tuple[tuple[Number, Number], ...]
     side: int  # a tile is made of squares, which are transposed in registers
     run: int  # or of so many elements that are neighbours in both arrays
-    pitches: tuple[Number, Number]  # from one row of a square to the next
-    squares: Number
+    rows: Number
+    columns: Number
+    ahead: int  # how many elements ahead to prefetch, if any
 
 
 def copy_tiles(k: Copying, source: Pointer, target: Pointer, offsets: Pointer) -> None:
-    """`offsets` has a pair for each square of a tile."""
+    """`offsets` has a pair for each row of a tile, and then for each column."""
     for unit in k.worker.units():
         corner = [smaller(n * extent, size - extent) for n, extent, size in zip(unit, k.extents, k.sizes, strict=True)]
-        starts = [
+        read_from, write_to = (
             array.address + sum(at * strides[i] for at, strides in zip(corner, k.strides, strict=True))
             for i, array in enumerate((source, target))
-        ]
-        for square in loop(0, k.squares):
-            reads, writes = (
-                [Pointer(start + offsets.load(2 * square + i) + row * k.pitches[i], k.dtype) for row in range(k.side)]
-                for i, start in enumerate(starts)
-            )
-            loaded = [row.load(0, k.side * k.run) for row in reads]
-            for row, values in zip(writes, transpose(loaded) if k.side > 1 else loaded, strict=True):
-                row.store(0, values)
+        )
+        for row in blocks(k.rows, k.side):
+            top, lefts = read_from + offsets.load(2 * row), [offsets.load(2 * (row + n) + 1) for n in range(k.side)]
+            for column in blocks(k.columns, k.side):
+                pairs = offsets.at(2 * (k.rows + column))
+                reads = [Pointer(top + pairs.load(2 * n), k.dtype) for n in range(k.side)]
+                for read in reads if k.ahead else ():
+                    read.prefetch(k.ahead)
+                loaded, along = [read.load(0, k.side * k.run) for read in reads], write_to + pairs.load(1)
+                for left, values in zip(lefts, transpose(loaded) if k.side > 1 else loaded, strict=True):
+                    Pointer(left + along, k.dtype).store(0, values)

@@ -1,8 +1,8 @@
 """The launch that brings an array into another memory order."""
 
 from functools import lru_cache, reduce
-from math import prod
-from typing import Any
+from math import inf, prod
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,42 +17,88 @@ from ..settings import RunTime
 from ..task import Launch, Task, common, launch_of, power_of_two_up_to
 from ..tuning import Tuning
 
+SQUARE = 8
+SOURCE, TARGET = 0, 1
+
+
+class Dim(NamedTuple):
+    size: int
+    strides: Shape  # in the source and in the target
+
+    def pace(self, side: int) -> float:
+        """A broadcast dimension counts as the slowest."""
+        return abs(self.strides[side]) or inf
+
+
+Group = dict[int, int]  # some dimensions, from the fastest, and a tile's extent in each
+
+
+def _joined(shape: Shape, strides: tuple[Shape, Shape]) -> list[Dim]:
+    """From the target's fastest on. Dimensions that follow each other in both arrays become one."""
+    dims: list[Dim] = []
+    for dim in sorted(map(Dim, shape, zip(*strides, strict=True)), key=lambda dim: dim.pace(TARGET)):
+        if dims and dim.strides == tuple(dims[-1].size * stride for stride in dims[-1].strides):
+            dims[-1] = Dim(dims[-1].size * dim.size, dims[-1].strides)
+        elif dim.size > 1:
+            dims.append(dim)
+    return dims
+
+
+def _groups(dims: list[Dim], itemsize: int, wanted: int, are_dense: bool) -> tuple[Group, Group]:
+    """Each array in turn claims its next fastest dimension, until a tile spans that many of its elements."""
+    orders = [sorted(range(len(dims)), key=lambda n: -dims[n].pace(side)) for side in (SOURCE, TARGET)]
+    groups: tuple[Group, Group] = {}, {}
+    lengths = [1, 1]
+    while sides := [side for side in (TARGET, SOURCE) if orders[side] and 2 * lengths[side] <= wanted]:
+        side = min(sides, key=lengths.__getitem__)
+        number = orders[side].pop()
+        is_taken = number in groups[1 - side]
+        if are_dense and (is_taken or dims[number].strides[side] != lengths[side] * itemsize):
+            orders[side].clear()
+            continue
+        if not is_taken:
+            groups[side][number] = even_piece(dims[number].size, ceil_div(wanted, lengths[side]))
+        lengths[side] *= (groups[0] | groups[1])[number]
+    return groups
+
+
+def _offsets(dims: list[Dim], group: Group, run: int) -> Any:
+    """The last of the runs along dimension 0 moves back."""
+    steps = {number: run if number == 0 else 1 for number in group}
+    starts = {n: np.arange(0, extent, steps[n]).clip(0, extent - steps[n]) for n, extent in group.items()}
+    along = (starts[number][:, None] * dims[number].strides for number in group)
+    return reduce(lambda inner, outer: (outer[:, None] + inner).reshape(-1, 2), along, np.zeros((1, 2), np.int64))
+
 
 @lru_cache(maxsize=64)
-def copying(shape: Shape, strides: tuple[Shape, Shape], itemsize: int, tuning: Tuning) -> tuple[Launch, Any]:
-    """Also gives the kernel's table of offsets."""
-    dims = [dim for dim, size in enumerate(shape) if size > 1]
-    orders = [sorted(dims, key=lambda dim: abs(own[dim])) for own in strides]
-    (across, *_), (down, *_) = orders
-    is_dense = strides[0][across] == strides[1][down] == itemsize
-    side = 8 if across != down and is_dense and min(shape[across], shape[down]) >= 8 else 1
-    run = 1
-    if across == down and is_dense:
-        run = shape[across] if shape[across] <= tuning.few_channels else power_of_two_up_to(shape[across])
-    steps, extents = {dim: side * run if dim in (across, down) else 1 for dim in dims}, dict.fromkeys(dims, 1)
-    for order in orders:
-        wanted = max(tuning.tile_side_bytes // itemsize, side) if side > 1 else tuning.tile_side
-        for dim in order:
-            extents[dim] = max(extents[dim], even_piece(shape[dim], wanted), steps[dim])
-            wanted = ceil_div(wanted, shape[dim])
-    dims = orders[1][::-1]
-    pairs = {dim: np.array([own[dim] for own in strides], np.int64) for dim in dims}
-    starts = {dim: np.arange(0, extents[dim], steps[dim]).clip(0, extents[dim] - steps[dim]) for dim in dims}
-    along = (starts[dim][:, None] * pairs[dim] for dim in dims)
-    offsets = reduce(lambda outer, inner: (outer[:, None] + inner).reshape(-1, 2), along)
+def copying(shape: Shape, strides: tuple[Shape, Shape], itemsize: int, tuning: Tuning) -> tuple[Launch, Any] | None:
+    """Also gives the kernel's table of offsets. None if the target's rows are long, and can be read in order."""
+    dims, side, run = _joined(shape, strides), SQUARE, 1
+    fastest, wanted = min(dims, key=lambda dim: dim.pace(SOURCE)), tuning.tile_side_bytes // itemsize
+    if (fastest is dims[0] or not dims[0].strides[SOURCE]) and dims[0].size * itemsize >= tuning.copied_row_bytes:
+        return None
+    groups = _groups(dims, itemsize, wanted, are_dense=True)
+    if min(prod(group.values()) for group in groups) < SQUARE:
+        groups, side = _groups(dims, itemsize, wanted, are_dense=False), 1
+        if dims[0].strides == (itemsize, itemsize):
+            length = groups[TARGET][0]
+            run = length if length <= tuning.few_channels else power_of_two_up_to(length)
+    rows, columns = (_offsets(dims, group, run) for group in groups)
+    extents = [(groups[0] | groups[1]).get(number, 1) for number in range(len(dims))][::-1]
+    dims.reverse()
 
     bits = f"uint{8 * itemsize}"
     task = Task(Problem(1, (UNIT,), 1, Extreme(), bits), (bits, bits))
     settings = Copying(
-        **common(task, task.problem, tuning, [ceil_div(shape[dim], extents[dim]) for dim in dims]),
-        sizes=tuple(RunTime(shape[dim]) for dim in dims),
-        extents=tuple(RunTime(extents[dim]) for dim in dims),
-        strides=tuple((RunTime(strides[0][dim]), RunTime(strides[1][dim])) for dim in dims),
+        **common(task, task.problem, tuning, [ceil_div(dim.size, n) for dim, n in zip(dims, extents, strict=True)]),
+        sizes=tuple(RunTime(dim.size) for dim in dims),
+        extents=tuple(map(RunTime, extents)),
+        strides=tuple((RunTime(dim.strides[SOURCE]), RunTime(dim.strides[TARGET])) for dim in dims),
         side=side,
         run=run,
-        pitches=(RunTime(strides[0][down]), RunTime(strides[1][across])),
-        squares=RunTime(len(offsets)),
+        rows=RunTime(len(rows)),
+        columns=RunTime(len(columns)),
+        ahead=tuning.tile_prefetch_bytes // itemsize * (len(rows) > 1),
     )
-    return launch_of(
-        Kernel(copy_tiles, (bits, bits, "int64"), settings), 0, 2 * prod(shape) * itemsize, prod(shape)
-    ), offsets
+    launch = launch_of(Kernel(copy_tiles, (bits, bits, "int64"), settings), 0, 2 * prod(shape) * itemsize, prod(shape))
+    return launch, np.concatenate([rows, columns])
