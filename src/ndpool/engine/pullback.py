@@ -5,7 +5,9 @@ from dataclasses import replace
 from typing import Any, cast
 
 from ndpool.model.call import Call
-from ndpool.model.reductions import Keeps, Variance
+from ndpool.model.dtypes import DIGITS
+from ndpool.model.reductions import Keeps, Mean, Sum, Tally, Variance, is_weighted
+from ndpool.model.windows import Shape
 
 from .arrays import Array, library_of, on_gpu
 from .backend import Backend
@@ -48,6 +50,8 @@ class LocalSlopes(Slopes):
     def __init__(self, job: Pooling, backend: Backend, x: Array, operands: Sequence[Array], ordered: bool) -> None:
         super().__init__(Local(backend, x, ordered), replace(job.call, operation=job.problem.reduction), x, operands)
         self.job, self.backend = job, backend
+        if "where" in self.operands:
+            self.operands["where"] = self._laid_out(self.operands["where"], x.shape)
 
     def _compared(self) -> Array:
         """NumPy compares float16 slowly."""
@@ -57,14 +61,51 @@ class LocalSlopes(Slopes):
         """Multiplying the bits takes no branches, which a scattered mask makes slow."""
         return array if mask is None else (array.view(f"u{array.itemsize}") * mask).view(array.dtype)
 
+    def _laid_out(self, array: Array, shape: Shape) -> Array:
+        """As the job's own arrays are. NumPy is slow between two orders, and on short rows that are broadcast."""
+        return self.job.layout.restore(self.job.dense(self.backend, self.library.xp.broadcast_to(array, shape)))
+
+    def _keep(self, mask: Array, array: Array) -> Array:
+        """`_kept`, in place."""
+        if mask is not None:
+            bits = array.view(f"u{array.itemsize}")
+            bits *= mask
+        return array
+
+    def _counts(self, present: Array) -> tuple[Array, Array]:
+        """Of each window's cells or weights, and which windows are not empty."""
+        if is_weighted(self.rule) or present is None or self.job.problem.taps > 2 ** DIGITS["float32"]:
+            counts = self._run(present, Tally(is_weighted(self.rule)), self.x)
+            return counts, counts != 0
+        counts = self.library.run(self.summing, present)
+        return counts, counts >= max(self.rule.missing.min_count, 1)
+
+    def _of_mean(self, dy: Array, divisor: int | None) -> Array:
+        present, shares = self._present(), self._working(dy)
+        # With no minimum, an empty window lies over missing cells alone, which are cleared anyway.
+        if divisor is None or self.rule.missing.min_count > 1:
+            counts, filled = self._counts(present)
+            own = counts if counts.dtype == shares.dtype else self.library.xp.empty_like(shares)
+            shares = self._keep(filled, self.library.xp.divide(shares, counts if divisor is None else 1, own))
+            del counts, filled, own
+        dx = self.library.spread(replace(self.summing, operation=Mean(divisor=divisor or 1)), shares, None, self.x)
+        if is_weighted(self.rule):
+            dx *= self.library.cast(self.operands["weights"], dx)
+        return self._keep(present, dx)
+
     def gradient(self, dy: Array) -> Array:
-        job = self.job
-        if dy.size and isinstance(self.rule, Variance) and type(job) is Pooling:  # which has no padding mode
+        job, rule = self.job, self.rule
+        dy = self._laid_out(dy, dy.shape)
+        if dy.size and isinstance(rule, Variance) and type(job) is Pooling:  # which has no padding mode
             shares, x, *operands = map(
                 job.layout.arrange, (dy, self.x, *job.compact(self.x, [*self.operands.values()]))
             )
             if (dx := self.backend.variance_gradient(job.problem, job.first_dim, shares, x, operands)) is not None:
-                return self._kept(self._present(), job.layout.restore(dx))
+                return self._keep(self._present(), job.layout.restore(dx))
+        if isinstance(rule, Sum):
+            return self._of_mean(dy, 1)
+        if isinstance(rule, Mean) and not rule.count_padding and self.unrounded.operation.keeps is not Keeps.NOTHING:
+            return self._of_mean(dy, rule.divisor)
         return super().gradient(dy)
 
 
