@@ -14,7 +14,7 @@ from .backend import Allocator
 
 MemoryFrom: Any = ctypes.c_char * 2**62  # from_address gives a buffer that goes on as far as any array reaches
 
-TILED_ELEMENTS, STRIP = 2**15, 128
+TILED_ELEMENTS, STRIP, FEW_CHANNELS = 2**15, 128, 4
 
 # If the arrays' library has threads of its own: how many, and its OpenMP if that can run a kernel on them.
 LENT_THREADS: ContextVar[tuple[int | None, Any]] = ContextVar("ndpool_lent_threads", default=(None, None))
@@ -54,6 +54,10 @@ class HostAllocator(Allocator):
 
     def copy(self, source: Array, target: Array) -> None:
         """NumPy follows the target's order. In strips, the source's lines are still in the cache when it returns."""
+        if source.size >= TILED_ELEMENTS and source.shape[-1] <= FEW_CHANNELS and 0 in source.strides[-2:]:
+            for channel in range(source.shape[-1]):  # NumPy is slow along a short last dimension
+                target[..., channel] = source[..., channel]
+            return None
         if not is_worth_tiling(source) or (dim := fastest_dims(target)[0]) == fastest_dims(source)[0]:
             return super().copy(source, target)
         strip = max(STRIP, TILED_ELEMENTS * source.shape[dim] // source.size)

@@ -18,7 +18,6 @@ from .backend import Backend
 from .cutting import SHORTEST_ROW, blocks, written_densely
 
 BLOCK_ELEMENTS = 2**20
-FEW_CHANNELS = 4
 PLAIN_TAPS = 4  # with fewer, a pass of their own costs more than it saves
 
 
@@ -35,8 +34,8 @@ def compact(name: str, operand: Array, x: Array) -> Array:
 class Spread:
     """An operand in one block after another. They share a buffer, which stays in the cache."""
 
-    def __init__(self, operand: Array) -> None:
-        self.operand, self.buffer = operand, np.empty(0, operand.dtype)
+    def __init__(self, backend: Backend, operand: Array) -> None:
+        self.backend, self.operand, self.buffer = backend, operand, np.empty(0, operand.dtype)
         self.held: Shape = ()
 
     def over(self, cells: tuple[slice, ...], shape: Shape) -> Array:
@@ -46,9 +45,7 @@ class Spread:
             self.buffer = np.empty(view.size, view.dtype)
         spread, place = self.buffer[: view.size].reshape(view.shape), (view.ctypes.data, *view.shape)
         if place != self.held:
-            # NumPy is slow along a short last dimension.
-            for channel in range(shape[-1]) if shape[-1] <= FEW_CHANNELS else [slice(None)]:
-                spread[..., channel] = view[..., channel]
+            self.backend.copy(view, spread)
             self.held = place
         return spread
 
@@ -119,7 +116,8 @@ def pool_beside(
     if not forward and _pooled_by_rows(backend, problem.squeezed(), x, y, taps, operands):
         return None
     forward = forward or backend.forward
-    spreads, unweighted = [*map(Spread, operands)], _unweighted_axes(problem, first, operands[-1])
+    spreads = [Spread(backend, operand) for operand in operands]
+    unweighted = _unweighted_axes(problem, first, operands[-1])
     for part, cells, windows in blocks(problem, x.shape, first, BLOCK_ELEMENTS, taps is not None):
         source = backend.dense(x[cells])
         if unweighted:

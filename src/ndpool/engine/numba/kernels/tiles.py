@@ -6,6 +6,7 @@ that are fastest in the source.
 
 from dataclasses import dataclass
 
+from ..beside import Repeated
 from ..settings import Settings
 from ..vectors import Number, Pointer, smaller, transpose
 from .common import blocks
@@ -20,6 +21,7 @@ class Copying(Settings):
     strides: tuple[tuple[Number, Number], ...]
     side: int  # a tile is made of squares, which are transposed in registers
     run: int  # or of so many elements that are neighbours in both arrays
+    repeats: bool  # whether such a run is one element of the source
     rows: Number
     columns: Number
     ahead: int  # how many elements ahead to prefetch, if any
@@ -27,6 +29,7 @@ class Copying(Settings):
 
 def copy_tiles(k: Copying, source: Pointer, target: Pointer, offsets: Pointer) -> None:
     """`offsets` has a pair for each row of a tile, and then for each column."""
+    source_kind = Repeated if k.repeats else Pointer
     for unit in k.worker.units():
         corner = [smaller(n * extent, size - extent) for n, extent, size in zip(unit, k.extents, k.sizes, strict=True)]
         read_from, write_to = (
@@ -37,7 +40,7 @@ def copy_tiles(k: Copying, source: Pointer, target: Pointer, offsets: Pointer) -
             top, lefts = read_from + offsets.load(2 * row), [offsets.load(2 * (row + n) + 1) for n in range(k.side)]
             for column in blocks(k.columns, k.side):
                 pairs = offsets.at(2 * (k.rows + column))
-                reads = [Pointer(top + pairs.load(2 * n), k.dtype) for n in range(k.side)]
+                reads = [source_kind(top + pairs.load(2 * n), k.dtype) for n in range(k.side)]
                 for read in reads if k.ahead else ():
                     read.prefetch(k.ahead)
                 loaded, along = [read.load(0, k.side * k.run) for read in reads], write_to + pairs.load(1)

@@ -80,7 +80,7 @@ def copying(shape: Shape, strides: tuple[Shape, Shape], itemsize: int, tuning: T
     groups = _groups(dims, itemsize, wanted, are_dense=True)
     if min(prod(group.values()) for group in groups) < SQUARE:
         groups, side = _groups(dims, itemsize, wanted, are_dense=False), 1
-        if dims[0].strides == (itemsize, itemsize):
+        if dims[0].strides in ((itemsize, itemsize), (0, itemsize)):
             length = groups[TARGET][0]
             run = length if length <= tuning.few_channels else power_of_two_up_to(length)
     rows, columns = (_offsets(dims, group, run) for group in groups)
@@ -96,6 +96,7 @@ def copying(shape: Shape, strides: tuple[Shape, Shape], itemsize: int, tuning: T
         strides=tuple((RunTime(dim.strides[SOURCE]), RunTime(dim.strides[TARGET])) for dim in dims),
         side=side,
         run=run,
+        repeats=run > 1 and not dims[-1].strides[SOURCE],
         rows=RunTime(len(rows)),
         columns=RunTime(len(columns)),
         ahead=tuning.tile_prefetch_bytes // itemsize * (len(rows) > 1),
