@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from ndpool.engine.planning import Plan
 from ndpool.model.dtypes import FLOATS, ITEMSIZE
 from ndpool.model.geometry import ceil_div
-from ndpool.model.reductions import Extreme, Norm, Variance
+from ndpool.model.reductions import Extreme, Keeps, Norm, Variance
 
 from .strategies.common import lines_as_rows
 from .strategies.passes import footprint, likely_lanes
@@ -45,6 +45,7 @@ GREED = 8  # memory beyond twice the input and output must save this much time
 # Against a plain sum.
 TAPS, OMITTING, RESCALING, ANY_POWER, ODD_SHUFFLES = 2.5, 1.6, 5, 40, 3
 MOVING_MEANS = 3  # Chan's merge of two variances
+DIVIDING = 4  # a direct gradient divides each share anew, where the windows' divisors differ
 LIFTING = 2  # a direct kernel makes a statistic's state of a cell anew for each window over it
 
 
@@ -99,6 +100,7 @@ def direct(task: Task, plan: Plan[Any], tuning: Tuning) -> float:
             shuffles *= ((settings.strip - 1) * height.step / height.taps + 1) / settings.strip + 1 / across
         written, lanes = written * problem.inner / (lanes * settings.inner), lanes * settings.inner
     merge = weights.merge * shuffles * _merge_weight(task, lanes, tuning) * (LIFTING if _lifts_dearly(task) else 1)
+    merge *= DIVIDING if task.backward and task.divisor is None and task.problem.reduction.keeps is Keeps.NOTHING else 1
     return written * (rows * (across * merge + weights.row) + weights.axis * len(problem.axes))
 
 
