@@ -53,8 +53,8 @@ class Tuning(NamedTuple):
     early_shrinking: int = 4  # times as much, for an axis to go first at the risk of a second run
     shrinking_by_tap: float = 1.8  # and at the price of comparing taps
     sweep_rims: int = 4  # a piece is this many times the targets that share sources with the next
-    sweep_state_bytes: int = 256  # of channels that go side by side
-    near_suffix_bytes: int = 6144
+    sweep_state_bytes: int = 8 * register_bytes  # of channels that go side by side
+    near_suffix_bytes: int = 192 * register_bytes
     fewest_lanes: int = 8  # of lines or channels
     stage_bytes: int = 65536  # of transposed lines
     suffix_bytes: int = 2**21  # this much scratch is allowed however small the array
