@@ -60,6 +60,20 @@ def test_each_way_to_fill_the_lanes(case):
 @pytest.mark.parametrize(
     "case",
     [
+        Case(nd.max_pool, (2, 17, 5, 6, 9), ((6, 2, 3, 2), 1, "same")),
+        Case(nd.avg_pool, (2, 17, 5, 6, 9), ((6, 2, 3, 2), 1, "same"), {"count_include_pad": False}),
+        Case(nd.avg_pool, (1, 19, 9, 5, 4, 9), ((4, 3, 2, 2, 3), (2, 3, 1, 1, 3))),
+    ],
+    ids=["before", "after", "on both sides"],
+)
+def test_passes_take_a_band_in_slices(case):
+    check(case, tunings=[CRAMPED, CRAMPED._replace(band_bytes=5000)])
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize(
+    "case",
+    [
         Case(nd.max_pool1d, (1, 1, 1500), (400, 3, "same")),
         Case(nd.avg_pool1d, (1, 3, 1500), (200, 2, "same"), {"dilation": 3, "count_include_pad": False}, last=True),
         Case(nd.avg_pool1d, (1, 1, 2500), (900, 70)),

@@ -5,6 +5,7 @@ The array is cut into bands along its first pooled axis, so that what one pass l
 
 from collections.abc import Iterator
 from functools import cache, partial
+from itertools import product
 from math import prod
 
 from ndpool.engine.sweeping import Direction, gain_from_any_order, sweep_order
@@ -27,7 +28,11 @@ def _taps_settle_ties(task: Task) -> bool:
 
 
 class Bands:
-    """Stage 0 is the task's sources, and each pass makes the next. Those between take turns in two buffers."""
+    """Stage 0 is the task's sources, and each pass makes the next.
+
+    Large windows make a band too tall for the cache. But only the pass along the banded axis needs all of it at once,
+    so those before and after take it in slices.
+    """
 
     def __init__(self, task: Task, tuning: Tuning, dims: list[int]) -> None:
         task = task._replace(splits_squares=False)  # a sweep's time goes into moving states, not merging them
@@ -44,22 +49,27 @@ class Bands:
         for own in self.passes:
             self.shapes.append([*self.shapes[-1]])
             self.shapes[-1][own.dim - top] = own.direction.targets
-        self.buffers = min(2, len(dims) - 1)
+        self.between = range(1, len(dims))
+        self.tall = [stage for stage in (self.swept - 1, self.swept) if stage in self.between]
         plane_bytes = self._between(self.banded.targets) * bytes_of(self.parts)
         self.group = even_piece(self.planes, max(1, tuning.band_bytes // plane_bytes)) if plane_bytes else self.planes
         self.rows = self.banded.targets if plane_bytes <= tuning.band_bytes else self._rows(plane_bytes)
+        row_bytes = [prod(self.shapes[stage][1:]) * bytes_of(self.parts) for stage in {*self.between} - {*self.tall}]
+        is_sliced = row_bytes and plane_bytes > tuning.band_bytes
+        self.slice = max(1, tuning.band_bytes // max(row_bytes)) if is_sliced else 0
+
+    def _height(self, stage: int, rows: int) -> int:
+        return rows if stage >= self.swept else self.banded.most_sources(rows)
 
     def _between(self, rows: int) -> int:
         """The most elements that a band leaves for a later pass."""
-        heights = {False: self.banded.most_sources(rows), True: rows}
-        between = list(enumerate(self.shapes))[1:-1]
-        return max((heights[stage >= self.swept] * prod(shape[1:]) for stage, shape in between), default=0)
+        return max((self._height(stage, rows) * prod(self.shapes[stage][1:]) for stage in self.between), default=0)
 
     def _rows(self, plane_bytes: int) -> int:
         """A band's rim is done again by the next, in every pass up to that of the banded axis."""
         tuning, targets, rim, is_first = self.tuning, self.banded.targets, self.banded.rim, self.swept == 1
         wanted = max(targets * tuning.band_bytes // plane_bytes, rim * (1 if is_first else tuning.sweep_rims))
-        allowed = max(targets * footprint(self.task) // (plane_bytes * self.buffers), 1 if is_first else rim)
+        allowed = max(targets * footprint(self.task) // (plane_bytes * len(self.tall)), 1 if is_first else rim)
         rows, lanes = even_piece(targets, min(wanted, allowed)), line_lanes(self.task, tuning)
         are_lanes = is_first and len(self.shapes[0]) == 3 and 2 * rows >= lanes
         if not are_lanes:
@@ -68,38 +78,56 @@ class Bands:
         choices = round_up(rows, lanes), max(rows // lanes, 1) * lanes
         return min(targets, min(choices, key=lambda rows: ceil_div(rows, rim + 1) / rows))
 
+    def _is_sliced(self, stage: int) -> bool:
+        return self.slice > 0 and stage not in self.tall
+
+    def _buffer(self, stage: int) -> int:
+        """Stages take turns in two for whole bands, and two for slices."""
+        return stage % 2 + 2 * self._is_sliced(stage)
+
     @property
     def buffer_bytes(self) -> list[int]:
-        return [self.group * self._between(self.rows) * ITEMSIZE[dtype] for dtype in self.parts] * self.buffers
+        sizes = [0] * 4
+        for stage in self.between:
+            height, own = self._height(stage, self.rows), self._buffer(stage)
+            height = min(height, self.slice) if self._is_sliced(stage) else height
+            sizes[own] = max(sizes[own], self.group * height * prod(self.shapes[stage][1:]))
+        return [size * ITEMSIZE[dtype] for size in sizes for dtype in self.parts]
 
     def _held(self, stage: int, band: range) -> range:
         return band if stage >= self.swept else self.banded.sources_of(band)
 
-    def _side(self, own: Pass, stage: int, is_target: bool, plane: int, band: range) -> tuple[int, Places]:
+    def _side(self, own: Pass, stage: int, is_target: bool, plane: int, band: range, rows: range) -> tuple[int, Places]:
         """The pitch of the pass's lines in that stage, and where position 0 of the first line is or would be."""
-        (height, *row), held, is_banded = self.shapes[stage], self._held(stage, band), own.dim == self.top
-        if stage in (0, len(self.passes)):
-            arrays, first_row = own.arrays[is_target], plane * height + (0 if is_banded else held.start)
+        (height, *row), first_row = self.shapes[stage], 0 if own.dim == self.top else rows.start
+        if stage in self.between:
+            first = len(self.task.dtypes) + self._buffer(stage) * len(self.parts)
+            held = rows if self._is_sliced(stage) else self._held(stage, band)
+            arrays, height, first_row = list(range(first, first + len(self.parts))), len(held), first_row - held.start
         else:
-            first = len(self.task.dtypes) + (stage - 1) % 2 * len(self.parts)
-            arrays, height, first_row = list(range(first, first + len(self.parts))), len(held), -held.start * is_banded
+            arrays, first_row = own.arrays[is_target], plane * height + first_row
         pairs = zip(arrays, own.dtypes[is_target], strict=True)
         places = tuple((array, first_row * prod(row) * ITEMSIZE[dtype]) for array, dtype in pairs)
         return prod([height, *row][own.dim - self.top :]), places
 
+    def _order(self, band: range) -> Iterator[tuple[int, range]]:
+        """The stages that passes read, each with some rows of the band."""
+        for stages in range(self.swept - 1), [self.swept - 1], range(self.swept, len(self.passes)):
+            held = self._held(stages[0], band) if stages else range(0)
+            height = even_piece(len(held), self.slice) if held and self.slice and stages[1:] else max(len(held), 1)
+            for first in range(0, len(held) or 1, height):
+                yield from ((stage, held[first : first + height]) for stage in stages)
+
     def steps(self) -> Iterator[Step]:
-        for plane in range(0, self.planes, self.group):
-            for row in range(0, self.banded.targets, self.rows):
-                band = range(self.banded.targets)[row : row + self.rows]
-                for stage, own in enumerate(self.passes):
-                    shape, dim = [len(self._held(stage, band)), *self.shapes[stage][1:]], own.dim - self.top
-                    sides = (self._side(own, stage + side, bool(side), plane, band) for side in (0, 1))
-                    pitches, (sources, targets) = zip(*sides, strict=True)
-                    if count := min(self.group, self.planes - plane) * prod(shape[:dim]):
-                        made = range(own.direction.targets) if dim else band
-                        yield from steps_along(
-                            own, Lines(count, prod(shape[dim + 1 :]), pitches), made, sources + targets
-                        )
+        for plane, row in product(range(0, self.planes, self.group), range(0, self.banded.targets, self.rows)):
+            band = range(self.banded.targets)[row : row + self.rows]
+            for stage, rows in self._order(band):
+                own, shape = self.passes[stage], [len(rows), *self.shapes[stage][1:]]
+                sides = (self._side(own, stage + side, bool(side), plane, band, rows) for side in (0, 1))
+                (pitches, (sources, targets)), dim = zip(*sides, strict=True), own.dim - self.top
+                if count := min(self.group, self.planes - plane) * prod(shape[:dim]):
+                    made = range(own.direction.targets) if dim else band
+                    yield from steps_along(own, Lines(count, prod(shape[dim + 1 :]), pitches), made, sources + targets)
 
 
 def bands_for(task: Task, tuning: Tuning) -> Bands:
