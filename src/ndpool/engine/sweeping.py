@@ -47,7 +47,7 @@ class Direction(NamedTuple):
         if axis.den > 1:
             return range(self.targets)
         if self.backward:
-            return range(axis.span, axis.size - axis.span)
+            return range(axis.span, min(axis.size - axis.span, axis.count * axis.step - axis.pad_lo))
         first = max(0, ceil_div(axis.pad_lo, axis.step))
         return range(first, min(axis.count, (axis.size + axis.pad_lo - axis.span) // axis.step + 1))
 
