@@ -38,6 +38,7 @@ from .strategies.regions import region_launches
 from .strategies.rolling import rolling
 from .task import Launch, Steps, Task, launches_of
 from .units import SCRATCH_ALIGNMENT
+from .unstriding import at_unit_stride, run_unstrided
 
 HALF_CASTS = {"float16", "float32"}, {"float16", "float64"}
 
@@ -111,7 +112,9 @@ class NumbaBackend(HostAllocator, Backend):
         if backward and (transposed := rewrites.transposed(problem)):
             problem, backward = transposed, False
         dtypes = problem.dtype, problem.result_dtype, *[f"uint{8 * problem.tap_bytes}"] * with_taps
-        launch = self.planner.plan(Task(problem, dtypes, backward)).launch
+        if at_unit_stride(task := Task(problem, dtypes, backward), tuning):
+            return None
+        launch = self.planner.plan(task).launch
 
         def run(device: int, stream: int, source: int, target: int, taps: int) -> bool:
             ends = (target, source) if backward else (source, target)
@@ -120,7 +123,12 @@ class NumbaBackend(HostAllocator, Backend):
         return run
 
     def _plan_and_run(self, problem: Problem, *arrays: Array, **options: Any) -> None:
-        task, tuning = Task(problem, _dtypes(*arrays), **options), self.planner.tuning
+        self._run_task(Task(problem, _dtypes(*arrays), **options), *arrays)
+
+    def _run_task(self, task: Task, *arrays: Array) -> None:
+        problem, tuning = task.problem, self.planner.tuning
+        if problem.axes[0].dilation > 1 and (unstrided := at_unit_stride(task, tuning)):
+            return run_unstrided(self, self._run_task, task, unstrided, tuning, *arrays)
         if isinstance(problem.reduction, Norm) and raises_first(task, tuning):
             overflowed = pool_raised(self, self._run, task, tuning, *arrays)
         else:
