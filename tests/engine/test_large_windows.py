@@ -1,6 +1,6 @@
 """Large windows and transposed arrays, on every backend: what going axis by axis or in memory order must not change."""
 
-from itertools import permutations
+from itertools import permutations, product
 from unittest import mock
 
 import numpy as np
@@ -10,6 +10,8 @@ import ndpool as nd
 from benchmarks.workloads import job_of
 from ndpool.engine import dispatch
 from ndpool.engine.numpy import boxes, doubling, tiny
+from ndpool.engine.sweeping import Direction
+from ndpool.model.geometry import Axis
 from tests.support.mirror import CPU, Case, Mirrored, Target, assert_identical, host
 from tests.support.processes import script
 from tests.support.random_cases import OVERLAPPING, overlapping_cases
@@ -24,6 +26,14 @@ def test_numpy_doubles_and_bands_as_the_mirror_does(kind, block, monkeypatch):
     for seed, case in enumerate(overlapping_cases(kind, 3)):
         with Target("numpy").active(type(dispatch.NUMPY.planner)()) as target:
             Mirrored(case, seed).check_all(target)
+
+
+def test_the_interior_is_as_on_an_axis_without_ends():
+    for size, step, span, pad_lo, fraction in product((9, 30, 47), (1, 2, 7, 20), (1, 3, 8), (0, 2, 9), (1, 3)):
+        axis = Axis(size, (size + pad_lo - span) // step // fraction + 1, step, span, pad_lo=pad_lo)
+        assert all(axis.cells(o) == axis.window(o) for o in Direction(axis, False).interior), axis
+        absent = {cell for o in (*range(-span, 0), *range(axis.count, axis.count + size)) for cell in axis.window(o)}
+        assert absent.isdisjoint(Direction(axis, True).interior), axis
 
 
 def test_nothing_is_subtracted(backend):
