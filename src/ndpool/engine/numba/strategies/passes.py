@@ -96,7 +96,10 @@ def _ahead(own: Pass, inner: int, lanes: int) -> RunTime:
     """How far to prefetch: for the next channels, or if they are few a later block, as suffixes go backwards."""
     if inner * own.direction.axis.dilation > 4 * lanes:
         return RunTime(2 * lanes)
-    return RunTime(own.direction.most_sources(1) * inner + own.tuning.run_prefetch_bytes // own.task.problem.itemsize)
+    tuning, itemsize, window = own.tuning, own.task.problem.itemsize, own.direction.most_sources(1) * inner
+    # Further on it would be evicted before its turn, and beyond the array each prefetch walks the page tables.
+    is_near = window * itemsize <= tuning.farthest_prefetch
+    return RunTime(window * is_near + tuning.run_prefetch_bytes // itemsize)
 
 
 def _scanned(own: Pass, inner: int) -> int:
