@@ -46,6 +46,9 @@ GREED = 8  # memory beyond twice the input and output must save this much time
 TAPS, OMITTING, RESCALING, ANY_POWER, ODD_SHUFFLES = 2.5, 1.6, 5, 40, 3
 MOVING_MEANS = 3  # Chan's merge of two variances
 DIVIDING = 4  # a direct gradient divides each share anew, where the windows' divisors differ
+DEVIATING = 4  # and across channels it reads three arrays for each share of a variance
+PIXEL_SHUFFLES = 2  # more for three channels at a stride, where no instruction picks from two registers
+TILED_TAPS, SPILLED_TILE = 2, 1.5  # taps go through a tile's memory too; and it may leave the second-level cache
 LIFTING = 2  # a direct kernel makes a statistic's state of a cell anew for each window over it
 
 
@@ -88,11 +91,17 @@ def direct(task: Task, plan: Plan[Any], tuning: Tuning) -> float:
         doublings = across.bit_length() + 2 * (across // 128).bit_length()  # long ones leave the first-level cache
         across = 3 + 2 * doublings if isinstance(problem.reduction, Extreme) else across + down
         written, rows = problem.outer * problem.cells * problem.inner / lanes, 1
+        if not settings.whole_pixels:  # such tiles are narrow, so their rims count, as does a slab that overlaps
+            written = plan.launch.units * settings.tile_elements.value / lanes
+            written *= SPILLED_TILE if 2 * plan.launch.scratch_bytes > tuning.band_bytes else 1
+        written *= TILED_TAPS if task.keeps_taps else 1
     elif "channel" in name:
         rows *= ceil_div(problem.inner, lanes)
     else:
         is_odd = name == "rows" and width.step > 1 and (width.step.bit_count() > 1 or problem.inner > 1)
         shuffles = ODD_SHUFFLES * (2 if ITEMSIZE[task.working] < 4 else 1) if is_odd else 1
+        if is_odd and problem.inner == 3 and not settings.down_first and tuning.register_bytes == tuning.vector_bytes:
+            shuffles *= 1 + PIXEL_SHUFFLES / _merge_weight(task, lanes, tuning)
         if name == "rows" and settings.down_first:
             shuffles = 1 + shuffles / rows
         elif name == "rows" and settings.strip > 1:  # whose rows share their merges across
@@ -101,6 +110,7 @@ def direct(task: Task, plan: Plan[Any], tuning: Tuning) -> float:
         written, lanes = written * problem.inner / (lanes * settings.inner), lanes * settings.inner
     merge = weights.merge * shuffles * _merge_weight(task, lanes, tuning) * (LIFTING if _lifts_dearly(task) else 1)
     merge *= DIVIDING if task.backward and task.divisor is None and task.problem.reduction.keeps is Keeps.NOTHING else 1
+    merge *= DEVIATING if name == "gather-channels" and isinstance(problem.reduction, Variance) else 1
     return written * (rows * (across * merge + weights.row) + weights.axis * len(problem.axes))
 
 
