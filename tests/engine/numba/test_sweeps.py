@@ -49,8 +49,9 @@ def test_random_windows_match_the_mirror(kind):
         Case(nd.avg_pool1d, (1, 1, 3000), (9, 1, "same"), {"dilation": 301, "count_include_pad": False}),
         Case(nd.max_pool3d, (1, 2, 21, 9, 40), ((5, 3, 11), 1, "same")),
         Case(nd.max_pool1d, (1, 3, 700), (101, 1, 30), last=True),
+        Case(nd.avg_pool1d, (1, 8, 300), (21, 2, 10), {"count_include_pad": False}, last=True),
     ],
-    ids=["segments", "strands", "bands", "scans"],
+    ids=["segments", "strands", "bands", "scans", "channels"],
 )
 def test_each_way_to_fill_the_lanes(case):
     check(case)
@@ -117,6 +118,23 @@ def test_no_plan_merges_more_than_a_few_times_for_each_element():
 def test_large_means_go_axis_by_axis(shape, dtype, window):
     explained = nd.explain(nd.avg_pool, np.empty(shape, dtype), (window,) * len(shape), 1)
     assert f"forward: {'rolling' if len(shape) == 2 else 'sweeps'}" in explained
+
+
+def sweeps_of_a_moving_maximum(shape, window):
+    call = RandomCall("max_pool", shape, "float32", "C", "forward", dict(kernel_size=(window,), stride=1, axes=(0,)))
+    chosen = plan.Planner(tuple(SWEEPS)).plan(Task(call.job().squeezed, ("float32", "float32")))
+    return [launch.kernel for launch in launches_of(chosen.launch)]
+
+
+@pytest.mark.parametrize(("channels", "window"), [(8, 100), (5, 20000), (12, 20000)])
+def test_some_channels_are_not_worth_transposing(channels, window):
+    kernels = sweeps_of_a_moving_maximum((600000, channels), window)
+    assert {kernel.write.__name__ for kernel in kernels} == {"sweep_channels"}
+
+
+def test_prefetches_stay_near_under_a_long_window():
+    (kernel,) = sweeps_of_a_moving_maximum((250000, 17), 125000)
+    assert 0 < 4 * kernel.settings.ahead.value <= DEFAULT.farthest_prefetch
 
 
 def call_over_all_axes(function, shape, window, stride, **options):

@@ -48,7 +48,7 @@ class Tuning(NamedTuple):
     ring_bytes: int = 3 * 2**19
     rolling_rims: int = 3  # a piece is at least this many windows wide, and twice that if the ring has room
 
-    sweep_lines: int = 16  # with fewer channels than this, lines are transposed
+    sweep_lines: int = 16  # with fewer channels than this, lines are mostly transposed
     stream_bytes: int = 2048  # rows this long are taken `sweep_lines` at a time, which the CPU can still prefetch
     early_shrinking: int = 4  # times as much, for an axis to go first at the risk of a second run
     shrinking_by_tap: float = 1.8  # and at the price of comparing taps

@@ -115,6 +115,20 @@ def _scanned(own: Pass, inner: int) -> int:
     return power_of_two_up_to(most, tuning.scan_positions)
 
 
+def _is_cached(own: Pass, inner: int) -> bool:
+    """Whether a window of each transposed line is."""
+    lanes = line_lanes(own.task, own.tuning)
+    return own.direction.rim * inner * lanes * sum(map(bytes_of, own.dtypes)) <= own.tuning.transposed_rim_bytes
+
+
+def _has_enough_channels(own: Pass, inner: int) -> bool:
+    """For them to be the lanes. Fewer do if they fill a vector exactly, or if transposing would leave the cache."""
+    if inner >= own.tuning.sweep_lines:
+        return True
+    is_enough = inner == own.tuning.fewest_lanes or (inner > own.tuning.few_channels and not _is_cached(own, inner))
+    return is_enough and own.direction.axis.overlaps and not _strand_lanes(own, inner)
+
+
 def _scans(own: Pass, lines: int, inner: int, targets: range) -> bool:
     """Whether that beats transposing segments. Only at stride 1 does it need no gathers."""
     axis, lanes = own.direction.axis, line_lanes(own.task, own.tuning)
@@ -122,8 +136,7 @@ def _scans(own: Pass, lines: int, inner: int, targets: range) -> bool:
         return False
     # To scan one part of a state takes about as long as to transpose 8 bytes.
     is_light = bytes_of(own.dtypes[0]) < 8 * len(partial_dtypes(own.task))
-    is_cached = own.direction.rim * inner * lanes * sum(map(bytes_of, own.dtypes)) <= own.tuning.transposed_rim_bytes
-    if axis.step > axis.den or axis.dilation > 1 or (is_light and is_cached):
+    if axis.step > axis.den or axis.dilation > 1 or (is_light and _is_cached(own, inner)):
         lines = 2 * (_segments(own, lines, inner, targets) or (lines,))[0]
     return 4 * lines < 3 * lanes or not _transposed_piece(own, inner)
 
@@ -263,7 +276,7 @@ def _by_strands(own: Pass, lines: Lines, targets: range, lanes: int) -> Iterator
 
 def likely_lanes(own: Pass, lines: int, inner: int) -> tuple[int, bool]:
     """How many lanes will be busy, and whether by transposing."""
-    if inner >= own.tuning.sweep_lines:
+    if _has_enough_channels(own, inner):
         return power_of_two_up_to(inner, channel_lanes(own)), False
     if lanes := _strand_lanes(own, inner):
         return lanes, False
@@ -277,7 +290,7 @@ def likely_lanes(own: Pass, lines: int, inner: int) -> tuple[int, bool]:
 
 def steps_along(own: Pass, lines: Lines, targets: range, places: Places) -> Iterator[Step]:
     inner, are_many = lines.inner, 4 * lines.count >= own.tuning.sweep_lines
-    if inner >= own.tuning.sweep_lines:
+    if _has_enough_channels(own, inner):
         yield Step(_by_channels(own, lines, targets, likely_lanes(own, lines.count, inner)[0]), places)
     elif lanes := _strand_lanes(own, inner):
         yield from (Step(launch, places) for launch in _by_strands(own, lines, targets, lanes))
