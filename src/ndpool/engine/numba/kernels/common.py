@@ -134,15 +134,14 @@ def sweep(
 def tap_offsets(k: Settings) -> Callable[[Any], Number]:
     """Gives a function from a tap to its distance, in cells, from the window's corner."""
     axes = k.axes
+    # Numbers of 16 bits are divided exactly by a multiply and a shift.
+    reciprocals = [(axis, divide_up(2**32, axis.taps) if k.tap_bytes == 2 else None) for axis in reversed(axes[1:])]
 
     def offset(tap: Any) -> Number:
         total, spacing = 0, 1
-        for axis in reversed(axes[1:]):
-            total, spacing, tap = (
-                total + tap % axis.taps * axis.dilation * spacing,
-                spacing * axis.size,
-                tap // axis.taps,
-            )
+        for axis, reciprocal in reciprocals:
+            rows = tap // axis.taps if reciprocal is None else (tap * reciprocal) >> 32
+            total, spacing, tap = total + (tap - rows * axis.taps) * axis.dilation * spacing, spacing * axis.size, rows
         return total + tap * axes[0].dilation * spacing
 
     if k.tap_bytes > 1:
