@@ -10,6 +10,8 @@ ROOT_OF_HALF = 0x3FE6A09E667F3BCD
 ROUNDER = 1.5 * 2**52  # adding it leaves a whole number in the lowest bits
 # Terms of the two series below, for an error of about 1e-17 or 1e-11.
 TERMS = {True: (10, 14), False: (6, 10)}
+INVERSE_CUBE_ROOT = 0x553EF0FF << 32  # less a third of a number's bits, it is within 4% of that
+CUBE_ROOT_SERIES = 1 / 3, 2 / 9, 14 / 81, 35 / 243  # of ((1 - e) ** (-1 / 3) - 1) / e
 
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
@@ -84,10 +86,27 @@ def power(base: Value, exponent: Number, is_precise: bool) -> Value:
     return _any_power(base, *_halves(splat(exponent, "float64")), is_precise)
 
 
+def _cube_root(base: Value, less: int, is_precise: bool) -> Value:
+    """Of a base that is not subnormal. Its inverse needs no division: a guess from the bits, and steps of a series."""
+    third = ((base.bits_as("uint64") >> 32) * (2**32 // 3)) & -(2**32)
+    inverse = (INVERSE_CUBE_ROOT - third).bits_as("float64")
+    for terms in 4, 3:
+        error = math("fmuladd", base * inverse * -1, inverse * inverse, 1)
+        inverse = math("fmuladd", inverse * error, _polynomial(error, CUBE_ROOT_SERIES[:terms]), inverse)
+    slope = inverse * inverse
+    result = slope if less else base * slope
+    if is_precise and not less:  # a step of Newton's takes back the roundings
+        result = math("fmuladd", math("fmuladd", result * -1, result * result, base), slope * (1 / 3), result)
+    at_zero, at_infinity = (splat(end, "float64") for end in ((inf, 0) if less else (0, inf)))
+    return select(base == 0, at_zero, select(base == inf, at_infinity, result))
+
+
 def root(base: Value, p: Number, less: int, is_precise: bool) -> Value:
     """base ** (1 / p - less). That exponent is not rounded, since a large base would magnify its error."""
     if not isinstance(p, Value) and p in (1, 2, inf):
         return power(base, 1 / p - less, is_precise)
+    if not isinstance(p, Value) and p == 3:
+        return _cube_root(base, less, is_precise)
     p = splat(p, "float64")
     high, (p_high, p_low) = _halves(1 / p)[0], _halves(p)
     return _any_power(base, high - less, (1 - high * p_high - high * p_low) / p, is_precise)
