@@ -49,6 +49,7 @@ DIVIDING = 4  # a direct gradient divides each share anew, where the windows' di
 DEVIATING = 4  # and across channels it reads three arrays for each share of a variance
 PIXEL_SHUFFLES = 2  # more for three channels at a stride, where no instruction picks from two registers
 TILED_TAPS, SPILLED_TILE = 2, 1.5  # taps go through a tile's memory too; and it may leave the second-level cache
+ADAPTING = 2  # a sweep divides to find the ends of an uneven window
 LIFTING = 2  # a direct kernel makes a statistic's state of a cell anew for each window over it
 
 
@@ -124,7 +125,8 @@ def swept(task: Task, tuning: Tuning) -> float:
         taken = sources * (2 if own.direction.axis.overlaps and not task.backward else 1)
         taking, joining = (_merge_weight(task, lanes, tuning, lifts) for lifts in (own.is_first, False))
         merges = taken * taking + targets * joining
-        total += LAUNCH + (merges * SWEEP_MERGE + targets * SWEEP_TARGET) / lanes
+        bounds = SWEEP_TARGET * (ADAPTING if own.direction.axis.den > 1 else 1)
+        total += LAUNCH + (merges * SWEEP_MERGE + targets * bounds) / lanes
         total += (sources + targets) * TRANSPOSED_ELEMENT * min(1, ITEMSIZE[task.working] / 2) if transposes else 0
         total += 0 if own.is_last else targets * bytes_of(own.dtypes[1]) * STATE_BYTE
     is_greedy = sum(bands.buffer_bytes) > max(2 * footprint(task), 2 * tuning.band_bytes)
