@@ -170,6 +170,31 @@ def test_powers_hold_over_the_whole_range(dtype, p):
         assert_close(nd.lp_pool(x, p, (4,)), expected, expected / min(p, 1) if dtype == np.float64 else 0)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_cube_roots_are_right_to_the_last_place(dtype):
+    x = np.exp2(np.random.default_rng(0).uniform(-149, 127.9, 20000)).astype(dtype)
+    x[:5000] = np.arange(5000)
+    x[-2:] = np.inf, np.nan
+    with NUMBA.active():
+        y, pullback = nd.vjp(nd.lp_pool, x[:-2], norm_type=3, kernel_size=(1,))
+        np.testing.assert_array_equal(y[:5000], x[:5000])
+        np.testing.assert_allclose(nd.lp_pool(x, 3, (1,)), x, np.finfo(dtype).eps)
+        np.testing.assert_allclose(pullback(np.ones_like(y)), x[:-2] != 0, 4 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("window", [(255, 256), (2, 32767), (32767, 2), (37, 41, 43)])
+def test_the_last_taps_of_sixteen_bits_find_their_cells(window):
+    x = np.zeros((40, *window), np.float32)
+    winners = x[0].size - 1 - np.arange(40) // 2 * window[-1] % x[0].size - np.arange(40) % 2 * (window[-1] - 1)
+    x.reshape(40, -1)[np.arange(40), winners] = 1
+    x = np.pad(x, [(0, 0)] + [(0, 1)] * len(window))  # so that the window is not global
+    with NUMBA.active():
+        y, pullback = nd.vjp(nd.max_pool, x, kernel_size=window, stride=2)
+        indices = nd.max_pool(x, window, 2, return_indices=True)[1]
+        np.testing.assert_array_equal(pullback(y), x)
+    np.testing.assert_array_equal(indices.ravel(), x.reshape(40, -1).argmax(1))
+
+
 @pytest.mark.parametrize(("function", "dtype"), [(nd.sum_pool, np.uint16), (nd.var_pool, np.uint8)])
 @pytest.mark.parametrize("height", [2**15 - 1, 2**15 + 300])
 def test_sums_between_passes_are_narrow_only_while_they_fit(function, dtype, height):
