@@ -39,7 +39,12 @@ def watch_terms(k: Settings, terms: Value) -> None:
 
 
 def _watch(k: Settings, total: Value) -> None:
-    with when(is_nan(total - total).any(), likely=False):
+    # One register is cheaper to test than several, and adding them up keeps whatever is not finite.
+    folded = total
+    while folded.lanes % 2 == 0 and folded.lanes * ITEMSIZE[folded.dtype] > 32:
+        half = folded.lanes // 2
+        folded = folded.pick(range(half)) + folded.pick(range(half, 2 * half))
+    with when(is_nan(folded - folded).any(), likely=False):
         size, bits = math("fabs", total), f"uint{8 * ITEMSIZE[k.working]}"
         # Opposite infinities give a NaN with this CPU's own bits. Any other NaN was in the data.
         with np.errstate(invalid="ignore"):
