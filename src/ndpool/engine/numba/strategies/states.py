@@ -1,5 +1,6 @@
 """The dtypes of the parts of a state, which strategies need in order to size their memory."""
 
+from functools import lru_cache
 from math import inf, prod
 
 from ndpool.model.dtypes import FLOATS, ITEMSIZE
@@ -8,11 +9,13 @@ from ndpool.model.reductions import Extreme, Mean, Norm, Sum, Tally, Variance, i
 from ..task import Task
 
 
+@lru_cache(64)  # each band of a plan asks again
 def partial_dtypes(task: Task) -> tuple[str, ...]:
     """Of what one sweep leaves for the next. They follow partials.py."""
     return *state_dtypes(task), *[task.working] * (task.divisor is None and not task.backward)
 
 
+@lru_cache(64)
 def stored_dtypes(task: Task, dims: tuple[int, ...]) -> tuple[str, ...]:
     """After those axes, whole numbers may still fit in half the bytes. Moving them is most of a sweep's time."""
     problem, dtypes = task.problem, partial_dtypes(task)
