@@ -2,6 +2,8 @@
 
 import ctypes
 import mmap
+import weakref
+from collections import defaultdict
 from contextlib import contextmanager
 from itertools import cycle
 from unittest import mock
@@ -11,15 +13,26 @@ import numpy as np
 from ndpool.engine.numba import BACKEND, threads
 
 PAGE, UNTOUCHABLE = mmap.PAGESIZE, 0
+# Small mappings are used again, by their size: making one costs far more than a small kernel.
+_SPARE, MOST_KEPT_BYTES = defaultdict(list), 64 * PAGE
+
+
+def _between_guards(room):
+    if _SPARE[room]:
+        pages = np.frombuffer(mapping := _SPARE[room].pop(), np.uint8)
+    else:
+        pages = np.frombuffer(mapping := mmap.mmap(-1, room + 2 * PAGE, mmap.MAP_PRIVATE), np.uint8)
+        for guard in (pages, pages[-PAGE:]):
+            assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(guard.ctypes.data), PAGE, UNTOUCHABLE) == 0
+    if room <= MOST_KEPT_BYTES:
+        weakref.finalize(pages, _SPARE[room].append, mapping)  # every view has `pages` as its base
+    return pages
 
 
 def beside_a_guard(array, at_end):
     room = -(-array.nbytes // PAGE) * PAGE
-    pages = np.frombuffer(mmap.mmap(-1, room + 2 * PAGE), np.uint8)
-    for guard in (pages, pages[-PAGE:]):
-        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(guard.ctypes.data), PAGE, UNTOUCHABLE) == 0
     start = PAGE + (room - array.nbytes if at_end else 0)
-    copy = pages[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    copy = _between_guards(room)[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
     copy[...] = array
     return copy
 
