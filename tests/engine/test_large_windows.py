@@ -18,12 +18,13 @@ from tests.support.random_cases import OVERLAPPING, overlapping_cases
 
 
 @pytest.mark.parametrize("kind", OVERLAPPING)
-@pytest.mark.parametrize("block", [40, 2**19], ids=["bands", "whole"])
-def test_numpy_doubles_and_bands_as_the_mirror_does(kind, block, monkeypatch):
-    monkeypatch.setattr(boxes, "BLOCK_ELEMENTS", block)
+@pytest.mark.parametrize("banded", [True, False], ids=["bands", "whole"])
+def test_numpy_doubles_and_bands_as_the_mirror_does(kind, banded, monkeypatch):
     monkeypatch.setattr(doubling, "LEAST_OVERLAP", 1)
     monkeypatch.setattr(tiny, "MOST_CELLS", 0)
     for seed, case in enumerate(overlapping_cases(kind, 3)):
+        if banded:
+            monkeypatch.setattr(boxes, "BLOCK_ELEMENTS", max(40, int(np.prod(case.shape)) // 100))
         with Target("numpy").active(type(dispatch.NUMPY.planner)()) as target:
             Mirrored(case, seed).check_all(target)
 
