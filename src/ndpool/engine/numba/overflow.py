@@ -9,9 +9,10 @@ import numpy as np
 from ndpool.model.dtypes import FLOAT32_TERMS, ITEMSIZE
 
 from .settings import Settings
-from .vectors import Value, is_nan, math, when
+from .vectors import Value, folded, is_nan, math, when
 
 SHRINK = 2.0**-64
+REGISTER_BYTES = 32
 
 
 def shrunk(k: Settings, term: Value) -> Value:
@@ -40,11 +41,8 @@ def watch_terms(k: Settings, terms: Value) -> None:
 
 def _watch(k: Settings, total: Value) -> None:
     # One register is cheaper to test than several, and adding them up keeps whatever is not finite.
-    folded = total
-    while folded.lanes % 2 == 0 and folded.lanes * ITEMSIZE[folded.dtype] > 32:
-        half = folded.lanes // 2
-        folded = folded.pick(range(half)) + folded.pick(range(half, 2 * half))
-    with when(is_nan(folded - folded).any(), likely=False):
+    sums = folded(Value.__add__, total, REGISTER_BYTES // ITEMSIZE[total.dtype])
+    with when(is_nan(sums - sums).any(), likely=False):
         size, bits = math("fabs", total), f"uint{8 * ITEMSIZE[k.working]}"
         # Opposite infinities give a NaN with this CPU's own bits. Any other NaN was in the data.
         with np.errstate(invalid="ignore"):

@@ -367,6 +367,14 @@ def split(value: Value) -> list[Value]:
     return [value.pick(range(first, first + size)) for first in range(0, value.lanes, size)]
 
 
+def folded(merge: Callable[[Value, Value], Value], value: Value, lanes: int = 1) -> Value:
+    """Merges one half with the other, until at most `lanes` are left, or an odd number."""
+    while value.lanes > lanes and value.lanes % 2 == 0:
+        half = value.lanes // 2
+        value = merge(value.pick(range(half)), value.pick(range(half, 2 * half)))
+    return value
+
+
 class Variable:
     """Values that change in a loop. They end up in registers."""
 

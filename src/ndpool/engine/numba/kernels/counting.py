@@ -3,7 +3,7 @@
 The window's cells are copied, and then counted against a few pivots, each guessed from the counts so far.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from math import inf, nan
 from typing import Any, cast
@@ -13,7 +13,22 @@ from ndpool.model.dtypes import FLOATS, ITEMSIZE
 from ..axes import each_tap
 from ..beside import blanked, input_and_outputs, is_present
 from ..keys import MISSING, NAN, between, from_keys, key_dtype, places, to_keys
-from ..vectors import MASK, Number, Pointer, Value, Variable, is_nan, larger, loop, select, smaller, splat, when, while_
+from ..vectors import (
+    MASK,
+    Number,
+    Pointer,
+    Value,
+    Variable,
+    folded,
+    is_nan,
+    larger,
+    loop,
+    select,
+    smaller,
+    splat,
+    when,
+    while_,
+)
 from .channels import each_output
 from .common import Pieces, new_lanes, prefetch
 
@@ -24,14 +39,8 @@ class Counting(Pieces):
     has_runs: bool  # whether a window's rows are unbroken in memory
 
 
-def _across(merge: Callable[[Value, Value], Value], values: Value) -> Value:
-    while half := values.lanes // 2:
-        values = merge(values.pick(range(half)), values.pick(range(half, 2 * half)))
-    return values
-
-
 def _total(counts: Value) -> Value:
-    return _across(Value.__add__, counts).to("int64")
+    return folded(Value.__add__, counts).to("int64")
 
 
 class Keys:
@@ -59,7 +68,7 @@ class Keys:
             count -= (own <= pivot).to(count.dtype)
             state.set(count, smaller(under, pivot - own), smaller(over, own - (pivot + 1)))
         count, under, over = state.values
-        return _total(count), pivot - _across(smaller, under), pivot + 1 + _across(smaller, over)
+        return _total(count), pivot - folded(smaller, under), pivot + 1 + folded(smaller, over)
 
 
 class Floats(Keys):
@@ -85,7 +94,7 @@ class Floats(Keys):
             state.set(count - is_low.to(count.dtype), larger(lows, under), smaller(highs, over))
         count, under, over = state.values
         # A CPU that is set to take tiny numbers for zero must still get nearer with each pivot.
-        under, over = to_keys(_across(larger, under)), to_keys(_across(smaller, over))
+        under, over = to_keys(folded(larger, under)), to_keys(folded(smaller, over))
         return _total(count), smaller(under, pivot), larger(over, pivot + 1)
 
 
@@ -136,8 +145,8 @@ def _copy(k: Counting, x: Pointer, outer: Number, spans: Any, channel: Number, k
     return (
         held.value,
         count.to("int64") + _total(counts),
-        form.as_key(smaller(low, _across(smaller, lows))),
-        form.as_key(form.highest(high, _across(form.highest, highs))),
+        form.as_key(smaller(low, folded(smaller, lows))),
+        form.as_key(form.highest(high, folded(form.highest, highs))),
     )
 
 
