@@ -2,9 +2,10 @@
 
 import os
 import threading
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from typing import Any, TypeVar
+from collections.abc import Callable
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
 
@@ -18,9 +19,31 @@ def takes_interrupts() -> bool:
     return threading.current_thread() is threading.main_thread()
 
 
-def wait_interruptibly(futures: Sequence[Future[Any]]) -> None:
-    while wait(futures, 0.05).not_done:  # on Windows, a wait without a limit is deaf to Ctrl-C
-        pass
+def wait_interruptibly(ended: SimpleQueue[T]) -> T:
+    """Not on a future: Ctrl-C can leave its lock held, and then neither its thread nor the process ever ends."""
+    while True:
+        with suppress(Empty):
+            return ended.get(timeout=0.05)  # on Windows, a wait without a limit is deaf to Ctrl-C
+
+
+def on_a_thread(work: Callable[[], T], name: str) -> T:
+    """The caller only waits, and so hears Ctrl-C."""
+    ended: SimpleQueue[tuple[Any, BaseException | None]] = SimpleQueue()
+
+    def run() -> None:
+        try:
+            ended.put((work(), None))
+        except BaseException as error:
+            ended.put((None, error))
+
+    try:
+        threading.Thread(target=run, name=name).start()
+    except RuntimeError:  # no thread starts once the interpreter is closing
+        return work()
+    result, failure = wait_interruptibly(ended)
+    if failure is not None:
+        raise failure
+    return cast(T, result)
 
 
 def to_the_end(work: Callable[[], T]) -> T:
@@ -30,9 +53,4 @@ def to_the_end(work: Callable[[], T]) -> T:
         with _working:
             return work()
 
-    try:
-        futures = [ThreadPoolExecutor(1, "ndpool-compile").submit(run)] if takes_interrupts() else []
-    except RuntimeError:  # no thread starts once the interpreter is closing
-        futures = []
-    wait_interruptibly(futures)
-    return futures[0].result() if futures else run()
+    return on_a_thread(run, "ndpool-compile") if takes_interrupts() else run()

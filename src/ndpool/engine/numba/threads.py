@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
+from queue import SimpleQueue
 from threading import Lock
 from typing import Any
 
@@ -71,18 +72,23 @@ def run(kernel: Compiled, threads: int, addresses: Any, numbers: Any, scratch_by
         openmp.run(runtime, lent, kernel.address, addresses, numbers, scratch, progress)
         return bool(progress[OVERFLOWED])
     mode, busy, helpers = float_mode.current(), [Lock() for _ in range(threads)], []
+    ended: SimpleQueue[None] = SimpleQueue()
 
     def help_as(me: int) -> None:
-        with busy[me]:
-            float_mode.adopt(mode)
-            kernel(addresses, numbers, scratch[me], progress, me)
+        try:
+            with busy[me]:
+                float_mode.adopt(mode)
+                kernel(addresses, numbers, scratch[me], progress, me)
+        finally:
+            ended.put(None)
 
     try:
         with suppress(RuntimeError):  # pools close when the main thread ends, though other threads go on
             for me in range(0 if only_waits else 1, threads):
                 helpers.append(_pool().submit(help_as, me))
         if only_waits and helpers:
-            wait_interruptibly(helpers)
+            for _ in helpers:
+                wait_interruptibly(ended)
         elif not kernel(addresses, numbers, scratch[0], progress, 0):
             _pass_all(busy)
     except BaseException:

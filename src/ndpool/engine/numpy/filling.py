@@ -6,8 +6,6 @@ writes to none of the caller's arrays, and so need not be waited for.
 
 import sys
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from math import prod
 from threading import Event
 from typing import Any
@@ -16,7 +14,7 @@ import numpy as np
 
 from ndpool.engine import float_mode
 from ndpool.engine.arrays import Array
-from ndpool.engine.finishing import takes_interrupts, wait_interruptibly
+from ndpool.engine.finishing import on_a_thread, takes_interrupts
 from ndpool.engine.host import IS_LENT
 from ndpool.model.geometry import ceil_div
 from ndpool.model.problem import Problem
@@ -34,7 +32,7 @@ def store(target: Array, values: Array, accumulate: bool = False) -> None:
 
 
 def _on_a_helper(work: Callable[[], Any]) -> Any:
-    abandoned, mode, futures = Event(), float_mode.current(), []
+    abandoned, mode = Event(), float_mode.current()
 
     def stop_if_abandoned(*event: Any) -> None:
         if abandoned.is_set():
@@ -50,12 +48,9 @@ def _on_a_helper(work: Callable[[], Any]) -> Any:
             sys.setprofile(None)
 
     try:
-        with suppress(RuntimeError):  # no thread starts once the interpreter is closing
-            futures.append(ThreadPoolExecutor(1, "ndpool-numpy").submit(run))
-        wait_interruptibly(futures)
+        return on_a_thread(run, "ndpool-numpy")
     finally:
         abandoned.set()
-    return futures[0].result() if futures else work()
 
 
 def fill(
