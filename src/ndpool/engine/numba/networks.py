@@ -1,11 +1,13 @@
 """Sorting networks, as lists of exchanges. Each exchange takes two values and gives the smaller and the larger."""
 
+from collections.abc import Callable
 from functools import cache, lru_cache
 from itertools import count, zip_longest
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 Exchange = tuple[int, int, int, int]  # the slots of the two that it reads, and of the smaller and the larger
 Wires = list[int]
+T = TypeVar("T")
 
 
 class Builder:
@@ -43,6 +45,16 @@ def sorter(size: int) -> list[Exchange]:
     builder = Builder(size, in_place=True)
     slots = {wire: slot for slot, wire in enumerate(builder.sort(list(range(size))))}
     return [(slots[a], slots[b], slots[a], slots[b]) for a, b, _, _ in builder.exchanges]
+
+
+def merged(runs: list[list[T]], in_order: Callable[[T, T], tuple[T, T]]) -> list[T]:
+    """One ascending run made of several."""
+    values = [value for run in runs for value in run]
+    builder, wires = Builder(len(values), in_place=True), count()
+    order = builder.merge_all([[next(wires) for _ in run] for run in runs])
+    for a, b, _, _ in builder.exchanges:
+        values[a], values[b] = in_order(values[a], values[b])
+    return [values[wire] for wire in order]
 
 
 class Selection(NamedTuple):

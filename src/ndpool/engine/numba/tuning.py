@@ -79,6 +79,7 @@ class Tuning(NamedTuple):
     staged_span: int = 64  # elements across a window, up to which padding that repeats cells is staged
     gathered_lanes: int = 16
     written_taps: int = 16  # the same for one that sorts a whole window
+    sorted_group: int = 8  # keys; a longer one merges two such groups at a time
     sliding_cells: int = 2048  # the least that are sorted at once for windows to slide over
 
     tile_side_bytes: int = 1024  # of a copy into another memory order

@@ -7,13 +7,13 @@ from math import prod
 from operator import or_
 from typing import Any, NamedTuple
 
-from ndpool.model.dtypes import FLOATS
+from ndpool.model.dtypes import FLOATS, ITEMSIZE
 from ndpool.model.reductions import Mode
 
 from ..axes import flat, piece
 from ..beside import blanked, input_and_outputs, is_present
 from ..keys import MISSING, NAN, between, from_keys, key_dtype, places, to_keys
-from ..networks import sorter
+from ..networks import merged
 from ..settings import Settings
 from ..vectors import (
     MASK,
@@ -22,17 +22,21 @@ from ..vectors import (
     Value,
     Variable,
     constant,
+    divide_up,
+    joined,
     larger,
     loop,
     select,
     smaller,
     splat,
+    transpose,
     when,
     while_,
 )
-from .common import prefetch
+from .common import CACHE_LINE, prefetch
 
 EXACT_BELOW = 2**50
+RUN = 8  # the side of a square that is transposed
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,21 +52,29 @@ class Networks(Settings):
     borders: tuple[Any, ...]  # for each axis None, or its padding mode and its high padding
 
 
-def exchange_all(k: Networks, slots: Pointer) -> None:
+def each_exchange(k: Networks) -> Iterator[list[Value]]:
     table = Pointer(k.worker.table.address, "uint16")
     for number in loop(0, k.exchanges):
-        a, b, low, high = (table.load(4 * number + i).to("int64") * k.lanes for i in range(4))
-        a, b = slots.load(a, k.lanes), slots.load(b, k.lanes)
-        slots.store(low, smaller(a, b))
-        slots.store(high, larger(a, b))
+        yield [table.load(4 * number + i).to("int64") for i in range(4)]
+
+
+def in_order(a: Value, b: Value) -> tuple[Value, Value]:
+    return smaller(a, b), larger(a, b)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Gathering(Networks):
-    """After the exchanges, the table has each tap's offset. With a constant number of slots, they are compiled in."""
+    """After the exchanges, the table has each tap's offset. With a constant number of slots, they are compiled in.
+
+    Otherwise they are between groups of slots. A network that sorts keys also sorts groups that are in order, if each
+    exchange merges two and halves the result. That is done in registers.
+    """
 
     ahead: Number  # how many elements ahead to prefetch
     spacing: int  # of neighbouring windows' elements, where they can be loaded as a vector
+    has_runs: bool  # whether a window's rows are unbroken in memory, and long enough to be transposed
+    group: int
+    register: int  # the lanes that one holds
 
 
 def repeated(mode: str, positions: Value, size: Number) -> Value:
@@ -143,6 +155,18 @@ def _load_keys(k: Gathering, x: Pointer, windows: Windows, slots: Pointer, flags
         if k.keeps_taps:
             flags.store(tap * k.lanes, present.to("uint8"))
 
+    def keep_runs(corners: list[Value]) -> None:
+        for row in loop(0, k.slots, k.axes[-1].taps):
+            for column in loop(0, k.axes[-1].taps, RUN):
+                source = x.at(offsets.load(row) + column)
+                for corner in corners[:: CACHE_LINE // RUN // ITEMSIZE[k.dtype]]:
+                    source.prefetch(corner + k.ahead)
+                runs = [source.load(corner, RUN) for corner in corners]
+                squares = [transpose(runs[lane : lane + RUN]) for lane in range(0, k.lanes, RUN)]
+                for tap, parts in enumerate(zip(*squares, strict=True)):
+                    with when(column + tap < k.axes[-1].taps):
+                        keep(row + column + tap, joined(parts), True)
+
     first, reach = windows.corners.pick([0]), k.lanes * k.spacing
     pairs = zip(k.axes, windows.starts, strict=True)
     are_whole = ~reduce(or_, [(start < 0) | (start + axis.extent > axis.size) for axis, start in pairs]).any()
@@ -154,7 +178,11 @@ def _load_keys(k: Gathering, x: Pointer, windows: Windows, slots: Pointer, flags
             keep(tap, x.load(first + offsets.load(tap), reach).pick(range(0, reach, k.spacing)), True)
     with when(are_whole & ~are_spaced):
         corners = [windows.corners.pick([lane]) for lane in range(k.lanes)]
-        for tap in loop(0, k.slots):
+        are_runs = k.has_runs and corners[-1] + offsets.load(k.slots - 1) + RUN <= elements
+        if k.has_runs:
+            with when(are_runs):
+                keep_runs(corners)
+        for tap in loop(0, select(are_runs, 0, k.slots)):
             keep(tap, x.at(offsets.load(tap)).gather(corners), True)
     with when(~are_whole):
         for tap, inside, moved in windows.each_tap(k):
@@ -166,13 +194,23 @@ def _load_keys(k: Gathering, x: Pointer, windows: Windows, slots: Pointer, flags
 Sorted = Callable[[], Iterator[tuple[Value, Value]]]  # loops over the ranks, and gives each with its keys
 
 
+def _merge(k: Gathering, slots: Pointer, groups: list[Value], run: int) -> None:
+    """Sorts the keys of those groups, which lie in ascending runs of that length."""
+    places = [(group * k.group + slot) * k.lanes for group in groups for slot in range(k.group)]
+    keys = [slots.load(place, k.register) for place in places]
+    for place, own in zip(places, merged([keys[i : i + run] for i in range(0, len(keys), run)], in_order), strict=True):
+        slots.store(place, own)
+
+
 def _sort(k: Gathering, slots: Pointer) -> Sorted:
     if isinstance(k.slots, int):
-        keys = [slots.load(slot * k.lanes, k.lanes) for slot in range(k.slots)]
-        for a, b, _, _ in sorter(k.slots):
-            keys[a], keys[b] = smaller(keys[a], keys[b]), larger(keys[a], keys[b])
+        keys = merged([[slots.load(slot * k.lanes, k.lanes)] for slot in range(k.slots)], in_order)
         return lambda: ((splat(rank, "int32"), keys[rank]) for rank in range(k.slots))
-    exchange_all(k, slots)
+    for lane in loop(0, k.lanes, k.register):
+        for group in loop(0, divide_up(k.slots, k.group)):
+            _merge(k, slots.at(lane), [group], 1)
+        for a, b, _, _ in each_exchange(k):
+            _merge(k, slots.at(lane), [a, b], k.group)
     return lambda: ((splat(rank, "int32"), slots.load(rank * k.lanes, k.lanes)) for rank in loop(0, k.slots))
 
 
@@ -208,7 +246,9 @@ def _stable_tap(k: Networks, unsorted: Pointer, flags: Pointer, key: Value, rank
 def network(k: Gathering, *arrays: Pointer) -> None:
     """Any windows, with any cells missing. A unit is a piece of the box, in row-major order."""
     (x, outputs), total, size = input_and_outputs(k, arrays), k.outer * prod(k.extents) * k.inner, k.slots * k.lanes
-    slots, unsorted = (k.worker.allocate(key_dtype(k.dtype), size) for _ in range(2))
+    slots, unsorted = (k.worker.allocate(key_dtype(k.dtype), size + k.group * k.lanes) for _ in range(2))
+    for slot in loop(0, k.group):  # which fill the last group
+        slots.store(size + slot * k.lanes, splat(MISSING, slots.dtype, k.lanes))
     flags = k.worker.allocate("uint8", size)
     assert k.absent
     for (number,) in k.worker.units():

@@ -32,7 +32,7 @@ from ..vectors import (
     while_,
 )
 from .common import blocks, prefetch, vectors
-from .network import Networks, exchange_all, repeated
+from .network import Networks, each_exchange, in_order, repeated
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +63,7 @@ def _written_out(k: Sharing, load: Any, store: Any) -> Value | bool:
     for row, pair in enumerate(results):
         ready = max(done, *(made_by.get(slot, -1) + 1 for slot in pair))
         for a, b, low, high in exchanges[done:ready]:
-            slots[low], slots[high] = smaller(read(a), read(b)), larger(read(a), read(b))
+            slots[low], slots[high] = in_order(read(a), read(b))
         store(row, *map(read, pair))
         done = ready
     return k.dtype in FLOATS and nans
@@ -76,7 +76,10 @@ def _from_table(k: Sharing, load: Any, store: Any, slots: Pointer) -> Value | bo
             values = load(row, column)
             slots.store((row * k.width + column) * k.lanes, values)
             nans.set(nans.value | is_nan(values))
-    exchange_all(k, slots)
+    for a, b, *targets in each_exchange(k):
+        pair = in_order(slots.load(a * k.lanes, k.lanes), slots.load(b * k.lanes, k.lanes))
+        for slot, values in zip(targets, pair, strict=True):
+            slots.store(slot * k.lanes, values)
     for row in loop(0, k.strip):
         store(row, *(slots.load(results.load(2 * row + i) * k.lanes, k.lanes) for i in range(2)))
     return k.dtype in FLOATS and nans.value

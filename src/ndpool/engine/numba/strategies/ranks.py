@@ -28,7 +28,8 @@ from .common import in_pieces, lines_as_rows
 
 CYCLES_PER_STEP, CYCLES_PER_BYTE = 4, 0.3  # in the units of a launch's `steps` and `work`
 EXCHANGE_BYTE, RUN_TAP, GATHERED_TAP = 0.03, 0.6, 4
-FROM_TABLE = 3.5  # such an exchange waits for its two stores
+TRANSPOSED_TAP = 1
+FROM_TABLE = 2.7  # such exchanges wait for their stores
 SORTED_CELL, SORTED_BYTE, FLIP, SELECTING = 12, 5, 4, 60
 PIVOTS, COUNTED_BYTE = 500, 0.3
 Box = Sequence[range]
@@ -69,19 +70,25 @@ def _spacing(view: Problem, tuning: Tuning) -> int:
     return view.axes[-1].step if view.inner == 1 and view.axes[-1].step <= tuning.small_stride else 1
 
 
+def _transposes(view: Problem, tuning: Tuning) -> bool:
+    width = view.axes[-1]
+    return view.inner == width.dilation == 1 and min(width.taps, width.step) > tuning.small_stride
+
+
 def _network_cost(view: Problem, tuning: Tuning) -> float:
     row = view.axes[-1].count * view.inner if view.axes[-1].step == _spacing(view, tuning) else view.inner
     exchanges = view.taps * log2(view.taps + 1) ** 2 / 4
-    loading = view.taps * (RUN_TAP if row >= 4 * tuning.gathered_lanes else GATHERED_TAP)
-    size = max(view.itemsize, 4) if view.taps <= tuning.written_taps else max(view.itemsize, 2) * FROM_TABLE
+    scattered = TRANSPOSED_TAP if _transposes(view, tuning) else GATHERED_TAP
+    loading = view.taps * (RUN_TAP if row >= 4 * tuning.gathered_lanes else scattered)
+    size = max(view.itemsize, 4) if view.taps <= tuning.written_taps else view.itemsize * FROM_TABLE
     return loading + exchanges * EXCHANGE_BYTE * size
 
 
 def _network(task: Task, view: Problem, box: Box, tuning: Tuning, modes: Modes = ()) -> Launch:
     lanes, outputs, is_written_out = tuning.gathered_lanes, _outputs(view, box), view.taps <= tuning.written_taps
-    exchanges = [] if is_written_out else sorter(view.taps)
-    if exchanges and 2 * lanes * view.itemsize <= tuning.network_bytes:
-        lanes *= 2  # which share the reading of the table
+    exchanges = [] if is_written_out else sorter(ceil_div(view.taps, tuning.sorted_group))
+    if exchanges and 2 * lanes * view.itemsize <= tuning.register_bytes:
+        lanes *= 2
     piece = round_up(ceil_div(tuning.unit_bytes, view.taps), lanes)
     shared = common(task, view, tuning, (ceil_div(outputs, piece),))
     shared["inner"] = 1 if view.inner == 1 else RunTime(view.inner)
@@ -95,9 +102,12 @@ def _network(task: Task, view: Problem, box: Box, tuning: Tuning, modes: Modes =
         slots=view.taps if is_written_out else RunTime(view.taps),
         ahead=RunTime(tuning.prefetch_bytes // view.itemsize),
         spacing=_spacing(view, tuning),
+        has_runs=_transposes(view, tuning) and not task.operands,
+        group=tuning.sorted_group,
+        register=min(lanes, tuning.register_bytes // view.itemsize),
         borders=_borders(view, modes),
     )
-    scratch_bytes = view.taps * lanes * (2 * view.itemsize + 1)
+    scratch_bytes = (view.taps + tuning.sorted_group) * lanes * (2 * view.itemsize + 1)
     return _launch(
         networks.network,
         task,
