@@ -100,6 +100,16 @@ def test_counting_rows_that_are_not_whole_vectors(width):
 
 
 @pytest.mark.linux
+@pytest.mark.parametrize("window", [(1, 5), (3, 7), (2, 8), (5, 9), (4, 20)])
+@pytest.mark.parametrize(("function", "dtype"), [(ndpool.median_pool, F64), (ndpool.mode_pool, np.uint8)])
+def test_networks_transpose_rows_and_merge_groups(function, dtype, window):
+    strategy, rng = next(s for s in plan.REGISTRY if s.name == "network"), np.random.default_rng(0)
+    x = rng.integers(0, 9, (16 * window[0], 6 * window[1])).astype(dtype)
+    with forced(target := Target("numba"), plan.Planner, strategy, (), CRAMPED), guarded_kernels():
+        Statistic(function, x, {"kernel_size": window, "nodata": 3}).check_values(target)
+
+
+@pytest.mark.linux
 @pytest.mark.parametrize("nan", ["omit", "propagate"])
 @pytest.mark.parametrize("q", [0, 0.3, 0.5, 1])
 def test_counting_float64_that_is_special(nan, q):
