@@ -45,8 +45,8 @@ def median_filters(scale):
     def ours(x, window):
         return partial(ndpool.median_pool, x, (window,) * x.ndim, 1, "same_lower", method="higher", padding_mode="edge")
 
-    for dtype, window in product(("uint8", "float32"), (3, 5)):
-        x = noise((3000, 4000), dtype, scale)
+    for shape, dtype, window in product([(480, 640), (1080, 1920), (3000, 4000)], ("uint8", "float32"), (3, 5)):
+        x = noise(shape, dtype, scale)
         yield "3x3 and 5x5 medians", "OpenCV", x, window, ours(x, window), partial(cv2.medianBlur, x, window)
     images = product([(1000, 1000)], ("uint8", "float32"), (2, 4, 7, 9, 12, 15))
     for shape, dtype, window in [*images, ((100, 100, 100), "uint16", 3), ((100, 100, 100), "float32", 3)]:
@@ -63,7 +63,7 @@ def series_and_blocks(scale):
         x, window = noise((2_000_000,), dtype, scale), max(window // scale, 2)
         ours = partial(ndpool.median_pool, x, (window,), 1, [(window - 1, 0)])
         yield "moving medians", "Bottleneck", x, window, ours, partial(bottleneck.move_median, x, window, 1), 1e-6
-    for dtype, window in product(("float32", "float64"), (2, 4, 8, 16, 64)):
+    for dtype, window in product(("float32", "float64"), (2, 4, 5, 8, 10, 16, 64)):
         x, window = noise((2048, 2048), dtype, scale), min(window, max(2048 // scale, 16))
         x[x < 600] = np.nan
         ours = partial(ndpool.median_pool, x, (window, window), nan="omit")
