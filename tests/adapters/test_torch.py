@@ -95,7 +95,7 @@ def test_nothing_is_copied_and_pytorch_owns_the_result(monkeypatch):
     from ndpool.engine.numba import BACKEND
 
     seen, x = [], torch.randn(2, 8, 40, 40).to(memory_format=torch.channels_last)
-    monkeypatch.setattr(BACKEND, "_launch", lambda _, *addresses: seen.extend(addresses[:2]))
+    monkeypatch.setattr(BACKEND, "_launch", lambda _, addresses: seen.extend(addresses[:2]))
     y = nd.max_pool2d(x, 2)
     with nd.use_backend("numba"):
         by_views = nd.max_pool2d(x, 2)

@@ -122,6 +122,10 @@ class Backend(Allocator):
         """`forward` or `backward` as one launch, for callers to whom making arrays would cost more than the work."""
         return None
 
+    def bordered_shortcut(self, problem: Problem, modes: tuple[str | None, ...]) -> Shortcut | None:
+        """The same for `forward_bordered`."""
+        return None
+
     @abstractmethod
     def explain(self, problem: Problem, x: Array | None, with_indices: bool) -> list[str]:
         """How the problem would run; x is None if it would be a fresh copy."""

@@ -135,4 +135,7 @@ def sharing() -> Any:
 
 def run(call: Call, x: Array, operands: Sequence[Array] = (), out: Any = None) -> Any:
     job = prepare(call, x.shape, x.strides, x.dtype)
+    is_plain = out is None and not on_gpu(x) and not forced_name()
+    if is_plain and (y := job.by_shortcut(unforced(False, job)[0], x)) is not None:
+        return y
     return job.forward(select(x, job)[0], x, operands, out)[0]

@@ -100,9 +100,8 @@ class Prepared:
         if dispatch.forced_name():
             return False
         if key not in self._shortcuts:
-            is_usual = self.job.has_shortcut and source.numel() and target.numel()
             backend = dispatch.unforced(is_cuda, self.job, repeats=trains)[0]
-            self._shortcuts[key] = backend.shortcut(cast(Pooling, self.job).squeezed, *key[2:]) if is_usual else None
+            self._shortcuts[key] = self.job.shortcut(backend, *key[2:])
         shortcut, address = self._shortcuts[key], address_of(source)
         if shortcut is None or not address or not (self.output if backward else self.input).fits(source.stride()):
             return False

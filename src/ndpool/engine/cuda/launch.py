@@ -9,7 +9,7 @@ import cupy
 from ndpool.engine.arrays import Array
 from ndpool.engine.backend import Shortcut
 from ndpool.model.problem import Problem
-from ndpool.model.reductions import Keeps
+from ndpool.model.reductions import Keeps, is_classic
 
 from . import plan
 from .backend import CudaBackend
@@ -83,7 +83,7 @@ class CupyBackend(CudaBackend):
         return properties(cupy.cuda.runtime.getDevice())
 
     def shortcut(self, problem: Problem, backward: bool, with_taps: bool, deterministic: bool) -> Shortcut | None:
-        if backward and problem.reduction.keeps is Keeps.INPUT:
+        if not is_classic(problem.reduction) or (backward and problem.reduction.keeps is Keeps.INPUT):
             return None
         task = Task(problem, backward, with_taps and not backward, False, deterministic)
 

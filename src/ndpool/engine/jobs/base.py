@@ -13,7 +13,7 @@ from ndpool.model.reductions import Keeps
 from ndpool.model.windows import Shape
 
 from ..arrays import Array, as_array, check_out, numpy_dtype
-from ..backend import Backend
+from ..backend import Backend, Shortcut
 from ..layout import find_layout
 
 
@@ -22,7 +22,6 @@ class Job(ABC):
 
     tap_dtype = np.dtype(np.uint8)
     keeps: Keeps
-    has_shortcut = False  # whether a backend's `shortcut` may stand in for `compute` and `spread`
 
     def __init__(self, call: Call, shape: Shape, strides: Shape | None, dtype: np.dtype[Any]) -> None:
         values, *indices = result_spec(call, shape, dtype.name)
@@ -35,6 +34,7 @@ class Job(ABC):
             dtype if name == dtype.name else numpy_dtype(name) for name in (values.dtype, float_for(dtype.name))
         )
         self.index_dtype = np.dtype(indices[0].dtype) if indices else None
+        self._shortcuts: dict[Backend, Shortcut | None] = {}
 
     @abstractmethod
     def forward(
@@ -51,6 +51,22 @@ class Job(ABC):
     @abstractmethod
     def explain(self, backend: Backend, x: Array) -> tuple[str, list[str]]:
         """How it sees the input, and how it would run."""
+
+    def shortcut(self, backend: Backend, backward: bool, with_taps: bool, ordered: bool) -> Shortcut | None:
+        """What may stand in for `compute` or `spread`, on dense arrays."""
+        return None
+
+    def by_shortcut(self, backend: Backend, x: Array) -> Array | None:
+        """The plain `forward` of a NumPy array in half the interpreter's time, or None."""
+        if backend not in self._shortcuts:
+            self._shortcuts[backend] = None if self.call.indices else self.shortcut(backend, False, False, False)
+        shortcut, flags = self._shortcuts[backend], self.layout.arrange(x).flags
+        if shortcut and flags.c_contiguous and flags.aligned:
+            y = self.empty(backend, self.output_shape, self.result_dtype)
+            if shortcut(0, 0, backend.address(x), backend.address(y), 0):
+                return y
+            self._shortcuts[backend] = None  # more such data is likely to follow
+        return None
 
     def backward(self, backend: Backend, dy: Array, kept: Array, out: Any, accumulate: bool, ordered: bool) -> Array:
         with backend.device_of(dy):

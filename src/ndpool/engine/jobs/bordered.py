@@ -15,7 +15,7 @@ from ndpool.model.reductions import Keeps
 from ndpool.model.windows import Shape, borders_of, resized
 
 from ..arrays import Array, on_gpu
-from ..backend import Backend
+from ..backend import Backend, Shortcut
 from ..padding import folded, pad, padded_shape, renumber
 from .pooling import Pooling
 
@@ -25,7 +25,7 @@ LEAST_SPARED = 2**18  # elements, from which sparing the copy is worth several c
 class Bordered(Pooling):
     def __init__(self, call: Call, shape: Shape, strides: Shape | None, dtype: np.dtype[Any]) -> None:
         super().__init__(call, shape, strides, dtype)
-        self.borders, self.turned, self.has_shortcut = borders_of(call.windows, shape), None, False
+        self.borders, self.turned = borders_of(call.windows, shape), None
         self.axes = dict(zip(call.windows.dims, self.problem.axes, strict=True))
         own = {border.dim: border for border in self.borders}
         axes = tuple(own[dim].as_padding(axis) if dim in own else axis for dim, axis in self.axes.items())
@@ -44,6 +44,10 @@ class Bordered(Pooling):
         """`unpadded` is right but for that."""
         rims = sum(1 - len(self._middle(border)) / border.size for border in self.borders)
         return rims < 1 / 8 and not any(axis.has_empty_window() for axis in self.unpadded.axes)
+
+    def shortcut(self, backend: Backend, backward: bool, with_taps: bool, ordered: bool) -> Shortcut | None:
+        is_plain = self.modes and 0 not in self.output_shape and not (backward or with_taps)
+        return backend.bordered_shortcut(self.unpadded, self.modes) if is_plain else None
 
     def _padded(self, backend: Backend, array: Array) -> Array:
         return pad(array, self.empty(backend, padded_shape(array.shape, self.borders), array.dtype), self.borders)

@@ -14,7 +14,7 @@ from ndpool.model.reductions import Keeps, Norm, Reduction, for_dtype, for_gradi
 from ndpool.model.windows import Shape
 
 from ..arrays import Array
-from ..backend import Backend
+from ..backend import Backend, Shortcut
 from ..operands import compact, pool_beside
 from ..rewrites import in_memory_order
 from .base import Job
@@ -38,7 +38,6 @@ class Pooling(Job):
         self.problem = Problem(self.layout.outer, axes, self.layout.inner, reduction, dtype.name)
         self.squeezed, self.first_dim = self.problem.squeezed(), self.layout.inverse[call.windows.dims[0]]
         self.turned = None if call.operands else in_memory_order(self.problem, call.windows.dims, shape, strides)
-        self.has_shortcut = is_classic(reduction) and not call.operands
         self.gradient_problem = self.squeezed._replace(
             reduction=for_gradient(reduction), dtype=self.gradient_dtype.name
         )
@@ -75,6 +74,11 @@ class Pooling(Job):
         self._pool(backend, self.problem, x, operands, self.layout.arrange(y), narrow)
         if narrow is not own:
             own[...] = narrow  # type: ignore[index]
+
+    def shortcut(self, backend: Backend, backward: bool, with_taps: bool, ordered: bool) -> Shortcut | None:
+        is_one_step = not self.call.operands and (is_classic(self.problem.reduction) or not backward)
+        has_work = 0 not in self.input_shape + self.output_shape
+        return backend.shortcut(self.squeezed, backward, with_taps, ordered) if is_one_step and has_work else None
 
     def compact(self, x: Array, operands: Sequence[Array]) -> list[Array]:
         return [compact(name, operand, x) for name, operand in zip(self.call.operands, operands, strict=True)]

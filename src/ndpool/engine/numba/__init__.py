@@ -25,6 +25,7 @@ from ndpool.model.reductions import Extreme, Keeps, Norm, Quantile, Variance, is
 from ndpool.model.regions import Regions
 
 from . import rewrites, threads
+from .compiling import address_of
 from .kernels import pointwise, scatter
 from .plan import Planner
 from .raising import pool_raised, raises_first
@@ -43,7 +44,7 @@ from .unstriding import at_unit_stride, run_unstrided
 HALF_CASTS = {"float16", "float32"}, {"float16", "float64"}
 
 _indices_launch = lru_cache(maxsize=256)(taps_to_indices)
-_bordered_launch: Any = lru_cache(maxsize=256)(shared)
+_bordered_launch = lru_cache(maxsize=256)(shared)
 _by_index_launch = lru_cache(maxsize=256)(by_index)
 
 
@@ -60,6 +61,7 @@ def _in_words(launch: Launch | Steps) -> str:
 class NumbaBackend(HostAllocator, Backend):
     name = "numba"
     planner = Planner()
+    address = staticmethod(address_of)
 
     def devices(self) -> str:
         return f"the CPU, with {threads.thread_count()} thread(s) and numba {numba_version}"
@@ -70,14 +72,14 @@ class NumbaBackend(HostAllocator, Backend):
 
     def _run(self, launch: Launch | Steps, *arrays: Array) -> bool:
         """Returns whether a sum may have overflowed."""
-        return self._launch(launch, *map(self.address, arrays))
+        return self._launch(launch, [*map(self.address, arrays)])
 
-    def _launch(self, launch: Launch | Steps, *addresses: int) -> bool:
+    def _launch(self, launch: Launch | Steps, addresses: Sequence[int]) -> bool:
         if isinstance(launch, Steps):
             sizes, steps = launch.make()
             buffers = [threads.scratch_for(1, size + SCRATCH_ALIGNMENT)[0] for size in sizes]
             starts = *addresses, *(round_up(self.address(buffer), SCRATCH_ALIGNMENT) for buffer in buffers)
-            return any([self._launch(step.launch, *[starts[i] + at for i, at in step.places]) for step in steps])
+            return any([self._launch(step.launch, [starts[i] + at for i, at in step.places]) for step in steps])
         count = threads.threads_for(launch.units, launch.work)
         return threads.run(
             launch.kernel.compiled, count, addresses, launch.numbers, launch.scratch_bytes, launch.is_long
@@ -91,7 +93,7 @@ class NumbaBackend(HostAllocator, Backend):
         ):
             return super().copy(source, target)
         launch, offsets = tiling
-        self._launch(launch, *map(self.address, (source, target, offsets)))
+        self._launch(launch, [*map(self.address, (source, target, offsets))])
 
     def cast(self, array: Array, dtype: Any) -> Array:
         """NumPy takes float16 one number at a time, and a subnormal one thirty times as slowly again."""
@@ -107,6 +109,7 @@ class NumbaBackend(HostAllocator, Backend):
     def shortcut(self, problem: Problem, backward: bool, with_taps: bool, deterministic: bool) -> Shortcut | None:
         tuning = self.planner.tuning
         is_rewritten = rewrites.global_parts(problem, tuning) or raises_first(Task(problem, ()), tuning)
+        is_rewritten = is_rewritten or (not with_taps and rewrites.gains_by_ignoring_ties(problem, tuning))
         if problem.reduction.keeps is Keeps.INPUT if backward else is_rewritten:
             return None
         if backward and (transposed := rewrites.transposed(problem)):
@@ -114,11 +117,16 @@ class NumbaBackend(HostAllocator, Backend):
         dtypes = problem.dtype, problem.result_dtype, *[f"uint{8 * problem.tap_bytes}"] * with_taps
         if at_unit_stride(task := Task(problem, dtypes, backward), tuning):
             return None
-        launch = self.planner.plan(task).launch
+        return self._by_address(self.planner.plan(task).launch, backward, with_taps)
 
+    def bordered_shortcut(self, problem: Problem, modes: tuple[str | None, ...]) -> Shortcut | None:
+        launch = self._bordered(problem, modes)
+        return launch and self._by_address(launch)
+
+    def _by_address(self, launch: Launch | Steps, backward: bool = False, with_taps: bool = False) -> Shortcut:
         def run(device: int, stream: int, source: int, target: int, taps: int) -> bool:
             ends = (target, source) if backward else (source, target)
-            return not self._launch(launch, *ends, *(taps,) * with_taps)
+            return not self._launch(launch, (*ends, taps) if with_taps else ends)
 
         return run
 
@@ -153,13 +161,15 @@ class NumbaBackend(HostAllocator, Backend):
         elif not rewrites.pool_in_parts(self._plan_and_run, problem, parts, x, y, taps):
             self._mend(Task(problem, _dtypes(x, y)), x, y)
 
+    def _bordered(self, problem: Problem, modes: tuple[str | None, ...]) -> Launch | Steps | None:
+        task = Task(problem, (problem.dtype, problem.result_dtype))
+        is_shared = isinstance(problem.reduction, Quantile) and self.planner.plan(task).strategy.plan is shared
+        return _bordered_launch(task, self.planner.tuning, modes) if is_shared else None
+
     def forward_bordered(self, problem: Problem, modes: tuple[str | None, ...], x: Array, y: Array) -> bool:
-        if not isinstance(problem.reduction, Quantile):
-            return False
-        task = Task(problem, _dtypes(x, y))
-        if is_shared := self.planner.plan(task).strategy.plan is shared:
-            self._run(_bordered_launch(task, self.planner.tuning, modes), self.dense(x), y)
-        return is_shared
+        if launch := self._bordered(problem, modes):
+            self._run(launch, self.dense(x), y)
+        return bool(launch)
 
     def forward_by_rows(self, problem: Problem, x: Array, y: Array, taps: Array | None, *operands: Array) -> bool:
         arrays, per_row = (x, y, *(() if taps is None else (taps,)), *operands), [a.size < x.size for a in operands]

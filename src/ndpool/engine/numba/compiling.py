@@ -6,7 +6,7 @@ that unpacks the arguments would take as long to compile as a small kernel.
 
 import itertools
 from collections.abc import Callable, Sequence
-from ctypes import CFUNCTYPE, POINTER, c_byte, c_char_p, c_int64
+from ctypes import CFUNCTYPE, c_char_p, c_int64, c_size_t, c_void_p
 from dataclasses import dataclass, replace
 from functools import partial
 from struct import Struct
@@ -23,18 +23,22 @@ from .units import Worker
 from .vectors import Fixed, Pointer, Value, section, writing_into
 
 # (addresses, numbers, scratch, progress, me). ctypes calls it without the GIL.
-_ENTRY = CFUNCTYPE(c_int64, c_char_p, *[POINTER(c_byte)] * 3, c_int64)
+_ENTRY = CFUNCTYPE(c_int64, c_char_p, c_char_p, c_void_p, c_void_p, c_int64)
 _ENTRY_IN_LLVM = ir.FunctionType(ir.IntType(64), [*[ir.IntType(8).as_pointer()] * 4, ir.IntType(64)])
+
+
+def address_of(array: Any) -> int:
+    """An array's first field, by NumPy's C interface. `array.ctypes.data` takes a tenth of a small call's time."""
+    return c_size_t.from_address(id(array) + object.__basicsize__).value
 
 
 class Compiled:
     def __init__(self, address: int, arrays: int) -> None:
         self.address, self._entry, self._pack = address, _ENTRY(address), Struct(f"{arrays}Q").pack
 
-    def __call__(self, addresses: Sequence[int], numbers: Any, scratch: Any, progress: Any, me: int) -> bool:
+    def __call__(self, addresses: Sequence[int], numbers: bytes, scratch: Any, progress: Any, me: int) -> bool:
         """Returns whether all units are done."""
-        start_of = c_byte.from_buffer
-        return bool(self._entry(self._pack(*addresses), start_of(numbers), start_of(scratch), start_of(progress), me))
+        return bool(self._entry(self._pack(*addresses), numbers, address_of(scratch), progress, me))
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ Those spin between that library's operators, so threads of our own would find th
 """
 
 from collections.abc import Sequence
-from ctypes import addressof, c_byte, c_uint64, c_void_p, cast
+from ctypes import addressof, c_char_p, c_uint64, c_void_p, cast
 from functools import cache
 from typing import Any
 
@@ -14,6 +14,7 @@ from numba.core.registry import cpu_target
 
 from .. import float_mode
 from ..finishing import to_the_end
+from .compiling import address_of
 
 # What the threads share, a word for each. The addresses of the kernel's arrays follow.
 FIELDS = ("number", "get_mode", "set_mode", "mode", "kernel", "threads", "numbers", "scratch", "pitch", "progress")
@@ -55,15 +56,11 @@ def _fixed(openmp: Any) -> tuple[c_void_p, list[Any]]:
     return to_the_end(_compile_member), [cast(function, c_void_p).value for function in functions]
 
 
-def _address(array: Any) -> int:
-    return addressof(c_byte.from_buffer(array))
-
-
 def run(
-    openmp: Any, lent: int, kernel: int, addresses: Sequence[int], numbers: Any, scratch: Any, progress: Any
+    openmp: Any, lent: int, kernel: int, addresses: Sequence[int], numbers: bytes, scratch: Any, progress: Any
 ) -> None:
     """`scratch` has a row for each wanted thread. All are started, since OpenMP would end those left out."""
     (member, functions), mode = _fixed(openmp), float_mode.current()
-    words = [*functions, addressof(mode), kernel, len(scratch), _address(numbers), _address(scratch)]
-    words += [scratch.strides[0], _address(progress), *addresses]
+    words: list[Any] = [*functions, addressof(mode), kernel, len(scratch), cast(c_char_p(numbers), c_void_p).value]
+    words += [address_of(scratch), scratch.strides[0], addressof(progress), *addresses]
     openmp.GOMP_parallel(member, (c_uint64 * len(words))(*words), lent, 0)

@@ -161,14 +161,14 @@ class Task(NamedTuple):
 
 class Launch(NamedTuple):
     kernel: Kernel
-    numbers: Any  # the run-time settings
+    numbers: bytes  # the run-time settings
     units: int
     scratch_bytes: int
     work: int  # about the bytes that it moves
     is_long: bool  # whether it may take a good part of a second
 
     def doing(self, work: int, steps: int, table: Any = ()) -> "Launch":
-        numbers = np.append(self.numbers, table) if len(table) else self.numbers
+        numbers = self.numbers + np.asarray(table, np.int64).tobytes()
         return self._replace(numbers=numbers, work=work, is_long=steps > LONG_STEPS)
 
 
@@ -311,6 +311,6 @@ def step_cost(task: Task) -> int:
 
 def launch_of(kernel: Kernel, scratch_bytes: int, work: int, steps: int, table: Any = ()) -> Launch:
     settings = kernel.settings
-    numbers = np.array([np.array(number.value, number.dtype).view(np.int64) for number in run_times(settings)])
+    numbers = b"".join([np.array(number.value, number.dtype).tobytes() for number in run_times(settings)])
     units, room = prod(extent.value for extent in settings.grid), (scratch_bytes + SCRATCH_SLACK) & -SCRATCH_ALIGNMENT
     return Launch(kernel, numbers, units, room, 0, False).doing(work, steps, table)

@@ -9,6 +9,7 @@ import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from ctypes import c_int64
 from functools import cache
 from queue import SimpleQueue
 from threading import Lock
@@ -56,12 +57,12 @@ def scratch_for(threads: int, size: int) -> Any:
     return np.empty((threads, size), np.uint8)
 
 
-def run(kernel: Compiled, threads: int, addresses: Any, numbers: Any, scratch_bytes: int, is_long: bool) -> bool:
+def run(kernel: Compiled, threads: int, addresses: Any, numbers: bytes, scratch_bytes: int, is_long: bool) -> bool:
     """Returns whether a sum may have overflowed.
 
     A helper that starts after this has returned finds no work left, and touches none of the addresses.
     """
-    progress, scratch = np.zeros(CLAIMED + LINE * threads, np.int64), scratch_for(threads, scratch_bytes)
+    progress, scratch = (c_int64 * (CLAIMED + LINE * threads))(), scratch_for(threads, scratch_bytes)
     progress[THREADS] = threads
     only_waits = is_long and takes_interrupts()  # a thread that is in a kernel is deaf to Ctrl-C
     if threads == 1 and not only_waits:

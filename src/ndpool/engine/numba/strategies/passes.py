@@ -205,7 +205,7 @@ def _as_scan(own: Pass, sweep: Sweep, positions: int) -> tuple[Scan, int]:
 
 def _from(first_target: int, launch: Launch) -> Launch:
     """Bands differ only in this number, which is the kernel's table."""
-    return launch._replace(numbers=np.append(launch.numbers, first_target))
+    return launch._replace(numbers=launch.numbers + np.int64(first_target).tobytes())
 
 
 def _by_channels(own: Pass, lines: Lines, targets: range, lanes: int, strands: int = 0) -> Launch:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache, reduce
+from functools import reduce
 from itertools import zip_longest
 from math import ceil, floor, inf, log2, prod
 from typing import Any, NamedTuple, cast
@@ -265,16 +265,14 @@ def _shared(task: Task, strips: Strips, tuning: Tuning) -> Launch:
     return _launch(sharing.shared_network, task, settings, scratch_bytes, cycles, table)
 
 
-def shared(task: Task, tuning: Tuning, modes: Modes = ()) -> Steps | None:
+def shared(task: Task, tuning: Tuning, modes: Modes = ()) -> Launch | Steps | None:
     if len(task.problem.axes) == 1 and task.problem.inner <= tuning.few_channels:  # its lines become rows
         modes = None, *modes
     if not (strips := Strips.of(task, tuning, modes)):
         return None
-    launches = (
-        _shared(task, strips, tuning),
-        *(_network(task, strips.view, rim, tuning, modes) for rim in strips.rims()),
-    )
-    return Steps(cache(lambda: ((), [Step(launch, ((0, 0), (1, 0))) for launch in launches])))
+    inside, rims = _shared(task, strips, tuning), [_network(task, strips.view, r, tuning, modes) for r in strips.rims()]
+    steps = [Step(launch, ((0, 0), (1, 0))) for launch in (inside, *rims)]
+    return Steps(lambda: ((), steps)) if rims else inside
 
 
 def is_shared_dearer(task: Task, tuning: Tuning) -> bool:
