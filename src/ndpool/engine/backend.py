@@ -112,7 +112,7 @@ class Backend(Allocator):
     def variance_gradient(
         self, problem: Problem, first: int, dy: Array, x: Array, operands: Sequence[Array]
     ) -> Array | None:
-        """At least as wide as dy, and of no use at missing cells. None if it has no quicker way than slopes.py.
+        """In dy's dtype, and of no use at missing cells. None if it has no quicker way than slopes.py.
 
         The arrays may be views, in which the problem's axes start at dimension `first`.
         """

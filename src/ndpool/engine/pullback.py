@@ -11,6 +11,7 @@ from ndpool.model.windows import Shape
 
 from .arrays import Array, library_of, on_gpu
 from .backend import Backend
+from .cutting import SHORTEST_ROW
 from .jobs import Job, Pooling, prepare
 from .slopes import Slopes
 
@@ -80,18 +81,27 @@ class LocalSlopes(Slopes):
         counts = self.library.run(self.summing, present)
         return counts, counts >= max(self.rule.missing.min_count, 1)
 
-    def _of_mean(self, dy: Array, divisor: int | None) -> Array:
-        present, shares = self._present(), self._working(dy)
+    def _shares(self, dy: Array, present: Array, divides: bool) -> Array:
         # With no minimum, an empty window lies over missing cells alone, which are cleared anyway.
-        if divisor is None or self.rule.missing.min_count > 1:
-            counts, filled = self._counts(present)
-            own = counts if counts.dtype == shares.dtype else self.library.xp.empty_like(shares)
-            shares = self._keep(filled, self.library.xp.divide(shares, counts if divisor is None else 1, own))
-            del counts, filled, own
-        dx = self.library.spread(replace(self.summing, operation=Mean(divisor=divisor or 1)), shares, None, self.x)
+        if not divides and self.rule.missing.min_count <= 1:
+            return self._working(dy)
+        (counts, filled), xp = self._counts(present), self.library.xp
+        dy = dy if counts.itemsize >= dy.itemsize > 2 else self._working(dy)
+        shares = counts if counts.itemsize >= dy.itemsize else xp.empty_like(dy)
+        return self._keep(filled, xp.divide(dy, counts if divides else 1, shares))
+
+    def _of_mean(self, dy: Array, divisor: int | None) -> Array:
+        present, spreading = self._present(), replace(self.summing, operation=Mean(divisor=divisor or 1))
+        dx = self.library.spread(spreading, self._shares(dy, present, divides=divisor is None), None, self.x)
         if is_weighted(self.rule):
-            dx *= self.library.cast(self.operands["weights"], dx)
+            dx = self._weighed(dx, dy.dtype if dy.itemsize > 2 else "float32")
         return self._keep(present, dx)
+
+    def _weighed(self, totals: Array, dtype: Any) -> Array:
+        xp, weights = self.library.xp, self.library.cast(self.operands["weights"], totals)
+        if weights.size > 1 and self.job.layout.arrange(self.x).shape[-1] < SHORTEST_ROW:
+            weights = self._laid_out(weights, totals.shape)
+        return xp.multiply(totals, weights, totals if totals.dtype == dtype else xp.empty_like(totals, dtype))
 
     def gradient(self, dy: Array) -> Array:
         job, rule = self.job, self.rule

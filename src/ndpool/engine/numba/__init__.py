@@ -182,11 +182,12 @@ class NumbaBackend(HostAllocator, Backend):
         def summarise(part: Problem, *arrays: Array) -> None:
             self._plan_and_run(part, *arrays, operands=len(operands), summarise=True)
 
-        x, (scales, means) = self.dense(x), self.empty((2, *dy.shape), np.float64)
+        x, dy, means = self.dense(x), self.dense(dy), self.empty(dy.shape, np.float64)
+        scales = self.empty(dy.shape, np.float32 if x.dtype == np.float16 else np.float64)
         pool_beside(self, problem, first, x, scales, means, operands, summarise)
-        dx = self.empty(x.shape, np.float64 if dy.itemsize == 8 else np.float32)
+        dx = self.empty(x.shape, dy.dtype)
         spreading = problem.squeezed()._replace(reduction=Variance(), dtype=dx.dtype.name)
-        self._plan_and_run(spreading, dx, self.dense(dy), x, scales, means, backward=True)
+        self._plan_and_run(spreading, dx, dy, x, scales, means, backward=True)
         return dx
 
     def indices(self, problem: Problem, taps: Array, indices: Array, whole: bool) -> None:

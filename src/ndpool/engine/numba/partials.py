@@ -123,8 +123,8 @@ class SpreadVariance(Spread):
     def source(self, loaded: Sequence[Value], place: Place) -> State:
         if not self.k.is_first:
             return tuple(loaded)
-        dy, scales, means = loaded
-        share = dy.to(self.k.working) * scales
+        dy, scales, means = (part.to(self.k.working) for part in loaded)
+        share = dy * scales
         return select(scales == 0, 0, share), select(scales == 0, 0, share * means)
 
     def total(self, state: State, cells: Any) -> Value:

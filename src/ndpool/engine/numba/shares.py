@@ -44,7 +44,7 @@ class Shares:
             case Norm(p):
                 return gradients * read(self.kept[1]) * ratio_raised(k, math("fabs", cells), read(self.kept[2]), p - 1)
             case Variance():
-                scales = read(self.kept[1])
+                scales = read(self.kept[1]).to(k.working)
                 return select(scales == 0, 0, gradients * scales * (cells - read(self.kept[2])))
             case other:
                 raise NotImplementedError(f"{other} has no gradient of its own")
