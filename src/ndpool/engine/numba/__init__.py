@@ -40,6 +40,7 @@ from .strategies.rolling import rolling
 from .task import Launch, Steps, Task, launches_of
 from .units import SCRATCH_ALIGNMENT
 from .unstriding import at_unit_stride, run_unstrided
+from .unweaving import is_unwoven, run_unwoven
 
 HALF_CASTS = {"float16", "float32"}, {"float16", "float64"}
 
@@ -115,7 +116,7 @@ class NumbaBackend(HostAllocator, Backend):
         if backward and (transposed := rewrites.transposed(problem)):
             problem, backward = transposed, False
         dtypes = problem.dtype, problem.result_dtype, *[f"uint{8 * problem.tap_bytes}"] * with_taps
-        if at_unit_stride(task := Task(problem, dtypes, backward), tuning):
+        if is_unwoven(task := Task(problem, dtypes, backward), tuning) or at_unit_stride(task, tuning):
             return None
         return self._by_address(self.planner.plan(task).launch, backward, with_taps)
 
@@ -135,8 +136,11 @@ class NumbaBackend(HostAllocator, Backend):
 
     def _run_task(self, task: Task, *arrays: Array) -> None:
         problem, tuning = task.problem, self.planner.tuning
-        if problem.axes[0].dilation > 1 and (unstrided := at_unit_stride(task, tuning)):
-            return run_unstrided(self, self._run_task, task, unstrided, tuning, *arrays)
+        if problem.axes[0].dilation > 1:
+            if is_unwoven(task, tuning):
+                return run_unwoven(self, self._run_task, task, *arrays)
+            if unstrided := at_unit_stride(task, tuning):
+                return run_unstrided(self, self._run_task, task, unstrided, *arrays)
         if isinstance(problem.reduction, Norm) and raises_first(task, tuning):
             overflowed = pool_raised(self, self._run, task, tuning, *arrays)
         else:

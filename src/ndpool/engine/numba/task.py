@@ -61,6 +61,18 @@ class Task(NamedTuple):
         return isinstance(self.problem.reduction, (Extreme, Quantile)) and len(self.dtypes) - self.operands == 3
 
     @property
+    def written(self) -> range:
+        """The numbers of the arrays that the kernel fills."""
+        return range(1) if self.backward else range(1, len(self.dtypes) - self.operands)
+
+    @property
+    def by_window(self) -> list[int]:
+        """And of those that have an element for each window. The others have one for each cell."""
+        if not self.backward:
+            return [*self.written]
+        return [i for i in range(1, len(self.dtypes)) if i != 2 or self.keeps_taps]
+
+    @property
     def working(self) -> str:
         """The dtype to compute in."""
         problem, reduction = self.problem, self.problem.reduction

@@ -20,11 +20,6 @@ from .task import Task
 from .tuning import Tuning
 
 
-def _by_window(task: Task, tuning: Tuning) -> list[int]:
-    """Those of the task's arrays that have an element for each."""
-    return Pass(task, tuning, 0, (), True).arrays[not task.backward]
-
-
 def _pays(task: Task, longer: Task, tuning: Tuning) -> bool:
     """Whether that is quicker, and its arrays are affordable."""
     problem, axis = task.problem, task.problem.axes[0]
@@ -36,7 +31,7 @@ def _pays(task: Task, longer: Task, tuning: Tuning) -> bool:
     )
     # A line is cut into segments only between its ends, which are a window long and go in one lane.
     has_long_ends = is_transposed and not stays_transposed and axis.span * tuning.segmented_spans > axis.size
-    window_bytes = bytes_of(tuple(task.dtypes[i] for i in _by_window(task, tuning)))
+    window_bytes = bytes_of(tuple(task.dtypes[i] for i in task.by_window))
     given = footprint(task) + Pass(task, tuning, 0, (), True).reads_cells * prod(problem.input_shape) * problem.itemsize
     is_affordable = 2 * prod(longer.problem.output_shape) * window_bytes <= 5 * given
     return (before < tuning.fewest_lanes or has_long_ends) and after >= tuning.fewest_lanes and is_affordable
@@ -54,15 +49,13 @@ def at_unit_stride(task: Task, tuning: Tuning) -> Task | None:
     return longer if _pays(task, longer, tuning) else None
 
 
-def run_unstrided(
-    backend: Backend, run: Callable[..., None], task: Task, own: Task, tuning: Tuning, *arrays: Array
-) -> None:
+def run_unstrided(backend: Backend, run: Callable[..., None], task: Task, own: Task, *arrays: Array) -> None:
     """`own` is the task at stride 1, for run(own, *arrays)."""
     step, shape, longer = task.problem.axes[0].step, task.problem.output_shape, list(arrays)
-    for i in (by_window := _by_window(task, tuning)):
+    for i in task.by_window:
         longer[i] = (np.zeros if task.backward else np.empty)(own.problem.output_shape, arrays[i].dtype)
         if task.backward:
             backend.copy(arrays[i].reshape(shape), longer[i][:, ::step])
     run(own, *longer)
-    for i in () if task.backward else by_window:
+    for i in () if task.backward else task.written:
         backend.copy(longer[i][:, ::step], arrays[i].reshape(shape))

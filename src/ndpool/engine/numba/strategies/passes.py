@@ -58,11 +58,9 @@ class Pass(NamedTuple):
     @property
     def arrays(self) -> tuple[list[int], list[int]]:
         """Those of the task's arrays that are laid out as the sources, and as the targets."""
-        count = len(self.task.dtypes)
-        if not self.task.backward:
-            last = count - self.task.operands
-            return [0, *range(last, count)], list(range(1, last))
-        return ([1, *range(3, count)], [2, 0]) if count > 2 else ([1], [0])
+        by_window = self.task.by_window
+        by_cell = [i for i in range(len(self.task.dtypes)) if i not in by_window]
+        return (by_window, by_cell[::-1]) if self.task.backward else (by_cell, by_window)
 
     @property
     def dtypes(self) -> tuple[tuple[str, ...], ...]:
@@ -126,7 +124,7 @@ def _has_enough_channels(own: Pass, inner: int) -> bool:
     if inner >= own.tuning.sweep_lines:
         return True
     is_enough = inner == own.tuning.fewest_lanes or (inner > own.tuning.few_channels and not _is_cached(own, inner))
-    return is_enough and own.direction.axis.overlaps and not _strand_lanes(own, inner)
+    return is_enough and own.direction.axis.overlaps and not strand_lanes(own, inner)
 
 
 def _scans(own: Pass, lines: int, inner: int, targets: range) -> bool:
@@ -251,7 +249,7 @@ def _segments(own: Pass, lines: int, inner: int, targets: range) -> tuple[int, r
     return (count, interior[: len(interior) // count // period * period]) if count > max(lines, 3) else None
 
 
-def _strand_lanes(own: Pass, inner: int) -> int:
+def strand_lanes(own: Pass, inner: int) -> int:
     """At stride 1, neighbouring strands lie side by side as channels do. 0 if that is of no use."""
     axis = own.direction.axis
     if axis.step > 1 or axis.den > 1 or axis.dilation * inner < 4 * own.tuning.sweep_lines:
@@ -278,7 +276,7 @@ def likely_lanes(own: Pass, lines: int, inner: int) -> tuple[int, bool]:
     """How many lanes will be busy, and whether by transposing."""
     if _has_enough_channels(own, inner):
         return power_of_two_up_to(inner, channel_lanes(own)), False
-    if lanes := _strand_lanes(own, inner):
+    if lanes := strand_lanes(own, inner):
         return lanes, False
     if _scans(own, lines, inner, range(own.direction.targets)):  # each doubling is one more merge
         return max(1, _scanned(own, inner) // 4) * inner, False
@@ -292,7 +290,7 @@ def steps_along(own: Pass, lines: Lines, targets: range, places: Places) -> Iter
     inner, are_many = lines.inner, 4 * lines.count >= own.tuning.sweep_lines
     if _has_enough_channels(own, inner):
         yield Step(_by_channels(own, lines, targets, likely_lanes(own, lines.count, inner)[0]), places)
-    elif lanes := _strand_lanes(own, inner):
+    elif lanes := strand_lanes(own, inner):
         yield from (Step(launch, places) for launch in _by_strands(own, lines, targets, lanes))
     elif _scans(own, lines.count, inner, targets):
         yield Step(_by_channels(own, lines, targets, inner), places)

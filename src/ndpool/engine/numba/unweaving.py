@@ -1,0 +1,78 @@
+"""A few long lines with a narrow dilation and long windows, as one undilated line for each strand.
+
+Such strands are too few to fill a vector side by side, and each would otherwise draw the whole line through the cache.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from itertools import product
+
+import numpy as np
+
+from ndpool.engine.arrays import Array
+from ndpool.engine.backend import Backend
+from ndpool.engine.sweeping import Direction
+from ndpool.model.geometry import Axis, ceil_div
+from ndpool.model.reductions import Mode, Quantile
+
+from .strategies.passes import Pass, strand_lanes
+from .task import Task
+from .tuning import Tuning
+
+
+def _pays(task: Task, tuning: Tuning) -> bool:
+    problem, axis = task.problem, task.problem.axes[0]
+    strands, own = problem.outer * axis.dilation, Pass(task, tuning, 0, (), True)
+    is_long = axis.span * tuning.unwoven_spans > axis.size and axis.size >= axis.dilation * tuning.segmented_elements
+    are_few = strands in tuning.unwoven_strands and problem.inner <= tuning.few_channels
+    return (
+        is_long and are_few and axis.overlaps and axis.taps >= tuning.scan_taps and not strand_lanes(own, problem.inner)
+    )
+
+
+@lru_cache(maxsize=256)
+def is_unwoven(task: Task, tuning: Tuning) -> bool:
+    problem, (axis, *others) = task.problem, task.problem.axes
+    if others or axis.dilation == 1 or isinstance(problem.reduction, (Quantile, Mode)) or axis.has_empty_window():
+        return False
+    return _pays(task, tuning)
+
+
+def _strands(axis: Axis) -> Iterator[tuple[int, int, int, Axis]]:
+    """For each strand of windows: its number, that of its strand of cells, how many of those it skips, and its axis."""
+    stride, period, _ = Direction(axis, False).strands
+    for number in range(min(period, axis.count)):
+        corner, cell = divmod(axis.window(number).start, axis.dilation)
+        size, padded = (len(range(cell, end, axis.dilation)) for end in (axis.size, axis.size + axis.pad_hi))
+        count, skipped = len(range(number, axis.count, period)), max(corner, 0)
+        own = Axis(size - skipped, count, stride, axis.taps, pad_lo=skipped - corner, pad_hi=padded - size)
+        yield number, cell, skipped, own
+
+
+def _twins(woven: Array, apart: Array) -> Iterator[tuple[Array, Array]]:
+    """The same elements in both, which are shaped (outer, positions, inner) and (outer, strands, rows, inner)."""
+    (outer, positions, inner), strands = woven.shape, apart.shape[1]
+    rows, rest = divmod(positions, strands)
+    yield woven[:, : rows * strands].reshape(outer, rows, strands, inner), apart[:, :, :rows].swapaxes(1, 2)
+    if rest:
+        yield woven[:, rows * strands :], apart[:, :rest, rows]
+
+
+def run_unwoven(backend: Backend, run: Callable[..., None], task: Task, *arrays: Array) -> None:
+    """run(task, *arrays) does one strand."""
+    problem, (axis,) = task.problem, task.problem.axes
+    period, woven, apart = Direction(axis, False).strands[1], [], []
+    for i, array in enumerate(arrays):
+        positions, strands = (axis.count, period) if i in task.by_window else (axis.size, axis.dilation)
+        woven.append(array.reshape(problem.outer, positions, problem.inner))
+        allocate = np.zeros if task.backward and i in task.written else np.empty  # some cells are under no window
+        apart.append(allocate((problem.outer, strands, ceil_div(positions, strands), problem.inner), array.dtype))
+        for source, target in () if i in task.written else _twins(woven[i], apart[i]):
+            backend.copy(source, target)
+    for line, (number, cell, skipped, own) in product(range(problem.outer), _strands(axis)):
+        windows, cells = (line, number, slice(own.count)), (line, cell, slice(skipped, skipped + own.size))
+        parts = [array[windows if i in task.by_window else cells] for i, array in enumerate(apart)]
+        run(task._replace(problem=problem._replace(outer=1, axes=(own,))), *parts)
+    for i in task.written:
+        for target, source in _twins(woven[i], apart[i]):
+            backend.copy(source, target)

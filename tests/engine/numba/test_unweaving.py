@@ -1,0 +1,66 @@
+"""Dilated lines, pooled strand by strand: each must keep its padding, its divisors and the numbers of its taps."""
+
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import ndpool as nd
+from ndpool.engine import numba
+from ndpool.engine.numba import unweaving
+from tests.support.guarded import guarded_kernels
+from tests.support.mirror import Case, Mirrored
+from tests.support.statistics import draw
+
+from .test_strategies import NUMBA
+
+pytestmark = pytest.mark.linux
+
+
+@pytest.fixture
+def unwoven():
+    with mock.patch.object(numba, "run_unwoven", wraps=unweaving.run_unwoven) as run, guarded_kernels():
+        yield
+    assert run.called
+
+
+@pytest.fixture
+def whatever_it_costs(monkeypatch):
+    monkeypatch.setattr(numba, "is_unwoven", unweaving.is_unwoven.__wrapped__)
+    monkeypatch.setattr(unweaving, "_pays", lambda *_: True)
+
+
+def test_a_long_line_goes_strand_by_strand(unwoven):
+    x, results = np.random.default_rng(0).integers(0, 9000, 200_003).astype(np.float32), []
+    for backend in ("numpy", "numba"):
+        with nd.use_backend(backend):
+            results.append(nd.max_pool1d(x, 3001, 3, "same", 11, return_indices=True))
+    np.testing.assert_array_equal(*results)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case(nd.max_pool1d, (2, 1, 100), (4, 7, 2, 3, True)),
+        Case(nd.avg_pool1d, (1, 2, 101), (6, 4, 3, True), {"dilation": 6}),
+        Case(nd.avg_pool1d, (1, 1, 97), (9, 2, "same"), {"dilation": 5, "count_include_pad": False}),
+        Case(nd.avg_pool1d, (1, 1, 30), (5, 3), {"dilation": 6}),
+        pytest.param(Case(nd.lp_pool, (2, 90, 3), (2, (3,), 4), {"dilation": 3, "axes": 1}), marks=pytest.mark.slow),
+    ],
+    ids=str,
+)
+def test_layers_match_the_mirror(case, unwoven, whatever_it_costs):
+    with NUMBA.active():
+        Mirrored(case).check_all(NUMBA)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["max", "avg", "sum", "var", "std"])
+def test_random_statistics_match_the_mirror(kind, unwoven, whatever_it_costs):
+    rng, checked = np.random.default_rng(0), 0
+    while checked < 4:
+        case = draw(rng, kind, rank=1)
+        if case.job.problem.axes[0].dilation > 1:
+            with NUMBA.active():
+                case.check_all(NUMBA)
+            checked += 1
