@@ -8,6 +8,8 @@ each chunk: the suffix from which its scan starts. So a window of any length sta
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from ndpool.model.reductions import Extreme
+
 from ..axes import piece
 from ..partials import Place
 from ..reducers import State
@@ -79,9 +81,23 @@ class Scanner(Walker):
         self.reached.set(split)
         for back in loop(1, chunks + 1):
             start = self.strand.start(begin + piece(chunks - back, k.chunk, end - begin)[1] - 1)
-            self._take(start, self.reached.value, is_later=False)
+            self._take(start, self._take_unordered(start, self.reached.value), is_later=False)
             self.marks.store((chunks - back) * k.lanes, self.running.values)
             self.reached.set(start)
+
+    def _take_unordered(self, low: Value, high: Value) -> Value:
+        """The last whole vectors of those sources, lane by lane, unless that could change a tie. Gives their start."""
+        k, merge, count = self.k, self.partials.merge, self.k.positions
+        if isinstance(k.reduction, Extreme):
+            return high
+        totals, whole = Variable(*self.partials.start(count * k.lanes)), larger(high - low, 0) & -count
+        for done in loop(0, whole, count):
+            totals.set(*merge(self._states(high - done - count, count, heading=-1), totals.values))
+        state = totals.values
+        while (half := state[0].lanes // 2) >= k.lanes:
+            state = merge(_picked(state, range(half)), _picked(state, range(half, 2 * half)))
+        self.running.set(*merge(state, self.running.values))
+        return high - whole
 
     def _each(self, first: Value, count: int) -> Value:
         """In each lane, the number of its position."""
@@ -111,14 +127,18 @@ class Scanner(Walker):
         position, spacing = self.strand.position(source), self.strand.source_step
         return tuple(self._load(array, position, spacing, count, heading) for array in self.arrays[: self.k.sources])
 
+    def _states(self, source: Value, count: int, heading: int) -> State:
+        sources = self._each(source, count)
+        return self.partials.source(self._read(source, count, heading), Place(self.strand.position(sources), sources))
+
     def _take_vector(self, source: Value, count: int, is_later: bool, heading: int = 1) -> State:
         """Merges that many sources into the running state, and gives what it was after each."""
-        lanes, sources, before = self.k.lanes, self._each(source, count), self.running.values
+        lanes, before = self.k.lanes, self.running.values
 
         def merge(near: State, far: State) -> State:
             return self.partials.merge(near, far) if is_later else self.partials.merge(far, near)
 
-        state = self.partials.source(self._read(source, count, heading), Place(self.strand.position(sources), sources))
+        state = self._states(source, count, heading)
         for doubling in range(count.bit_length() - 1):
             places, empty = (-lanes if is_later else lanes) << doubling, self.partials.start(count * lanes)
             state = merge(tuple(moved(part, places, none) for part, none in zip(state, empty, strict=True)), state)

@@ -49,10 +49,16 @@ class MeanWithoutNan(Reducer):
 
     def finish(self, state: State, counted: Number) -> State:
         total, terms, *nans = state
-        divisor = self.divisor(counted, total.lanes) if nans or self.rule.divisor else terms.to(self.dtype)
+        by_terms = not (nans or self.rule.divisor)
+        divisor = terms.to(self.dtype) if by_terms else self.divisor(counted, total.lanes)
         if nans:
             divisor -= nans[0].to(self.dtype)
-        return (1 / divisor,) if self.k.summarise else (select(terms > 0, quotient(self.k, total, divisor), np.nan),)
+        if self.k.summarise:
+            return (1 / divisor,)
+        mean = quotient(self.k, total, divisor)
+        return (
+            select(is_nan(mean) if by_terms else terms == 0, np.nan, mean),
+        )  # a mask as wide as the sums is cheaper
 
 
 class Sum(Reducer):
