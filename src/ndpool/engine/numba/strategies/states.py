@@ -17,8 +17,11 @@ def partial_dtypes(task: Task) -> tuple[str, ...]:
 
 @lru_cache(64)
 def stored_dtypes(task: Task, dims: tuple[int, ...]) -> tuple[str, ...]:
-    """After those axes, whole numbers may still fit in half the bytes. Moving them is most of a sweep's time."""
+    """After those axes, a state may still fit in fewer bytes. Moving them is most of a sweep's time."""
     problem, dtypes = task.problem, partial_dtypes(task)
+    if isinstance(problem.reduction, Extreme):
+        own = problem.dtype if problem.dtype in FLOATS else dtypes[0], f"uint{8 * problem.tap_bytes}"
+        return *own[: 1 + task.keeps_taps], *dtypes[1 + task.keeps_taps :]
     if task.backward or ITEMSIZE[task.working] < 8:
         return dtypes
     rule, cell = problem.reduction, inf if problem.dtype in FLOATS else 256**problem.itemsize
