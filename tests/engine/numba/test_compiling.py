@@ -94,12 +94,11 @@ def test_variances_on_a_cpu_that_rounds_each_product():
 
 def test_the_key_covers_all_the_code_that_writes_kernels():
     """The strategies reach a kernel through its settings, which are in the key too."""
-    choosers = {"__init__.py", "plan.py", "costs.py", "rewrites.py", "task.py", "threads.py", "compiling.py"}
-    choosers |= {"raising.py"}
+    choosers = {"__init__.py", "plan.py", "costs.py", "task.py", "threads.py", "compiling.py"}
     writers = [
         path
         for path in caching.SOURCES
-        if "numba" in path.parts and "strategies" not in path.parts and path.name not in choosers
+        if "numba" in path.parts and {"strategies", "rewrites"}.isdisjoint(path.parts) and path.name not in choosers
     ]
     nodes = [
         node for path in writers for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)

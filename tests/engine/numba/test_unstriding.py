@@ -7,7 +7,8 @@ import pytest
 
 import ndpool as nd
 from ndpool.engine import numba
-from ndpool.engine.numba import plan, unstriding
+from ndpool.engine.numba import plan
+from ndpool.engine.numba.rewrites import unstriding
 from tests.support.guarded import guarded_kernels
 from tests.support.mirror import Case, Mirrored
 from tests.support.statistics import draw

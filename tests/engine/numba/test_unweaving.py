@@ -7,7 +7,7 @@ import pytest
 
 import ndpool as nd
 from ndpool.engine import numba
-from ndpool.engine.numba import unweaving
+from ndpool.engine.numba.rewrites import unweaving
 from tests.support.guarded import guarded_kernels
 from tests.support.mirror import Case, Mirrored
 from tests.support.statistics import draw

@@ -28,8 +28,10 @@ from . import rewrites, threads
 from .compiling import address_of
 from .kernels import pointwise, scatter
 from .plan import Planner
-from .raising import pool_raised, raises_first
 from .reducers.norms import are_extreme
+from .rewrites.raising import pool_raised, raises_first
+from .rewrites.unstriding import at_unit_stride, run_unstrided
+from .rewrites.unweaving import is_unwoven, run_unwoven
 from .strategies.backward import by_index, taps_to_indices
 from .strategies.copying import copying
 from .strategies.flat import flat
@@ -39,8 +41,6 @@ from .strategies.regions import region_launches
 from .strategies.rolling import rolling
 from .task import Launch, Steps, Task, launches_of
 from .units import SCRATCH_ALIGNMENT
-from .unstriding import at_unit_stride, run_unstrided
-from .unweaving import is_unwoven, run_unwoven
 
 HALF_CASTS = {"float16", "float32"}, {"float16", "float64"}
 

@@ -14,10 +14,10 @@ from ndpool.engine.arrays import Array
 from ndpool.engine.backend import Backend
 from ndpool.model.reductions import Extreme, Mode, Norm, Quantile
 
-from .strategies.passes import Pass, footprint, likely_lanes
-from .strategies.states import bytes_of
-from .task import Task
-from .tuning import Tuning
+from ..strategies.passes import Pass, footprint, likely_lanes
+from ..strategies.states import bytes_of
+from ..task import Task
+from ..tuning import Tuning
 
 
 def _pays(task: Task, longer: Task, tuning: Tuning) -> bool:

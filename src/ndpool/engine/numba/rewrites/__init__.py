@@ -1,4 +1,4 @@
-"""Problems that run better as other problems."""
+"""Problems that run better as other problems. Those that need arrays of their own have a module each."""
 
 from collections.abc import Callable
 from functools import lru_cache
@@ -14,7 +14,7 @@ from ndpool.model.geometry import Axis, ceil_div
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Extreme, Mean, features
 
-from .tuning import Tuning
+from ..tuning import Tuning
 
 
 @lru_cache(maxsize=256)

@@ -15,11 +15,11 @@ from ndpool.engine.cutting import Block, blocks, written_densely
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Mean, Norm
 
-from .kernels import pointwise
-from .strategies.flat import flat
-from .strategies.passes import footprint
-from .task import COMPILED_POWERS, Task
-from .tuning import Tuning
+from ..kernels import pointwise
+from ..strategies.flat import flat
+from ..strategies.passes import footprint
+from ..task import COMPILED_POWERS, Task
+from ..tuning import Tuning
 
 
 def _blocks(problem: Problem, tuning: Tuning) -> Iterator[Block]:

@@ -15,9 +15,9 @@ from ndpool.engine.sweeping import Direction
 from ndpool.model.geometry import Axis, ceil_div
 from ndpool.model.reductions import Mode, Quantile
 
-from .strategies.passes import Pass, strand_lanes
-from .task import Task
-from .tuning import Tuning
+from ..strategies.passes import Pass, strand_lanes
+from ..task import Task
+from ..tuning import Tuning
 
 
 def _pays(task: Task, tuning: Tuning) -> bool:
