@@ -55,7 +55,8 @@ def rolling(task: Task, tuning: Tuning) -> Launch | None:
     wanted = max(tuning.rolling_line_bytes // narrow, 2 * tuning.rolling_rims * rim)
     piece = min(wanted, tuning.ring_bytes // (height.taps * state))
     piece = round_up(even_piece(row, max(piece, tuning.rolling_rims * rim, lanes)), lanes)
-    pitch, line = piece + lanes, round_up(piece + rim, line_lanes) + line_lanes
+    # An odd number of vectors, since a load waits for a store that lies a multiple of 4 KB away.
+    pitch, line = (piece + lanes) | lanes, (round_up(piece + rim, line_lanes) + line_lanes) | line_lanes
     scratch_bytes = 2 * line * narrow + (height.taps + 2) * pitch * state + pitch * ITEMSIZE[task.working]
     if row < lanes or height.dilation > 1 or scratch_bytes > tuning.suffix_bytes:
         return None
