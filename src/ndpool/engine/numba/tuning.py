@@ -31,6 +31,7 @@ class Tuning(NamedTuple):
     run_prefetch_bytes: int = 4096  # and where it reads one
     farthest_prefetch: int = 65536
     strips: tuple[int, int] = (4, 2)  # rows of narrow windows made at once, at stride 1 and at others
+    cache_way_bytes: int = 4096  # where rows are a multiple of this long, strips are the lower
     strip_terms: int = 100  # the most that are written out for those, which bounds the time of a compile
 
     separable_taps: int = 16  # from this many taps on, windows of stride 1 are reduced one axis at a time

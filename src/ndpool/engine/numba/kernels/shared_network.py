@@ -43,6 +43,7 @@ class Sharing(Networks):
     width: Number  # the values of a window that lie at one position of the last axis but one
     ranks: tuple[int, int] | None  # if the network is compiled in, as the two above then are
     fraction: Number | None
+    ahead: Number  # elements along the next strip's rows, at which to prefetch
 
 
 def _written_out(k: Sharing, load: Any, store: Any) -> Value | bool:
@@ -150,8 +151,8 @@ def shared_network(k: Sharing, x: Pointer, y: Pointer) -> None:
         for column, cells in rows.vectors(left + smaller(first, length - k.lanes), left + stop):
             target = y.at(flat(outer, at, counts) * k.inner + column - left)
             for row in range(k.strip) if k.ranks else ():  # for the next strip
-                prefetch(cells(rows.count - 1), (row + 1) * rows.height.dilation * rows.length, k.lanes)
-                prefetch(target, (row + k.strip) * width.count * k.inner, k.lanes)
+                prefetch(cells(rows.count - 1), (row + 1) * rows.height.dilation * rows.length + k.ahead, k.lanes)
+                prefetch(target, (row + k.strip) * width.count * k.inner + k.ahead, k.lanes)
 
             def load(row: Number, tap: Number, cells: Callable[[Number], Pointer] = cells) -> Value:
                 offset = offsets.load(tap) if k.axes[2:] else tap * width.dilation * k.inner

@@ -49,6 +49,11 @@ def channel_lanes(task: Task, tuning: Tuning) -> int:
     return inner if inner <= tuning.few_channels else power_of_two_up_to(inner, task.vector(tuning) * vectors)
 
 
+def rows_collide(view: Problem, tuning: Tuning) -> bool:
+    """Whether cells below one another compete for the same few places in the first-level cache, as at 1024 float32."""
+    return view.axes[-1].size * view.inner * view.itemsize % tuning.cache_way_bytes == 0
+
+
 def in_pieces(view: Problem, tuning: Tuning, extents: tuple[int, ...]) -> tuple[Grid, RunTime]:
     """Cuts the rows of an array that has these extents between `outer` and `inner`. Also gives a piece's length."""
     bytes_each = max(view.cells, view.windows) * view.inner * view.itemsize // prod(extents)

@@ -24,6 +24,7 @@ from .common import (
     in_pieces,
     is_narrow,
     lines_as_rows,
+    rows_collide,
 )
 from .passes import allowed_scratch
 from .states import partial_dtypes
@@ -36,7 +37,10 @@ def _rows_ahead(view: Problem, tuning: Tuning, strip: int = 1) -> RunTime:
     rows = strip * view.axes[-2].step // view.axes[-2].den if len(view.axes) > 1 else 0
     distance = rows * view.axes[-1].size * view.inner * view.itemsize
     nearest = tuning.prefetch_bytes if rows > 1 and view.axes[-2].taps > 1 else tuning.run_prefetch_bytes
-    return RunTime((distance if nearest < distance <= tuning.farthest_prefetch else nearest) // view.itemsize)
+    is_useful = nearest < distance <= tuning.farthest_prefetch and not (
+        1 < rows == strip and rows_collide(view, tuning)
+    )
+    return RunTime((distance if is_useful else nearest) // view.itemsize)
 
 
 def _windows_ahead(view: Problem, tuning: Tuning) -> RunTime:
@@ -103,7 +107,7 @@ def _strip(task: Task, view: Problem, tuning: Tuning) -> int:
     *_, height, width = view.axes
     if height.taps > tuning.small_extent or height.step > tuning.small_stride or _takes_powers(task):
         return 1
-    strip = tuning.strips[height.step > 1]
+    strip = tuning.strips[height.step > 1 or rows_collide(view, tuning)]
     terms = ((strip - 1) * height.step + height.taps) * width.taps * view.inner
     terms *= 1 + task.keeps_taps + (task.looks_for_missing or view.reduction.keeps is Keeps.INPUT)
     return strip if height.count >= strip and terms <= tuning.strip_terms else 1

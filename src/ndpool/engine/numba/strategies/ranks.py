@@ -24,7 +24,7 @@ from ..networks import Exchange, selection, sorter
 from ..settings import RunTime
 from ..task import Launch, Step, Steps, Task, common, launch_of, power_of_two_up_to
 from ..tuning import Tuning
-from .common import in_pieces, lines_as_rows
+from .common import in_pieces, lines_as_rows, rows_collide
 
 CYCLES_PER_STEP, CYCLES_PER_BYTE = 4, 0.3  # in the units of a launch's `steps` and `work`
 EXCHANGE_BYTE, RUN_TAP, GATHERED_TAP = 0.03, 0.6, 4
@@ -251,6 +251,7 @@ def _shared(task: Task, strips: Strips, tuning: Tuning) -> Launch:
         borders=_borders(view, modes),
         strip=strip if is_written_out else RunTime(strip),
         width=len(offsets) if is_written_out else RunTime(len(offsets)),
+        ahead=RunTime(tuning.prefetch_bytes // view.itemsize * rows_collide(view, tuning)),
         ranks=ranks if is_written_out else None,
         fraction=RunTime((view.taps - 1) * cast(Quantile, view.reduction).q % 1, "float64")
         if ranks[0] < ranks[1]
