@@ -29,6 +29,7 @@ class Tuning(NamedTuple):
     burst_bytes: int = 8192  # windows larger than a unit are read this much at a time
     prefetch_bytes: int = 1024  # how far ahead, where a kernel reads several rows at once
     run_prefetch_bytes: int = 4096  # and where it reads one
+    short_row_bytes: int = 4096  # the CPU's own prefetcher follows only one row in a page
     farthest_prefetch: int = 65536
     strips: tuple[int, int] = (4, 2)  # rows of narrow windows made at once, at stride 1 and at others
     cache_way_bytes: int = 4096  # where rows are a multiple of this long, strips are the lower

@@ -33,6 +33,18 @@ class Boxes(Settings):
     lanes: int
 
 
+@dataclass(frozen=True)
+class Ahead:
+    """How many elements ahead of a load to prefetch, by the load's place in a band of rows."""
+
+    first: Number
+    per_row: Number
+    per_column: Number
+
+    def of(self, row: Number, column: Number) -> Number:
+        return self.first + row * self.per_row + column * self.per_column
+
+
 class Room:
     """Scratch memory for so many states, with an array for each part."""
 

@@ -33,7 +33,7 @@ from ..vectors import (
     split,
     when,
 )
-from .common import Boxes, counted, prefetch, sweep
+from .common import Ahead, Boxes, counted, prefetch, sweep
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +42,7 @@ class Strips(Boxes):
     down_first: bool  # whether to reduce down the height before across the width
     column_square_parts: int  # going down first
     per_row: tuple[bool, ...]  # which operands have one element for each row
-    ahead: Number  # how many elements ahead to prefetch
+    ahead: Ahead
 
 
 class Columns:
@@ -133,12 +133,20 @@ class Rows:
     def _row(self, line: Number, start: Number) -> Pointer:
         return row_of(self.x, line, self.width.size * self.k.inner, self.k.per_row).at(start * self.k.inner)
 
-    def _each_line(self, strip: Strip, start: Number) -> Iterator[tuple[Pointer, dict[int, Number], Any]]:
+    def _fetched(self, line: Number, tap: Number, columns: Columns) -> Pointer:
+        """That row of the input from the vector's start on, with a prefetch."""
+        k, row = self.k, self._row(line, columns.start)
+        if columns.lanes > 1:
+            prefetch(row, k.ahead.of(tap, columns.start * k.inner), columns.lanes * self.width.step * k.inner)
+        return row
+
+    def _each_line(self, strip: Strip, columns: Columns) -> Iterator[tuple[Pointer, dict[int, Number], Any]]:
         """Each input row under the strip, its tap on the leading axes for each output row, and whether it counts."""
         (*others, height), spans = self.leading, strip.spans[0]
         if len(strip.spans) == 1:
-            for line, tap in each_tap(self.leading, spans, strip.outer):
-                yield self._row(line, start), {0: tap}, True
+            for plane, taps_before in each_tap(others, spans[:-1], strip.outer):
+                for line, tap in each_tap([height], spans[-1:], plane):
+                    yield self._fetched(line, tap, columns), {0: taps_before * height.taps + tap}, True
             return
         users: dict[int, dict[int, int]] = {}
         for row in range(len(strip.spans)):
@@ -152,7 +160,7 @@ class Rows:
                     {r: taps_before * height.taps + t for r, t in taps.items()},
                 )
                 line = smaller(larger(line, 0), height.size - 1) if self.reducer.neutral is None else line
-                real = self._row(plane * height.size + line, start)
+                real = self._fetched(plane * height.size + line, offset, columns)
                 if self.reducer.neutral is None:
                     yield real, takers, is_real
                 else:
@@ -162,8 +170,7 @@ class Rows:
         k, reducer, taps, lanes = self.k, self.reducer, self.width.taps, columns.lanes * self.k.inner
         firsts = [splat(first_tap(self.leading, spans) * taps, "int32") + columns.first_tap() for spans in strip.spans]
         states = [Variable(*reducer.start(lanes, first)) for first in firsts]
-        for line, users, is_real in self._each_line(strip, columns.start):
-            prefetch(line, k.ahead, lanes * self.width.step * (columns.lanes > 1))
+        for line, users, is_real in self._each_line(strip, columns):
             across = reducer.add(reducer.start(lanes, columns.first_tap()), columns.terms(columns.load(line), is_real))
             for row, tap in users.items():
                 states[row].set(*reducer.merge(states[row].values, reducer.shifted(across, tap * taps)))
@@ -173,8 +180,7 @@ class Rows:
         """Shuffles once for all rows, which pays at long strides. Only for results that no order changes much."""
         reducer, narrow = self.reducer, reducer_for(replace(self.k, square_parts=self.k.column_square_parts))
         totals = [[Variable(*narrow.start(part.lanes)) for part in split(row)] for row in columns.load(self.blank)]
-        for line, *_ in self._each_line(strip, columns.start):
-            prefetch(line, self.k.ahead, columns.lanes * self.k.inner * self.width.step * (columns.lanes > 1))
+        for line, *_ in self._each_line(strip, columns):
             for parts, values in zip(totals, columns.load(line), strict=True):
                 for total, part in zip(parts, split(values), strict=True):
                     total.set(*narrow.add(total.values, [Term(part)]))

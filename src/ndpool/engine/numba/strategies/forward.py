@@ -6,7 +6,7 @@ from ndpool.model.problem import Problem
 from ndpool.model.reductions import Extreme, Keeps, Mean, Norm, Sum, Variance, is_classic
 
 from ..kernels import channels as channel_kernels
-from ..kernels.common import Pieces
+from ..kernels.common import Ahead, Pieces
 from ..kernels.planes import planes as planes_kernel
 from ..kernels.rows import Strips
 from ..kernels.rows import rows as rows_kernel
@@ -41,6 +41,18 @@ def _rows_ahead(view: Problem, tuning: Tuning, strip: int = 1) -> RunTime:
         1 < rows == strip and rows_collide(view, tuning)
     )
     return RunTime((distance if is_useful else nearest) // view.itemsize)
+
+
+def _band_ahead(view: Problem, tuning: Tuning, strip: int, cells: int) -> Ahead:
+    """Short rows are fetched in the order of memory, as the loads go down a band, so many `cells` at a time."""
+    *_, height, width = view.axes
+    rows, length = strip * height.step, width.size * view.inner
+    is_dense = height.den == height.dilation == 1 and height.step <= height.taps and rows > 1
+    is_low = height.step <= tuning.small_stride or len(view.axes) > 2
+    if not (is_dense and is_low and length * view.itemsize <= tuning.short_row_bytes):
+        return Ahead(_rows_ahead(view, tuning, strip), RunTime(0), RunTime(0))
+    first = max((rows + height.taps - height.step) * length, tuning.run_prefetch_bytes // view.itemsize)
+    return Ahead(*map(RunTime, (first, cells * view.inner - length, rows - 1)))
 
 
 def _windows_ahead(view: Problem, tuning: Tuning) -> RunTime:
@@ -105,7 +117,8 @@ def _row_lanes(task: Task, view: Problem, down_first: bool, tuning: Tuning) -> i
 
 def _strip(task: Task, view: Problem, tuning: Tuning) -> int:
     *_, height, width = view.axes
-    if height.taps > tuning.small_extent or height.step > tuning.small_stride or _takes_powers(task):
+    is_large = height.taps > tuning.small_extent or height.step > tuning.small_stride
+    if is_large or _takes_powers(task) or height.taps <= height.step > 1:
         return 1
     strip = tuning.strips[height.step > 1 or rows_collide(view, tuning)]
     terms = ((strip - 1) * height.step + height.taps) * width.taps * view.inner
@@ -134,7 +147,7 @@ def rows(task: Task, tuning: Tuning) -> Launch | None:
         down_first=down_first,
         column_square_parts=task.of_part(view.taps // width.taps).square_parts if down_first else 0,
         per_row=task.per_row,
-        ahead=_rows_ahead(view, tuning, strip),
+        ahead=_band_ahead(view, tuning, strip, lanes * width.step),
     )
     return make_launch(rows_kernel, task, settings)
 
