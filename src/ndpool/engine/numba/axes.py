@@ -76,6 +76,13 @@ def each_tap(axes: Sequence[AxisCode], spans: Sequence[Span], cell: Number, tap:
         yield from each_tap(axes[1:], spans[1:], cell + k * axis.dilation, tap + k)
 
 
+def each_row(axes: Sequence[AxisCode], spans: Sequence[Span], cell: Number) -> Iterator[Any]:
+    """`each_tap`, and also the tap on the last of those axes."""
+    for plane, taps_before in each_tap(axes[:-1], spans[:-1], cell):
+        for row, own in each_tap(axes[-1:], spans[-1:], plane):
+            yield row, flat(taps_before, [own][: len(axes)], [axis.taps for axis in axes[-1:]]), own
+
+
 def first_tap(axes: Sequence[AxisCode], spans: Sequence[Span]) -> Number:
     return flat(0, [span.tap for span in spans], [axis.taps for axis in axes])
 

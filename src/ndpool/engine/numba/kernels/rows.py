@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from ndpool.model.dtypes import ITEMSIZE
 from ndpool.model.reductions import Extreme
 
-from ..axes import Span, each_tap, first_tap, flat, piece
+from ..axes import Span, each_row, each_tap, first_tap, flat, piece
 from ..beside import input_and_outputs, row_of
 from ..reducers import State, Term, reducer_for
 from ..vectors import (
@@ -144,9 +144,8 @@ class Rows:
         """Each input row under the strip, its tap on the leading axes for each output row, and whether it counts."""
         (*others, height), spans = self.leading, strip.spans[0]
         if len(strip.spans) == 1:
-            for plane, taps_before in each_tap(others, spans[:-1], strip.outer):
-                for line, tap in each_tap([height], spans[-1:], plane):
-                    yield self._fetched(line, tap, columns), {0: taps_before * height.taps + tap}, True
+            for line, tap, own in each_row(self.leading, spans, strip.outer):
+                yield self._fetched(line, own, columns), {0: tap}, True
             return
         users: dict[int, dict[int, int]] = {}
         for row in range(len(strip.spans)):

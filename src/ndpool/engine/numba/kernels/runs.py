@@ -5,27 +5,33 @@ pass looks for the winner while the window is still in the cache.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ndpool.model.dtypes import FLOATS
 from ndpool.model.reductions import Extreme
 
-from ..axes import Span, each_tap
+from ..axes import Span, each_row
 from ..beside import input_and_outputs
 from ..reducers import Term, reducer_for
 from ..vectors import Number, Pointer, Variable, loop, section, when
 from .channels import each_output
-from .common import Pieces, blocks, counted, new_lanes, prefetch, reduce_window
+from .common import Ahead, Pieces, blocks, counted, new_lanes, prefetch, reduce_window
 
 
-def _each_run(k: Pieces, outer: Number, spans: Sequence[Span]) -> Iterator[Any]:
+@dataclass(frozen=True, kw_only=True)
+class Runs(Pieces):
+    ahead: Ahead
+
+
+def _each_run(k: Runs, outer: Number, spans: Sequence[Span]) -> Iterator[Any]:
+    """Gives its first cell and tap, and its tap on the axis before."""
     *leading, width = k.axes
-    for row, taps_before in each_tap(leading, spans[:-1], outer):
-        yield row * width.size + spans[-1].cell, taps_before * width.taps + spans[-1].tap
+    for row, taps_before, own in each_row(leading, spans[:-1], outer):
+        yield row * width.size + spans[-1].cell, taps_before * width.taps + spans[-1].tap, own
 
 
-def runs(k: Pieces, *arrays: Pointer) -> None:
+def runs(k: Runs, *arrays: Pointer) -> None:
     exact, unordered, (x, outputs) = (
         reducer_for(k),
         reducer_for(replace(k, keeps_taps=False)),
@@ -40,18 +46,19 @@ def runs(k: Pieces, *arrays: Pointer) -> None:
                 whole = (length - 1) // lanes * lanes
                 is_new = (selects and not k.absent) or new_lanes(whole, length, lanes)
                 state = Variable(*unordered.start(lanes))
-                for start, _ in _each_run(k, outer, spans):
+                for start, _, row in _each_run(k, outer, spans):
+                    ahead = k.ahead.of(row, spans[-1].cell)
                     for at in loop(start, start + whole, lanes):
-                        prefetch(x, at + k.ahead, lanes)
+                        prefetch(x, at + ahead, lanes)
                         state.set(*unordered.add(state.values, [Term(x.load(at, lanes))]))
-                    prefetch(x, start + whole + k.ahead, lanes)
+                    prefetch(x, start + whole + ahead, lanes)
                     state.set(*unordered.add(state.values, [Term(x.load(start + length - lanes, lanes), 0, is_new)]))
                 result = unordered.across_lanes(state.values)
                 if not k.keeps_taps:
                     with when(result[0] != 0 if selects and k.dtype in FLOATS else True):
                         exact.store(outputs, output, result, counted(spans))
                         done()
-                for start, tap in _each_run(k, outer, spans) if selects else ():
+                for start, tap, _ in _each_run(k, outer, spans) if selects else ():
                     for at in blocks(length, lanes):
                         cells = x.load(start + at, lanes)
                         lane = ((cells.to(exact.dtype) == result[0]) & exact.present(Term(cells))).first_true()

@@ -10,6 +10,7 @@ from ..kernels.common import Ahead, Pieces
 from ..kernels.planes import planes as planes_kernel
 from ..kernels.rows import Strips
 from ..kernels.rows import rows as rows_kernel
+from ..kernels.runs import Runs
 from ..kernels.runs import runs as runs_kernel
 from ..kernels.separable import Tiles
 from ..kernels.separable import separable as separable_kernel
@@ -45,13 +46,13 @@ def _rows_ahead(view: Problem, tuning: Tuning, strip: int = 1) -> RunTime:
 
 def _band_ahead(view: Problem, tuning: Tuning, strip: int, cells: int) -> Ahead:
     """Short rows are fetched in the order of memory, as the loads go down a band, so many `cells` at a time."""
-    *_, height, width = view.axes
-    rows, length = strip * height.step, width.size * view.inner
-    is_dense = height.den == height.dilation == 1 and height.step <= height.taps and rows > 1
-    is_low = height.step <= tuning.small_stride or len(view.axes) > 2
-    if not (is_dense and is_low and length * view.itemsize <= tuning.short_row_bytes):
-        return Ahead(_rows_ahead(view, tuning, strip), RunTime(0), RunTime(0))
-    first = max((rows + height.taps - height.step) * length, tuning.run_prefetch_bytes // view.itemsize)
+    *_, height, width = UNIT, *view.axes
+    rows, length = strip * height.step // height.den, width.size * view.inner
+    is_dense = height.dilation == 1 and height.step <= height.span and rows > 1
+    is_middling = len(view.axes) == 2 and tuning.small_stride < rows <= tuning.small_extent  # which gains nothing
+    if not is_dense or is_middling or length * view.itemsize > tuning.short_row_bytes:
+        return Ahead(_rows_ahead(view, tuning, strip))
+    first = max((rows + height.taps - height.step // height.den) * length, tuning.run_prefetch_bytes // view.itemsize)
     return Ahead(*map(RunTime, (first, cells * view.inner - length, rows - 1)))
 
 
@@ -223,7 +224,8 @@ def runs(task: Task, tuning: Tuning) -> Launch | None:
     short = 2 * vector if task.looks_for_missing and task.working == "float64" else vector
     lanes = power_of_two_up_to(shortest, block if shortest >= 4 * block else short, 64)
     grid, piece = in_pieces(view, tuning, view.output_shape[1:-1])
-    settings = Pieces(**common(task, view, tuning, grid), piece=piece, lanes=lanes, ahead=_rows_ahead(view, tuning))
+    ahead = _band_ahead(view, tuning, 1, width.step // width.den)
+    settings = Runs(**common(task, view, tuning, grid), piece=piece, lanes=lanes, ahead=ahead)
     return make_launch(runs_kernel, task, settings)
 
 
