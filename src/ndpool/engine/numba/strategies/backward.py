@@ -71,7 +71,9 @@ def scatter_taps(task: Task, tuning: Tuning) -> Launch | None:
     first = view.axes[0]
     slice_bytes = view.cells // first.size * view.inner * ITEMSIZE[task.working]
     # A window is visited by each band that it reaches into, which matters unless windows are few.
-    roomy = ceil_div(tuning.sparse_cells * view.windows * first.size, first.count * view.cells)
+    roomy = ceil_div(
+        tuning.sparse_cells * first.most_windows_over(2) * view.windows * first.size, first.count * view.cells
+    )
     least = max(
         tuning.scatter_rims * (first.span - first.step) // first.den, min(roomy, ceil_div(first.span, first.den))
     )
