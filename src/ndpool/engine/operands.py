@@ -1,6 +1,7 @@
 """`where` and `weights`, which broadcast to the input."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from itertools import compress
 from math import prod
 
@@ -15,7 +16,7 @@ from ndpool.model.windows import Shape, resized
 
 from .arrays import Array, check_location, dtype_name, location, without_repeats
 from .backend import Backend
-from .cutting import SHORTEST_ROW, blocks, written_densely
+from .cutting import SHORTEST_ROW, Block, blocks, written_densely
 
 BLOCK_ELEMENTS = 2**20
 PLAIN_TAPS = 4  # with fewer, a pass of their own costs more than it saves
@@ -99,6 +100,18 @@ def _is_whole(operand: Array, x: Array) -> bool:
     return bool(operand.shape == x.shape and operand.flags.c_contiguous)
 
 
+def _blocks(problem: Problem, first: int, x: Array, operands: Sequence[Array], keeps_taps: bool) -> Iterable[Block]:
+    """A single one, if a few large ones would each be a copy, and the operands take no more room than the input."""
+    cut = partial(blocks, problem, x.shape, first, keeps_taps=keeps_taps)
+    block = x[next(cut(BLOCK_ELEMENTS)).cells]
+    is_futile = 2 * block.size > x.size and not block.flags.c_contiguous
+    return cut(
+        x.size + prod(problem.output_shape)
+        if is_futile and sum(a.itemsize for a in operands) <= x.itemsize
+        else BLOCK_ELEMENTS
+    )
+
+
 def pool_beside(
     backend: Backend,
     problem: Problem,
@@ -118,7 +131,7 @@ def pool_beside(
     forward = forward or backend.forward
     spreads = [Spread(backend, operand) for operand in operands]
     unweighted = _unweighted_axes(problem, first, operands[-1])
-    for part, cells, windows in blocks(problem, x.shape, first, BLOCK_ELEMENTS, taps is not None):
+    for part, cells, windows in _blocks(problem, first, x, operands, taps is not None):
         source = backend.dense(x[cells])
         if unweighted:
             part, source = _plain_mean(backend, part, first, source, unweighted)
