@@ -15,7 +15,7 @@ class Tuning(NamedTuple):
     small_extent: int = 8
     small_stride: int = 4
     block_extent: int = 16  # the same for windows that do not overlap, of sums or of integers
-    lifted_block: int = 4  # from this side on, those go down first if a cell's state is wider than the cell
+    lifted_block: int = 4  # from this side on, those go down first, but for plain ones with three channels
     constant_divisor: int = 64  # and for the divisor of a mean that stays an integer
     few_channels: int = 4  # up to this many, vectors run along the row
     some_channels: int = 32  # and with fewer than this, at stride 1

@@ -92,7 +92,7 @@ def _channels_as_cells(view: Problem) -> Problem:
 def _goes_down_first(task: Task, view: Problem, is_small: bool, tuning: Tuning) -> bool:
     reduction, width = view.reduction, view.axes[-1]
     lines, is_wide = view.taps // width.taps, task.operands > 0 or task.square_parts > 0
-    if is_small and not (is_wide and min(width.step, lines) >= tuning.lifted_block):
+    if is_small and (min(width.step, lines) < tuning.lifted_block or (view.inner == 3 and not is_wide)):
         return False
     is_exact_extreme = isinstance(reduction, Extreme) and view.dtype not in FLOATS and not task.keeps_taps
     any_order = isinstance(reduction, (Mean, Sum)) or task.square_parts > 0 or is_exact_extreme
