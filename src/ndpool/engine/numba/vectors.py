@@ -375,13 +375,20 @@ def folded(merge: Callable[[Value, Value], Value], value: Value, lanes: int = 1)
     return value
 
 
+def _opaque(value: Value) -> Value:
+    """The same, but not a constant to LLVM, which would put a split vector together again at the exit of its loop."""
+    bits = f"uint{8 * ITEMSIZE[value.dtype]}"
+    zero = Value(_builder.function.args[-1], "int64") >> 63  # of the thread's number
+    return (value.bits_as(bits) ^ zero.to(bits)).bits_as(value.dtype)
+
+
 class Variable:
     """Values that change in a loop. They end up in registers."""
 
     def __init__(self, *initial: Number) -> None:
         self.like = [_alike(number)[0] for number in initial]
         self.slots = [[cgutils.alloca_once(_builder, part.llvm.type) for part in split(value)] for value in self.like]
-        self.set(*initial)
+        self.set(*(_opaque(value) if split(value)[1:] else value for value in self.like))
 
     def set(self, *numbers: Number) -> None:
         for number, like, slots in zip(numbers, self.like, self.slots, strict=True):
