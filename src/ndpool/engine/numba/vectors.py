@@ -8,8 +8,9 @@ ties; LLVM still fits them to the CPU at hand. docs/architecture.md has a worked
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partialmethod
-from typing import Any
+from functools import partialmethod, wraps
+from itertools import pairwise
+from typing import Any, TypeVar, cast
 
 from llvmlite import ir
 from numba.core import cgutils
@@ -17,6 +18,7 @@ from numba.core import cgutils
 from ndpool.model.dtypes import ITEMSIZE
 
 Number = Any  # a Value, or a Python number
+F = TypeVar("F", bound=Callable[..., Any])
 MASK = "mask"  # the dtype of comparisons
 _FLOAT_TYPES = {"float16": ir.HalfType(), "float32": ir.FloatType(), "float64": ir.DoubleType()}
 
@@ -45,16 +47,31 @@ def _type(dtype: str, lanes: int = 1) -> Any:
     return ir.VectorType(element, lanes) if lanes > 1 else element
 
 
+def _by_parts(operation: F) -> F:
+    """For one that takes each lane by itself. See `Parted`."""
+
+    @wraps(operation)
+    def run(*arguments: Any, **options: Any) -> Any:
+        parted = [split(own) if isinstance(own, Value) else [own] for own in arguments]
+        if (count := max(map(len, parted))) == 1:
+            return operation(*arguments, **options)
+        return Parted([operation(*(own[i % len(own)] for own in parted), **options) for i in range(count)])
+
+    return cast(F, run)
+
+
 class Value:
     def __init__(self, llvm: Any, dtype: str) -> None:
         self.llvm, self.dtype = llvm, dtype
         self.lanes: int = getattr(llvm.type, "count", 1)
         self.is_float, self.is_signed = dtype in _FLOAT_TYPES, dtype.startswith("int")
 
+    @_by_parts
     def _arithmetic(self, for_integers: str, for_floats: str, other: Number, swap: bool = False) -> "Value":
         a, b = _alike(other, self) if swap else _alike(self, other)
         return Value(getattr(_builder, for_floats if self.is_float else for_integers)(a.llvm, b.llvm), self.dtype)
 
+    @_by_parts
     def _compare(self, operator: str, other: Number) -> "Value":
         a, b = _alike(self, other)
         if self.is_float:
@@ -84,12 +101,14 @@ class Value:
     __gt__, __ge__ = partialmethod(_compare, ">"), partialmethod(_compare, ">=")
     __eq__, __ne__ = partialmethod(_compare, "=="), partialmethod(_compare, "!=")  # type: ignore[assignment]
 
+    @_by_parts
     def __invert__(self) -> "Value":
         return Value(_builder.not_(self.llvm), self.dtype)
 
     def __bool__(self) -> bool:
         raise TypeError("a Value is not known until the kernel runs: use when() or select()")
 
+    @_by_parts
     def to(self, dtype: str) -> "Value":
         """Rounds to the nearest float, or cuts to an integer. A mask becomes zero or all ones."""
         if dtype == self.dtype:
@@ -109,6 +128,7 @@ class Value:
             name = "trunc" if not wider else "sext" if self.is_signed or self.dtype == MASK else "zext"
         return Value(getattr(_builder, name)(self.llvm, _type(dtype, self.lanes)), dtype)
 
+    @_by_parts
     def bits_as(self, dtype: str) -> "Value":
         return Value(_builder.bitcast(self.llvm, _type(dtype, self.lanes)), dtype)
 
@@ -151,6 +171,18 @@ class Value:
         bits = _builder.zext(_builder.bitcast(self.llvm, ir.IntType(self.lanes)), ir.IntType(128))
         found = _builder.cttz(_builder.or_(bits, bits.type(1 << self.lanes)), ir.IntType(1)(1))
         return Value(_builder.trunc(found, _type("int64")), "int64")
+
+
+class Parted(Value):
+    """A vector held in parts whose lengths are powers of two. LLVM takes any other from block to block lane by lane."""
+
+    def __init__(self, parts: Sequence[Value]) -> None:
+        self.parts, self.lanes = list(parts), sum(part.lanes for part in parts)
+        self.dtype, self.is_float, self.is_signed = parts[0].dtype, parts[0].is_float, parts[0].is_signed
+
+    @property
+    def llvm(self) -> Any:
+        return joined(self.parts).llvm
 
 
 class Fixed(Value):
@@ -230,6 +262,11 @@ def _alike(*numbers: Number, lanes: int = 1) -> list[Value]:
 def select(condition: Value | bool, yes: Number, no: Number) -> Number:
     if not isinstance(condition, Value):
         return yes if condition else no
+    return _select(condition, yes, no)
+
+
+@_by_parts
+def _select(condition: Value, yes: Number, no: Number) -> Value:
     yes, no = _alike(yes, no, lanes=condition.lanes)
     return Value(_builder.select(condition.llvm, yes.llvm, no.llvm), yes.dtype)
 
@@ -251,6 +288,7 @@ def is_nan(value: Value) -> Value:
     return value != value
 
 
+@_by_parts
 def math(name: str, *numbers: Number) -> Value:
     """LLVM's fabs, sqrt, floor, rint, fma or fmuladd."""
     values = _alike(*numbers)
@@ -277,8 +315,8 @@ def moved(value: Value, places: int, filler: Value) -> Value:
 
 def joined(parts: Sequence[Value]) -> Value:
     """One after the other."""
-    size = parts[0].lanes
-    return _blended(parts, [divmod(lane, size) for lane in range(size * len(parts))]) if parts[1:] else parts[0]
+    sources = [(number, lane) for number, part in enumerate(parts) for lane in range(part.lanes)]
+    return _blended(parts, sources) if parts[1:] else parts[0]
 
 
 def _blended(parts: Sequence[Value], sources: Sequence[tuple[int, int]]) -> Value:
@@ -286,7 +324,8 @@ def _blended(parts: Sequence[Value], sources: Sequence[tuple[int, int]]) -> Valu
     result = splat(0, parts[0].dtype, len(sources))
     for p, part in enumerate(parts):
         is_own = constant([number == p for number, _ in sources], MASK)
-        result = select(is_own, part.pick([lane for _, lane in sources]), result)
+        own = part.pick([lane if number == p else 0 for number, lane in sources])
+        result = Value(_builder.select(is_own.llvm, own.llvm, result.llvm), result.dtype)
     return result
 
 
@@ -360,11 +399,14 @@ class Pointer:
 
 
 def split(value: Value) -> list[Value]:
-    """Into lengths that are powers of two. LLVM would carry any other vector through a loop lane by lane."""
-    size = value.lanes & -value.lanes
-    if size in (1, value.lanes):
+    """The parts of a `Parted`."""
+    if isinstance(value, Parted):
+        return value.parts
+    lanes = value.lanes
+    if lanes % 2 or lanes.bit_count() == 1:
         return [value]
-    return [value.pick(range(first, first + size)) for first in range(0, value.lanes, size)]
+    ends = sorted({lanes >> bit << bit for bit in range(lanes.bit_length() + 1)})
+    return [value.pick(range(*pair)) for pair in pairwise(ends)]
 
 
 def folded(merge: Callable[[Value, Value], Value], value: Value, lanes: int = 1) -> Value:
@@ -398,7 +440,8 @@ class Variable:
     @property
     def values(self) -> tuple[Value, ...]:
         pairs = zip(self.like, self.slots, strict=True)
-        return tuple(joined([Value(_builder.load(slot), like.dtype) for slot in slots]) for like, slots in pairs)
+        loaded = ([Value(_builder.load(slot), like.dtype) for slot in slots] for like, slots in pairs)
+        return tuple(Parted(parts) if parts[1:] else parts[0] for parts in loaded)
 
     @property
     def value(self) -> Value:

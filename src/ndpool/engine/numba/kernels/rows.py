@@ -24,13 +24,11 @@ from ..vectors import (
     Variable,
     constant,
     divide_up,
-    joined,
     larger,
     loop,
     select,
     smaller,
     splat,
-    split,
     when,
 )
 from .common import Ahead, Boxes, counted, prefetch, sweep
@@ -166,7 +164,7 @@ class Rows:
                     yield Pointer(select(is_real, real.address, self.blank.address), real.dtype), takers, True
 
     def _across_then_down(self, strip: Strip, columns: Columns) -> list[State]:
-        k, reducer, taps, lanes = self.k, self.reducer, self.width.taps, columns.lanes * self.k.inner
+        reducer, taps, lanes = self.reducer, self.width.taps, columns.lanes * self.k.inner
         firsts = [splat(first_tap(self.leading, spans) * taps, "int32") + columns.first_tap() for spans in strip.spans]
         states = [Variable(*reducer.start(lanes, first)) for first in firsts]
         for line, users, is_real in self._each_line(strip, columns):
@@ -178,18 +176,14 @@ class Rows:
     def _down_then_across(self, strip: Strip, columns: Columns) -> list[State]:
         """Shuffles once for all rows, which pays at long strides. Only for results that no order changes much."""
         reducer, narrow = self.reducer, reducer_for(replace(self.k, square_parts=self.k.column_square_parts))
-        totals = [[Variable(*narrow.start(part.lanes)) for part in split(row)] for row in columns.load(self.blank)]
+        totals = [Variable(*narrow.start(row.lanes)) for row in columns.load(self.blank)]
         for line, *_ in self._each_line(strip, columns):
-            for parts, values in zip(totals, columns.load(line), strict=True):
-                for total, part in zip(parts, split(values), strict=True):
-                    total.set(*narrow.add(total.values, [Term(part)]))
+            for total, values in zip(totals, columns.load(line), strict=True):
+                total.set(*narrow.add(total.values, [Term(values)]))
         empty = reducer.start(columns.lanes * self.k.inner)
-        states = [[reducer.widened(total.values) for total in parts] for parts in totals]
+        states = [reducer.widened(total.values) for total in totals]
         by_part = [
-            [
-                select(term.inside, term.values, nothing)
-                for term in columns.terms([joined([state[i] for state in parts]) for parts in states])
-            ]
+            [select(term.inside, term.values, nothing) for term in columns.terms([state[i] for state in states])]
             for i, nothing in enumerate(empty)
         ]
         return [reduce(reducer.merge, zip(*by_part, strict=True))]
