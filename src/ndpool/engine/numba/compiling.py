@@ -89,6 +89,8 @@ def _library_of(kernel: Kernel, name: str, codegen: Any) -> Any:
     library._optimize_functions = partial(_simplify, codegen._tm, name)
     library._optimize_final_module = lambda: None
     function = ir.Function(library.create_ir_module(name), _ENTRY_IN_LLVM, name)
+    function.attributes.add("nounwind")  # llvmlite writes the alignment only beside another attribute
+    function.attributes.alignstack = 64  # a spilled vector that lies across two pages would slow its kernel severalfold
     builder, (*pointers, me) = ir.IRBuilder(function.append_basic_block()), function.args
     with writing_into(builder, triple, features):
         addresses, numbers, scratch, progress = (
