@@ -89,6 +89,19 @@ def test_transposed_arrays_give_the_same_result_in_the_same_order(backend, funct
     assert y.strides[0] > y.strides[1]
 
 
+@pytest.mark.parametrize("name", ["where", "weights"])
+@pytest.mark.parametrize(("shape", "order"), [((67, 1, 51, 3), "F"), ((67, 1, 51, 3), "C"), ((51, 1), "C")])
+def test_operands_are_turned_with_their_array(backend, name, shape, order):
+    rng = np.random.default_rng(0)
+    x = np.asfortranarray(rng.integers(-9, 9, (67, 1, 51, 3)), np.float32)
+    operand = np.asarray(rng.integers(0, 3, shape), bool if name == "where" else np.float32, order)
+    assert job_of(nd.avg_pool, x, [(2, 4)], {"axes": (0, 2), name: True}).turned
+    weights = np.broadcast_to(operand, x.shape).astype(np.float64)
+    sums, totals = (a[:66, :, :48].reshape(33, 2, 1, 12, 4, 3).sum((1, 4)) for a in (x * weights, weights))
+    y = host(nd.avg_pool(backend.put(x), (2, 4), axes=(0, 2), **{name: backend.put(operand)}))
+    np.testing.assert_allclose(y, sums / np.where(totals, totals, np.nan), 1e-6)
+
+
 def test_a_tie_of_zeros_follows_the_logical_order(backend):
     x = np.tile(np.array([[-1, -0.0], [0.0, -1]], np.float32), (64, 64))
     assert_identical(nd.max_pool2d(backend.put(np.asfortranarray(x)), 2), np.full((64, 64), -0.0, np.float32))

@@ -1,6 +1,7 @@
 """Problems that run better as other problems, on any backend."""
 
-from math import prod
+from collections.abc import Sequence
+from math import inf, prod
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from ndpool.model.windows import Shape
 
 from .arrays import Array, dtype_name, on_gpu
 from .backend import Backend
+from .operands import pool_beside
 
 LEAST_ELEMENTS = 2**13  # a smaller array is copied sooner than it is thought about
 
@@ -21,16 +23,20 @@ class InMemoryOrder(NamedTuple):
     """A transposed array is pooled as it lies, and only the result is turned, which is the smaller."""
 
     order: tuple[int, ...]
+    whole: Problem  # with an axis for each dimension
     problem: Problem
 
-    def pool(self, backend: Backend, x: Array, y: Array) -> bool:
+    def pool(self, backend: Backend, x: Array, operands: Sequence[Array], y: Array) -> bool:
         """Returns False if the order of the axes may have shown, so that y is of no use."""
         can_tie = isinstance(self.problem.reduction, Extreme) and self.problem.dtype in FLOATS
         if can_tie and on_gpu(x):  # asking would wait for the GPU
             return False
         x, y = backend.dense(x.transpose(self.order)), y.transpose(self.order)
         turned = backend.empty(y.shape, y.dtype)
-        backend.forward(self.problem, x, turned, None)
+        if operands:
+            pool_beside(backend, self.whole, 0, x, turned, None, [own.transpose(self.order) for own in operands])
+        else:
+            backend.forward(self.problem, x, turned, None)
         backend.copy(turned, y)
         return not (can_tie and ties_show(x, turned))
 
@@ -40,14 +46,15 @@ def in_memory_order(problem: Problem, dims: Shape, shape: Shape, strides: Shape 
     results = prod(problem.output_shape) * ITEMSIZE[problem.result_dtype]
     if not strides or prod(shape) < LEAST_ELEMENTS or not 0 < 2 * results <= prod(shape) * problem.itemsize:
         return None
-    order = tuple(sorted(range(len(shape)), key=lambda dim: -abs(strides[dim])))
+    order = tuple(
+        sorted(range(len(shape)), key=lambda dim: -abs(strides[dim]) if dim in dims or shape[dim] > 1 else -inf)
+    )
     pooled = [dim for dim in order if dim in dims and shape[dim] > 1]
     if pooled == sorted(pooled):
         return None
     own = dict(zip(dims, problem.axes, strict=True))
-    axes = tuple(own.get(dim, Axis(shape[dim], shape[dim])) for dim in order if dim in dims or shape[dim] > 1)
-    turned = problem._replace(outer=1, axes=axes, inner=1).squeezed()
-    return InMemoryOrder(order, turned) if len(turned.axes) <= max(len(dims), 3) else None
+    turned = problem._replace(outer=1, axes=tuple(own.get(dim, Axis(shape[dim], shape[dim])) for dim in order), inner=1)
+    return InMemoryOrder(order, turned, turned.squeezed()) if len(turned.squeezed().axes) <= max(len(dims), 3) else None
 
 
 def ties_show(x: Array, y: Array) -> bool:

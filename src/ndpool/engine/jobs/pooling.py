@@ -37,7 +37,7 @@ class Pooling(Job):
         axes = call.windows.axes_on(shape)
         self.problem = Problem(self.layout.outer, axes, self.layout.inner, reduction, dtype.name)
         self.squeezed, self.first_dim = self.problem.squeezed(), self.layout.inverse[call.windows.dims[0]]
-        self.turned = None if call.operands else in_memory_order(self.problem, call.windows.dims, shape, strides)
+        self.turned = in_memory_order(self.problem, call.windows.dims, shape, strides)
         self.gradient_problem = self.squeezed._replace(
             reduction=for_gradient(reduction), dtype=self.gradient_dtype.name
         )
@@ -66,7 +66,7 @@ class Pooling(Job):
     def compute(self, backend: Backend, x: Array, operands: Sequence[Array], y: Array, taps: Array = None) -> None:
         """`taps` may be wider than they need be, as they are where the sizes were not known in advance."""
         operands = self.compact(x, operands) if operands else ()
-        if not y.size or (taps is None and self.turned and self.turned.pool(backend, x, y)):
+        if not y.size or (taps is None and self.turned and self.turned.pool(backend, x, operands, y)):
             return
         own = narrow = None if taps is None else self.layout.arrange(taps)
         if taps is not None and taps.dtype != self.tap_dtype:
