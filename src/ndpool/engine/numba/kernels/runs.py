@@ -22,6 +22,7 @@ from .common import Ahead, Pieces, blocks, counted, new_lanes, prefetch, reduce_
 @dataclass(frozen=True, kw_only=True)
 class Runs(Pieces):
     ahead: Ahead
+    is_short: bool  # whether two vectors cover any row of a window, which then needs no loop
 
 
 def _each_run(k: Runs, outer: Number, spans: Sequence[Span]) -> Iterator[Any]:
@@ -43,16 +44,18 @@ def runs(k: Runs, *arrays: Pointer) -> None:
         with section() as done:
             with when(length >= lanes):
                 # The last vector is moved back. A sum must not count the lanes that it repeats.
-                whole = (length - 1) // lanes * lanes
+                whole = lanes if k.is_short else (length - 1) // lanes * lanes
                 is_new = (selects and not k.absent) or new_lanes(whole, length, lanes)
                 state = Variable(*unordered.start(lanes))
                 for start, _, row in _each_run(k, outer, spans):
                     ahead = k.ahead.of(row, spans[-1].cell)
-                    for at in loop(start, start + whole, lanes):
+                    for at in () if k.is_short else loop(start, start + whole, lanes):
                         prefetch(x, at + ahead, lanes)
                         state.set(*unordered.add(state.values, [Term(x.load(at, lanes))]))
-                    prefetch(x, start + whole + ahead, lanes)
-                    state.set(*unordered.add(state.values, [Term(x.load(start + length - lanes, lanes), 0, is_new)]))
+                    first = [Term(x.load(start, lanes))] if k.is_short else []
+                    prefetch(x, start + ahead + (0 if first else whole), lanes * (1 + len(first)))
+                    last = Term(x.load(start + length - lanes, lanes), 0, is_new)
+                    state.set(*unordered.add(state.values, [*first, last]))
                 result = unordered.across_lanes(state.values)
                 if not k.keeps_taps:
                     with when(result[0] != 0 if selects and k.dtype in FLOATS else True):

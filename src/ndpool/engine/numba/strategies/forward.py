@@ -225,7 +225,13 @@ def runs(task: Task, tuning: Tuning) -> Launch | None:
     lanes = power_of_two_up_to(shortest, block if shortest >= 4 * block else short, 64)
     grid, piece = in_pieces(view, tuning, view.output_shape[1:-1])
     ahead = _band_ahead(view, tuning, 1, width.step // width.den)
-    settings = Runs(**common(task, view, tuning, grid), piece=piece, lanes=lanes, ahead=ahead)
+    settings = Runs(
+        **common(task, view, tuning, grid),
+        piece=piece,
+        lanes=lanes,
+        ahead=ahead,
+        is_short=lanes < width.most_cells <= 2 * lanes,
+    )
     return make_launch(runs_kernel, task, settings)
 
 
