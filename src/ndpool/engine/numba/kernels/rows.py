@@ -141,7 +141,7 @@ class Rows:
     def _each_line(self, strip: Strip, columns: Columns) -> Iterator[tuple[Pointer, dict[int, Number], Any]]:
         """Each input row under the strip, its tap on the leading axes for each output row, and whether it counts."""
         (*others, height), spans = self.leading, strip.spans[0]
-        if len(strip.spans) == 1:
+        if columns.lanes == 1 or isinstance(height.taps, Value):
             for line, tap, own in each_row(self.leading, spans, strip.outer):
                 yield self._fetched(line, own, columns), {0: tap}, True
             return

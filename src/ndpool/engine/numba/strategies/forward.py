@@ -117,14 +117,15 @@ def _row_lanes(task: Task, view: Problem, down_first: bool, tuning: Tuning) -> i
 
 
 def _strip(task: Task, view: Problem, tuning: Tuning) -> int:
+    """0 if the height's window is not to be compiled in."""
     *_, height, width = view.axes
     is_large = height.taps > tuning.small_extent or height.step > tuning.small_stride
-    if is_large or _takes_powers(task) or height.taps <= height.step > 1:
-        return 1
-    strip = tuning.strips[height.step > 1 or rows_collide(view, tuning)]
+    if is_large or _takes_powers(task):
+        return 0
+    strip = 1 if height.taps <= height.step > 1 else tuning.strips[height.step > 1 or rows_collide(view, tuning)]
     terms = ((strip - 1) * height.step + height.taps) * width.taps * view.inner
     terms *= 1 + task.keeps_taps + (task.looks_for_missing or view.reduction.keeps is Keeps.INPUT)
-    return strip if height.count >= strip and terms <= tuning.strip_terms else 1
+    return strip if height.count >= strip and terms <= tuning.strip_terms else 0
 
 
 def rows(task: Task, tuning: Tuning) -> Launch | None:
@@ -136,11 +137,12 @@ def rows(task: Task, tuning: Tuning) -> Launch | None:
     if is_short or view.inner > tuning.few_channels or not (is_small or down_first):
         return None
     *others, height, width = view.axes
-    lanes, strip = _row_lanes(task, view, down_first, tuning), 1 if down_first else _strip(task, view, tuning)
+    lanes, written = _row_lanes(task, view, down_first, tuning), 0 if down_first else _strip(task, view, tuning)
+    strip = max(written, 1)
     extents = *(axis.count for axis in others), ceil_div(height.count, strip), width.count
     grid, band, piece = in_boxes(view, tuning, extents, lanes, strip)
     settings = Strips(
-        **common(task, view, tuning, grid, fixed_axes=1 + (strip > 1)),
+        **common(task, view, tuning, grid, fixed_axes=1 + (written > 0)),
         band=band,
         piece=piece,
         lanes=lanes,
