@@ -12,7 +12,7 @@ from ndpool.model.dtypes import FLOATS, ITEMSIZE
 from ndpool.model.geometry import ceil_div
 from ndpool.model.reductions import Extreme, Keeps, Norm, Variance
 
-from .strategies.common import lines_as_rows
+from .strategies.common import has_many_short_rows, lines_as_rows
 from .strategies.passes import footprint, likely_lanes
 from .strategies.states import bytes_of
 from .strategies.sweeps import bands_for
@@ -50,6 +50,7 @@ DEVIATING = 4  # and across channels it reads three arrays for each share of a v
 PIXEL_SHUFFLES = 2  # more for three channels at a stride, where no instruction picks from two registers
 TILED_TAPS, SPILLED_TILE = 2, 1.5  # taps go through a tile's memory too; and it may leave the second-level cache
 ADAPTING = 2  # a sweep divides to find the ends of an uneven window
+MISSED_ROW = 3  # nanoseconds more, for each of a window's many short rows
 LIFTING = 2  # a direct kernel makes a statistic's state of a cell anew for each window over it
 
 
@@ -112,7 +113,8 @@ def direct(task: Task, plan: Plan[Any], tuning: Tuning) -> float:
     merge = weights.merge * shuffles * _merge_weight(task, lanes, tuning) * (LIFTING if _lifts_dearly(task) else 1)
     merge *= DIVIDING if task.backward and task.divisor is None and task.problem.reduction.keeps is Keeps.NOTHING else 1
     merge *= DEVIATING if name == "gather-channels" and isinstance(problem.reduction, Variance) else 1
-    return written * (rows * (across * merge + weights.row) + weights.axis * len(problem.axes))
+    row = weights.row + MISSED_ROW * (not task.backward and has_many_short_rows(problem, tuning))
+    return written * (rows * (across * merge + row) + weights.axis * len(problem.axes))
 
 
 def swept(task: Task, tuning: Tuning) -> float:

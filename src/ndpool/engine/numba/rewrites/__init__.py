@@ -14,6 +14,7 @@ from ndpool.model.geometry import Axis, ceil_div
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Extreme, Mean, features
 
+from ..strategies.common import has_many_short_rows
 from ..tuning import Tuning
 
 
@@ -30,9 +31,10 @@ def transposed(problem: Problem) -> Problem | None:
 
 @lru_cache(maxsize=256)
 def gains_by_ignoring_ties(problem: Problem, tuning: Tuning) -> bool:
-    """Whether the axes that must go last for their sake are those that shrink the array most."""
+    """Whether the axes that must go last for their sake shrink the array most, or alone fill vectors."""
     has_two_zeros = isinstance(problem.reduction, Extreme) and problem.dtype in FLOATS
-    return has_two_zeros and gain_from_any_order(problem) >= tuning.early_shrinking
+    is_tall = has_many_short_rows(problem, tuning) and problem.cells >= tuning.tall_rows * problem.windows
+    return has_two_zeros and (is_tall or gain_from_any_order(problem) >= tuning.early_shrinking)
 
 
 def global_parts(problem: Problem, tuning: Tuning) -> Problem | None:

@@ -54,6 +54,14 @@ def rows_collide(view: Problem, tuning: Tuning) -> bool:
     return view.axes[-1].size * view.inner * view.itemsize % tuning.cache_way_bytes == 0
 
 
+def has_many_short_rows(problem: Problem, tuning: Tuning) -> bool:
+    """Under a window. A kernel that takes it whole then misses the first-level cache in each."""
+    width = problem.axes[-1].taps
+    return (
+        problem.taps >= tuning.tall_rows * width and width * problem.inner * problem.itemsize <= tuning.short_row_bytes
+    )
+
+
 def in_pieces(view: Problem, tuning: Tuning, extents: tuple[int, ...]) -> tuple[Grid, RunTime]:
     """Cuts the rows of an array that has these extents between `outer` and `inner`. Also gives a piece's length."""
     bytes_each = max(view.cells, view.windows) * view.inner * view.itemsize // prod(extents)
