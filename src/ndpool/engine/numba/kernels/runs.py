@@ -13,7 +13,7 @@ from ndpool.model.reductions import Extreme
 
 from ..axes import Span, each_row
 from ..beside import input_and_outputs
-from ..reducers import Term, reducer_for
+from ..reducers import Term, across_lanes, reducer_for
 from ..vectors import Number, Pointer, Variable, loop, section, when
 from .channels import each_output
 from .common import Ahead, Pieces, blocks, counted, new_lanes, prefetch, reduce_window
@@ -56,7 +56,7 @@ def runs(k: Runs, *arrays: Pointer) -> None:
                     prefetch(x, start + ahead + (0 if first else whole), lanes * (1 + len(first)))
                     last = Term(x.load(start + length - lanes, lanes), 0, is_new)
                     state.set(*unordered.add(state.values, [*first, last]))
-                result = unordered.across_lanes(state.values)
+                result = across_lanes(unordered.merge, state.values)
                 if not k.keeps_taps:
                     with when(result[0] != 0 if selects and k.dtype in FLOATS else True):
                         exact.store(outputs, output, result, counted(spans))

@@ -12,7 +12,7 @@ from ndpool.model.reductions import Extreme
 
 from ..axes import piece
 from ..partials import Place
-from ..reducers import State
+from ..reducers import State, across_lanes
 from ..vectors import (
     Number,
     Pointer,
@@ -93,10 +93,7 @@ class Scanner(Walker):
         totals, whole = Variable(*self.partials.start(count * k.lanes)), larger(high - low, 0) & -count
         for done in loop(0, whole, count):
             totals.set(*merge(self._states(high - done - count, count, heading=-1), totals.values))
-        state = totals.values
-        while (half := state[0].lanes // 2) >= k.lanes:
-            state = merge(_picked(state, range(half)), _picked(state, range(half, 2 * half)))
-        self.running.set(*merge(state, self.running.values))
+        self.running.set(*merge(across_lanes(merge, totals.values, k.lanes), self.running.values))
         return high - whole
 
     def _each(self, first: Value, count: int) -> Value:

@@ -1,6 +1,6 @@
 """What the forward kernels are written against."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -14,6 +14,13 @@ class Term(NamedTuple):
     values: Value
     tap: Number = 0
     inside: Value | bool = True
+
+
+def across_lanes(merge: Callable[[State, State], State], state: State, lanes: int = 1) -> State:
+    """Merges one half with the other, until that many are left."""
+    while (half := state[0].lanes // 2) >= lanes:
+        state = merge(*(tuple(part.pick(range(at, at + half)) for part in state) for at in (0, half)))
+    return state
 
 
 class Reducer:
@@ -53,12 +60,6 @@ class Reducer:
 
     def shifted(self, state: State, taps: Number) -> State:
         """The same, further on in the window."""
-        return state
-
-    def across_lanes(self, state: State) -> State:
-        while (half := state[0].lanes // 2) > 0:
-            low, high = (tuple(part.pick(range(at, at + half)) for part in state) for at in (0, half))
-            state = self.merge(low, high)
         return state
 
     def divisor(self, counted: Number, lanes: int) -> Value:

@@ -56,9 +56,8 @@ class MeanWithoutNan(Reducer):
         if self.k.summarise:
             return (1 / divisor,)
         mean = quotient(self.k, total, divisor)
-        return (
-            select(is_nan(mean) if by_terms else terms == 0, np.nan, mean),
-        )  # a mask as wide as the sums is cheaper
+        is_empty = is_nan(mean) if by_terms else terms == 0  # a mask as wide as the sums is cheaper
+        return (select(is_empty, np.nan, mean),)
 
 
 class Sum(Reducer):

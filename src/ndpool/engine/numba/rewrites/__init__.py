@@ -33,7 +33,7 @@ def transposed(problem: Problem) -> Problem | None:
 def gains_by_ignoring_ties(problem: Problem, tuning: Tuning) -> bool:
     """Whether the axes that must go last for their sake shrink the array most, or alone fill vectors."""
     has_two_zeros = isinstance(problem.reduction, Extreme) and problem.dtype in FLOATS
-    is_tall = has_many_short_rows(problem, tuning) and problem.cells >= tuning.tall_rows * problem.windows
+    is_tall = has_many_short_rows(problem.flattened(), tuning) and problem.cells >= tuning.tall_rows * problem.windows
     return has_two_zeros and (is_tall or gain_from_any_order(problem) >= tuning.early_shrinking)
 
 

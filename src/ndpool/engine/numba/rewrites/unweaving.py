@@ -22,12 +22,11 @@ from ..tuning import Tuning
 
 def _pays(task: Task, tuning: Tuning) -> bool:
     problem, axis = task.problem, task.problem.axes[0]
-    strands, own = problem.outer * axis.dilation, Pass(task, tuning, 0, (), True)
-    is_long = axis.span * tuning.unwoven_spans > axis.size and axis.size >= axis.dilation * tuning.segmented_elements
-    are_few = strands in tuning.unwoven_strands and problem.inner <= tuning.few_channels
-    return (
-        is_long and are_few and axis.overlaps and axis.taps >= tuning.scan_taps and not strand_lanes(own, problem.inner)
-    )
+    has_long_windows = axis.overlaps and axis.taps >= tuning.scan_taps and axis.span * tuning.unwoven_spans > axis.size
+    has_long_strands = axis.size >= axis.dilation * tuning.segmented_elements
+    are_few = problem.outer * axis.dilation in tuning.unwoven_strands and problem.inner <= tuning.few_channels
+    fill_lanes = strand_lanes(Pass(task, tuning, 0, (), True), problem.inner)
+    return has_long_windows and has_long_strands and are_few and not fill_lanes
 
 
 @lru_cache(maxsize=256)
