@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import ndpool as nd
+from benchmarks.cliffs import extra_bytes
 from benchmarks.random_calls import RandomCall, random_calls
 from ndpool.engine.numba import costs, plan
 from ndpool.engine.numba.strategies.passes import footprint
@@ -214,3 +215,18 @@ def test_the_first_of_a_tie_wins_when_the_first_axis_is_swept_first(dtype, missi
         expected = nd.max_pool(x, (12, 5, 6), (6, 1, 1), "same", return_indices=True, **missing)
     with NUMBA.active(plan.Planner((*SWEEPS, *GENERAL))):
         np.testing.assert_equal(nd.max_pool(x, (12, 5, 6), (6, 1, 1), "same", return_indices=True, **missing), expected)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        call_over_all_axes("var_pool", (1400, 1500), (31, 31), (1, 1), padding="same", nan="omit"),
+        call_over_all_axes("max_pool", (160, 160, 160), (150, 150, 150), (1, 1, 1))._replace(step="forward"),
+    ],
+    ids=["a variance's gradient", "maxima that span a volume"],
+)
+def test_float16_stays_within_that_memory_too(call):
+    with NUMBA.active():
+        run, _, size = call.prepared()
+        run()
+        assert extra_bytes(run) <= 3 * size

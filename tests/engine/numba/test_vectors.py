@@ -8,7 +8,7 @@ import pytest
 from ndpool.engine.numba import BACKEND, task
 from ndpool.engine.numba.settings import RunTime, Settings
 from ndpool.engine.numba.tuning import Tuning
-from ndpool.engine.numba.vectors import loop
+from ndpool.engine.numba.vectors import Variable, loop, select, splat
 from ndpool.model.geometry import Axis
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Extreme
@@ -50,3 +50,26 @@ def test_float16_is_cast_as_numpy_casts_it(view):
             actual, expected = BACKEND.cast(source, dtype), source.astype(dtype)
             np.testing.assert_array_equal(actual, expected, strict=True)
             assert actual.strides == expected.strides
+
+
+@dataclass(frozen=True, kw_only=True)
+class Adding(Settings):
+    lanes: int
+
+
+def add_positive_rows(k, rows, totals):
+    for _ in k.worker.units():
+        total = Variable(splat(0, "float64", k.lanes))
+        for row in loop(0, k.axes[0].size):
+            values = rows.load(row * k.lanes, k.lanes)
+            total.set(total.value + select(values > 0, values.to("float64"), 0))
+        totals.store(0, total.value.pick(range(k.lanes)[::-1]))
+
+
+@pytest.mark.parametrize("lanes", [3, 6, 30, 120])
+def test_a_vector_of_any_length_keeps_its_lanes_through_a_loop(lanes):
+    rows, totals = np.random.default_rng(0).integers(-99, 99, (5, lanes), np.int8), np.empty(lanes)
+    work = task.Task(Problem(1, (Axis(5, 5),), 1, Extreme(), "int8"), ("int8", "float64"))
+    settings = Adding(**task.common(work, work.problem, Tuning(), (1,)), lanes=lanes)
+    BACKEND._run(task.make_launch(add_positive_rows, work, settings), rows, totals)
+    np.testing.assert_array_equal(totals[::-1], rows.clip(0).sum(0))
