@@ -109,6 +109,8 @@ class Scanner(Walker):
     def _load(self, array: Pointer, position: Value, spacing: Number, count: int, heading: int = 1) -> Value:
         prefetch(array, (position + heading * self.k.lead * spacing) * self.k.lanes, count * self.k.lanes)
         if isinstance(spacing, Value) and count > 1:
+            for n in range(count):  # for the next strand, whose cells lie a stride further on
+                array.prefetch((position + n * spacing + self.k.line.axis.step) * self.k.lanes)
             return array.at(position * self.k.lanes).gather(self._offsets([n * spacing for n in range(count)]))
         return array.load(position * self.k.lanes, count * self.k.lanes)
 
