@@ -8,6 +8,7 @@ each chunk: the suffix from which its scan starts. So a window of any length sta
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from ndpool.model.dtypes import ITEMSIZE
 from ndpool.model.reductions import Extreme
 
 from ..axes import piece
@@ -27,7 +28,7 @@ from ..vectors import (
     transpose,
     when,
 )
-from .common import Room, prefetch
+from .common import CACHE_LINE, Room, prefetch
 from .sweep import Sweep, Walker, each_line
 
 Bound = Callable[[Value], Value]
@@ -109,8 +110,9 @@ class Scanner(Walker):
     def _load(self, array: Pointer, position: Value, spacing: Number, count: int, heading: int = 1) -> Value:
         prefetch(array, (position + heading * self.k.lead * spacing) * self.k.lanes, count * self.k.lanes)
         if isinstance(spacing, Value) and count > 1:
-            for n in range(count):  # for the next strand, whose cells lie a stride further on
-                array.prefetch((position + n * spacing + self.k.line.axis.step) * self.k.lanes)
+            with when(self.k.line.axis.step * ITEMSIZE[array.dtype] >= CACHE_LINE):
+                for n in range(count):  # for the next strand, whose cells lie a stride further on
+                    array.prefetch((position + n * spacing + self.k.line.axis.step) * self.k.lanes)
             return array.at(position * self.k.lanes).gather(self._offsets([n * spacing for n in range(count)]))
         return array.load(position * self.k.lanes, count * self.k.lanes)
 
