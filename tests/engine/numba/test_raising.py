@@ -38,3 +38,14 @@ def test_blocks_match_the_mirror(raising, shape, window, dtype):
 def test_powers_beyond_float64_are_mended(raising):
     x = np.repeat([1e300, 1, 1e-300], 500)
     np.testing.assert_allclose(nd.lp_pool(x, 1.5, (8,), 1)[[0, 600, -1]], [4e300, 4, 4e-300], 1e-14)
+
+
+@pytest.mark.parametrize("padding", [0, 1, 2, (4, 5)])
+def test_cells_that_no_window_reads_are_not_raised(raising, padding):
+    x, results = np.random.default_rng(0).random((40, 61)), []
+    x[(1 - np.ravel(padding)[0]) % 3 :: 3] = np.nan
+    for backend in ("numpy", "numba"):
+        with nd.use_backend(backend):
+            results.append(nd.lp_pool(x, 2.5, (4, 5), (3, 4), padding=[padding] * 2, dilation=(3, 2)))
+    assert np.isfinite(results[0]).all()
+    np.testing.assert_allclose(*results, 1e-14)

@@ -5,13 +5,14 @@ A kernel would raise a cell again for each window or sweep that reads it, and of
 
 from collections.abc import Callable, Iterator
 from functools import lru_cache
-from math import prod
+from math import gcd, prod
 
 import numpy as np
 
 from ndpool.engine.arrays import Array
 from ndpool.engine.backend import Backend
 from ndpool.engine.cutting import Block, blocks, written_densely
+from ndpool.model.geometry import ceil_div
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Mean, Norm
 
@@ -22,6 +23,21 @@ from ..task import COMPILED_POWERS, Task
 from ..tuning import Tuning
 
 
+def _thinned(problem: Problem) -> tuple[Problem, tuple[slice, ...]]:
+    """Where a stride and a dilation share a factor, windows read only so many cells apart. Also gives those."""
+    axes, cells = [], [slice(None)]
+    for axis in problem.axes:
+        apart = gcd(axis.step, axis.dilation)
+        first = -axis.pad_lo % apart
+        step, span, dilation, pad_lo, pad_hi, size = (
+            ceil_div(n, apart)
+            for n in (axis.step, axis.span, axis.dilation, axis.pad_lo, axis.pad_hi, axis.size - first)
+        )
+        axes.append(axis._replace(size=size, step=step, span=span, dilation=dilation, pad_lo=pad_lo, pad_hi=pad_hi))
+        cells.append(slice(first, None, apart))
+    return problem._replace(axes=tuple(axes)), tuple(cells)
+
+
 def _blocks(problem: Problem, tuning: Tuning) -> Iterator[Block]:
     return blocks(problem, problem.input_shape, 1, tuning.raised_elements, False)
 
@@ -29,7 +45,7 @@ def _blocks(problem: Problem, tuning: Tuning) -> Iterator[Block]:
 @lru_cache(maxsize=256)
 def raises_first(task: Task, tuning: Tuning) -> bool:
     """Not where windows skip most cells or share none, nor where blocks would be too large or mostly rim."""
-    problem, rule = task.problem, task.problem.reduction
+    problem, rule = _thinned(task.problem)[0], task.problem.reduction
     if not isinstance(rule, Norm) or rule.p in COMPILED_POWERS or task.backward or not task.has_plain_powers:
         return False
     if not problem.overlaps or 2 * problem.windows * problem.taps < problem.cells:
@@ -43,8 +59,9 @@ def raises_first(task: Task, tuning: Tuning) -> bool:
 
 def pool_raised(backend: Backend, run: Callable[..., bool], task: Task, tuning: Tuning, x: Array, y: Array) -> bool:
     """run(launch, *arrays) and this return whether a power may have left the range of float64."""
-    x, y, overflowed = x.reshape(task.problem.input_shape), y.reshape(task.problem.output_shape), False
-    for part, cells, windows in _blocks(task.problem, tuning):
+    problem, read = _thinned(task.problem)
+    x, y, overflowed = x.reshape(task.problem.input_shape)[read], y.reshape(problem.output_shape), False
+    for part, cells, windows in _blocks(problem, tuning):
         powers, sums = np.empty(part.input_shape), np.empty(part.output_shape)
         lift = flat(pointwise.lift, task, (task.dtypes[0], "float64"), powers.size, tuning)
         finish = flat(pointwise.finish, task, ("float64", task.dtypes[1]), sums.size, tuning)
