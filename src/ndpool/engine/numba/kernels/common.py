@@ -38,8 +38,8 @@ class Ahead:
     """How many elements ahead of a load to prefetch, by the load's place in a band of rows."""
 
     first: Number
-    per_row: Number = 0
-    per_column: Number = 0
+    per_row: Number
+    per_column: Number
 
     def of(self, row: Number, column: Number) -> Number:
         return self.first + row * self.per_row + column * self.per_column

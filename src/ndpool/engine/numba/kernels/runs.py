@@ -13,8 +13,8 @@ from ndpool.model.reductions import Extreme
 
 from ..axes import Span, each_row
 from ..beside import input_and_outputs
-from ..reducers import Term, across_lanes, reducer_for
-from ..vectors import Number, Pointer, Variable, loop, section, when
+from ..reducers import Reducer, State, Term, across_lanes, reducer_for
+from ..vectors import Number, Pointer, Variable, larger, loop, section, when
 from .channels import each_output
 from .common import Ahead, Pieces, blocks, counted, new_lanes, prefetch, reduce_window
 
@@ -22,7 +22,6 @@ from .common import Ahead, Pieces, blocks, counted, new_lanes, prefetch, reduce_
 @dataclass(frozen=True, kw_only=True)
 class Runs(Pieces):
     ahead: Ahead
-    is_short: bool  # whether two vectors cover any row of a window, which then needs no loop
 
 
 def _each_run(k: Runs, outer: Number, spans: Sequence[Span]) -> Iterator[Any]:
@@ -30,6 +29,24 @@ def _each_run(k: Runs, outer: Number, spans: Sequence[Span]) -> Iterator[Any]:
     *leading, width = k.axes
     for row, taps_before, own in each_row(leading, spans[:-1], outer):
         yield row * width.size + spans[-1].cell, taps_before * width.taps + spans[-1].tap, own
+
+
+def _by_lanes(k: Runs, reducer: Reducer, x: Pointer, outer: Number, spans: Sequence[Span]) -> State:
+    """A row's last vector is moved back. A sum must not count the lanes that it repeats."""
+    lanes, length = k.lanes, spans[-1].length
+    whole, state = larger((length - 1) // lanes, 1) * lanes, Variable(*reducer.start(lanes))
+    is_new = (isinstance(k.reduction, Extreme) and not k.absent) or new_lanes(whole, length, lanes)
+    for is_short, applies in (True, whole == lanes), (False, whole != lanes):  # two vectors need no loop
+        with when(applies):
+            for start, _, row in _each_run(k, outer, spans):
+                ahead = k.ahead.of(row, spans[-1].cell)
+                for at in () if is_short else loop(start, start + whole, lanes):
+                    prefetch(x, at + ahead, lanes)
+                    state.set(*reducer.add(state.values, [Term(x.load(at, lanes))]))
+                first = [Term(x.load(start, lanes))] if is_short else []
+                prefetch(x, start + ahead + (0 if is_short else whole), lanes * (1 + is_short))
+                state.set(*reducer.add(state.values, [*first, Term(x.load(start + length - lanes, lanes), 0, is_new)]))
+    return state.values
 
 
 def runs(k: Runs, *arrays: Pointer) -> None:
@@ -43,20 +60,7 @@ def runs(k: Runs, *arrays: Pointer) -> None:
         length = spans[-1].length
         with section() as done:
             with when(length >= lanes):
-                # The last vector is moved back. A sum must not count the lanes that it repeats.
-                whole = lanes if k.is_short else (length - 1) // lanes * lanes
-                is_new = (selects and not k.absent) or new_lanes(whole, length, lanes)
-                state = Variable(*unordered.start(lanes))
-                for start, _, row in _each_run(k, outer, spans):
-                    ahead = k.ahead.of(row, spans[-1].cell)
-                    for at in () if k.is_short else loop(start, start + whole, lanes):
-                        prefetch(x, at + ahead, lanes)
-                        state.set(*unordered.add(state.values, [Term(x.load(at, lanes))]))
-                    first = [Term(x.load(start, lanes))] if k.is_short else []
-                    prefetch(x, start + ahead + (0 if first else whole), lanes * (1 + len(first)))
-                    last = Term(x.load(start + length - lanes, lanes), 0, is_new)
-                    state.set(*unordered.add(state.values, [*first, last]))
-                result = across_lanes(unordered.merge, state.values)
+                result = across_lanes(unordered.merge, _by_lanes(k, unordered, x, outer, spans))
                 if not k.keeps_taps:
                     with when(result[0] != 0 if selects and k.dtype in FLOATS else True):
                         exact.store(outputs, output, result, counted(spans))

@@ -58,7 +58,7 @@ def has_many_short_rows(problem: Problem, tuning: Tuning) -> bool:
     """Under a window. A kernel that takes it whole then misses the first-level cache in each."""
     width = problem.axes[-1].taps
     return (
-        problem.taps >= tuning.tall_rows * width and width * problem.inner * problem.itemsize <= tuning.short_row_bytes
+        problem.taps > tuning.tall_rows * width and width * problem.inner * problem.itemsize <= tuning.short_row_bytes
     )
 
 

@@ -51,7 +51,8 @@ def _band_ahead(view: Problem, tuning: Tuning, strip: int, cells: int) -> Ahead:
     is_dense = height.dilation == 1 and height.step <= height.span and rows > 1
     is_middling = len(view.axes) == 2 and tuning.small_stride < rows <= tuning.small_extent  # which gains nothing
     if not is_dense or is_middling or length * view.itemsize > tuning.short_row_bytes:
-        return Ahead(_rows_ahead(view, tuning, strip))
+        zero = RunTime(0) if view.axes[1:] else 0  # so that images of all sizes share a compile
+        return Ahead(_rows_ahead(view, tuning, strip), zero, zero)
     first = max((rows + height.taps - height.step // height.den) * length, tuning.run_prefetch_bytes // view.itemsize)
     return Ahead(*map(RunTime, (first, cells * view.inner - length, rows - 1)))
 
@@ -232,7 +233,6 @@ def runs(task: Task, tuning: Tuning) -> Launch | None:
         piece=piece,
         lanes=lanes,
         ahead=ahead,
-        is_short=lanes < width.most_cells <= 2 * lanes,
     )
     return make_launch(runs_kernel, task, settings)
 
