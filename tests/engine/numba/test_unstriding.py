@@ -1,7 +1,5 @@
 """Lines with a stride and a dilation, pooled at stride 1: the windows in between must leave no trace."""
 
-from unittest import mock
-
 import numpy as np
 import pytest
 
@@ -9,9 +7,8 @@ import ndpool as nd
 from ndpool.engine import numba
 from ndpool.engine.numba import plan
 from ndpool.engine.numba.rewrites import unstriding
-from tests.support.guarded import guarded_kernels
 from tests.support.mirror import Case, Mirrored
-from tests.support.statistics import draw
+from tests.support.rewrites import must_call, random_lines
 
 from .test_strategies import GENERAL, NUMBA
 from .test_sweeps import SWEEPS
@@ -21,9 +18,8 @@ pytestmark = pytest.mark.linux
 
 @pytest.fixture
 def unstrided():
-    with mock.patch.object(numba, "run_unstrided", wraps=unstriding.run_unstrided) as run, guarded_kernels():
+    with must_call("run_unstrided"):
         yield
-    assert run.called
 
 
 @pytest.fixture
@@ -54,13 +50,9 @@ def test_a_gradient_whose_windows_stop_far_short_of_the_end(unstrided, whatever_
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["max", "avg", "sum", "var", "std"])
 def test_random_statistics_match_the_mirror(kind, unstrided, whatever_it_costs):
-    rng, checked = np.random.default_rng(0), 0
-    while checked < 4:
-        case = draw(rng, kind, rank=1)
-        if (axis := case.job.problem.axes[0]).step > 1 and 1 < axis.dilation < axis.size:
-            with NUMBA.active():
-                case.check_all(NUMBA)
-            checked += 1
+    for case in random_lines(kind, lambda axis: axis.step > 1 and 1 < axis.dilation < axis.size):
+        with NUMBA.active():
+            case.check_all(NUMBA)
 
 
 @pytest.mark.slow

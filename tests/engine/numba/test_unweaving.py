@@ -1,16 +1,13 @@
 """Dilated lines, pooled strand by strand: each must keep its padding, its divisors and the numbers of its taps."""
 
-from unittest import mock
-
 import numpy as np
 import pytest
 
 import ndpool as nd
 from ndpool.engine import numba
 from ndpool.engine.numba.rewrites import unweaving
-from tests.support.guarded import guarded_kernels
 from tests.support.mirror import Case, Mirrored
-from tests.support.statistics import draw
+from tests.support.rewrites import must_call, random_lines
 
 from .test_strategies import NUMBA
 
@@ -19,9 +16,8 @@ pytestmark = pytest.mark.linux
 
 @pytest.fixture
 def unwoven():
-    with mock.patch.object(numba, "run_unwoven", wraps=unweaving.run_unwoven) as run, guarded_kernels():
+    with must_call("run_unwoven"):
         yield
-    assert run.called
 
 
 @pytest.fixture
@@ -57,10 +53,6 @@ def test_layers_match_the_mirror(case, unwoven, whatever_it_costs):
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["max", "avg", "sum", "var", "std"])
 def test_random_statistics_match_the_mirror(kind, unwoven, whatever_it_costs):
-    rng, checked = np.random.default_rng(0), 0
-    while checked < 4:
-        case = draw(rng, kind, rank=1)
-        if case.job.problem.axes[0].dilation > 1:
-            with NUMBA.active():
-                case.check_all(NUMBA)
-            checked += 1
+    for case in random_lines(kind, lambda axis: axis.dilation > 1):
+        with NUMBA.active():
+            case.check_all(NUMBA)
