@@ -105,11 +105,8 @@ def _blocks(problem: Problem, first: int, x: Array, operands: Sequence[Array], k
     cut = partial(blocks, problem, x.shape, first, keeps_taps=keeps_taps)
     block = x[next(cut(BLOCK_ELEMENTS)).cells]
     is_futile = 2 * block.size > x.size and not block.flags.c_contiguous
-    return cut(
-        x.size + prod(problem.output_shape)
-        if is_futile and sum(a.itemsize for a in operands) <= x.itemsize
-        else BLOCK_ELEMENTS
-    )
+    are_narrow = sum(operand.itemsize for operand in operands) <= x.itemsize
+    return cut(x.size + prod(problem.output_shape) if is_futile and are_narrow else BLOCK_ELEMENTS)
 
 
 def pool_beside(

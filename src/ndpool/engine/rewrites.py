@@ -54,7 +54,8 @@ def in_memory_order(problem: Problem, dims: Shape, shape: Shape, strides: Shape 
         return None
     own = dict(zip(dims, problem.axes, strict=True))
     turned = problem._replace(outer=1, axes=tuple(own.get(dim, Axis(shape[dim], shape[dim])) for dim in order), inner=1)
-    return InMemoryOrder(order, turned, turned.squeezed()) if len(turned.squeezed().axes) <= max(len(dims), 3) else None
+    squeezed = turned.squeezed()
+    return InMemoryOrder(order, turned, squeezed) if len(squeezed.axes) <= max(len(dims), 3) else None
 
 
 def ties_show(x: Array, y: Array) -> bool:
