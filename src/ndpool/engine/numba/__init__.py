@@ -1,7 +1,7 @@
 """The compiled CPU backend.
 
 plan.py picks one of strategies/, which names one of kernels/. Those are written in the language of
-vectors.py, compiled by numba in compiling.py, and run on the threads of threads.py.
+vectors/, compiled by numba in compiling.py, and run on the threads of threads.py.
 """
 
 from collections.abc import Callable, Sequence
