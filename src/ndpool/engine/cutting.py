@@ -36,7 +36,8 @@ def lengths_within(
     lengths = [direction.targets for direction in directions]
     for dim, (axis, _) in enumerate(directions):
         room = prod(map(extent, directions, lengths))
-        if room > budget and not (keeps_taps and axis.den > 1):  # a part of an adaptive axis may number taps otherwise
+        # The rims of one cut do not call for another, which would leave blocks that must be copied.
+        if 2 * room > 3 * budget and not (keeps_taps and axis.den > 1):  # a part of that may number taps otherwise
             # Where windows share their cells, a block's rim is done again by the next.
             least = 4 * Direction(axis, False).rim - 3 if extent is touched else 1
             least = SHORTEST_ROW if dim == len(lengths) - 1 and axis.is_identity and extent is touched else least
