@@ -32,7 +32,8 @@ def _pays(task: Task, longer: Task, tuning: Tuning) -> bool:
     # A line is cut into segments only between its ends, which are a window long and go in one lane.
     has_long_ends = is_transposed and not stays_transposed and axis.span * tuning.segmented_spans > axis.size
     window_bytes = bytes_of(tuple(task.dtypes[i] for i in task.by_window))
-    given = footprint(task) + Pass(task, tuning, 0, (), True).reads_cells * prod(problem.input_shape) * problem.itemsize
+    keeps_input = task.summarise or Pass(task, tuning, 0, (), True).reads_cells
+    given = footprint(task) + keeps_input * prod(problem.input_shape) * problem.itemsize
     is_affordable = 2 * prod(longer.problem.output_shape) * window_bytes <= 5 * given
     return (before < tuning.fewest_lanes or has_long_ends) and after >= tuning.fewest_lanes and is_affordable
 
