@@ -44,6 +44,7 @@ MARGIN = 1.4  # one launch compiles sooner, and shares out better among threads
 GREED = 8  # memory beyond twice the input and output must save this much time
 # Against a plain sum.
 TAPS, OMITTING, RESCALING, ANY_POWER, ODD_SHUFFLES = 2.5, 1.6, 5, 40, 3
+TABLED_POWER = 3  # for each lane
 MOVING_MEANS = 3  # Chan's merge of two variances
 DIVIDING = 4  # a direct gradient divides each share anew, where the windows' divisors differ
 DEVIATING = 4  # and across channels it reads three arrays for each share of a variance
@@ -64,6 +65,8 @@ def _merge_weight(task: Task, lanes: int, tuning: Tuning, lifts: bool = True) ->
         return registers * (TAPS if task.keeps_taps else 1) * (OMITTING if omits else 1)
     if task.has_plain_powers and (task.backward or not lifts):
         return registers
+    if task.has_tabled_powers:
+        return lanes * TABLED_POWER
     is_plain = task.has_plain_powers or (reduction.p in (1, inf) and not (task.backward or task.summarise))
     return registers * (ANY_POWER if reduction.p not in COMPILED_POWERS else 1 if is_plain else RESCALING)
 

@@ -25,6 +25,13 @@ class RunTime:
 
 
 @dataclass(frozen=True)
+class Address(RunTime):
+    """Of an array, which lives as long as the settings do."""
+
+    array: Any = field(default=None, compare=False, repr=False)
+
+
+@dataclass(frozen=True)
 class Absent:
     """Which cells take no part, and what becomes of a window that they leave empty."""
 
@@ -56,6 +63,7 @@ class Settings:
     summarise: bool  # forward: store what the gradient needs to know of each window, in place of its value
     is_vast: bool  # whether a window's taps cannot be counted in 32 bits
     has_plain_powers: bool  # of a norm: whether float64 is taken to hold the input's powers
+    power_tables: tuple[Number, ...]  # if those are fractional: for the cells, and going forward for the sums
     shrinks: bool  # whether terms are scaled down; see overflow.py
     worker: Worker = field(default=None, compare=False, repr=False)  # type: ignore[assignment]  # while it is written
 
@@ -81,6 +89,7 @@ class Common(TypedDict):
     summarise: bool
     is_vast: bool
     has_plain_powers: bool
+    power_tables: tuple[Number, ...]
     shrinks: bool
 
 

@@ -1,6 +1,7 @@
 """What a CPU strategy is given, and what it answers."""
 
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 from math import inf, prod
 from typing import Any, Concatenate, NamedTuple, TypeVar, assert_never, cast
 
@@ -30,6 +31,7 @@ from ndpool.model.reductions import (
 
 from .axes import AxisCode
 from .compiling import Kernel
+from .power_tables import power_table
 from .settings import Absent, Common, RunTime, Settings, run_times
 from .tuning import Tuning
 from .units import SCRATCH_ALIGNMENT
@@ -144,6 +146,10 @@ class Task(NamedTuple):
         return isinstance(reduction, Norm) and is_moderate and PLAIN_POWERS[0] <= reduction.p <= PLAIN_POWERS[1]
 
     @property
+    def has_tabled_powers(self) -> bool:
+        return self.has_plain_powers and cast(Norm, self.problem.reduction).p not in COMPILED_POWERS
+
+    @property
     def counts_nans(self) -> bool:
         """A mean that omits them needs their number only if padding is in its divisor."""
         match self.problem.reduction:
@@ -255,6 +261,13 @@ def _compiled_in(task: Task) -> Reduction:
             assert_never(unknown)
 
 
+def _power_tables(task: Task) -> tuple[RunTime, ...]:
+    if not task.has_tabled_powers:
+        return ()
+    p = Fraction(cast(Norm, task.problem.reduction).p)
+    return tuple(map(power_table, [p - 1] if task.backward else [p, 1 / p - task.summarise]))
+
+
 def _absent(task: Task) -> Absent | None:
     problem, rule = task.problem, cast(Omitting, task.problem.reduction)
     if not task.looks_for_missing:
@@ -298,6 +311,7 @@ def common(task: Task, view: Problem, tuning: Tuning, grid: Sequence[int], fixed
         summarise=task.summarise,
         is_vast=task.problem.taps >= 2**31,
         has_plain_powers=task.has_plain_powers,
+        power_tables=_power_tables(task),
         shrinks=task.shrinks,
     )
 

@@ -7,6 +7,7 @@ import numpy as np
 from ndpool.model import reductions
 from ndpool.model.dtypes import ITEMSIZE
 
+from ..power_tables import tabled_power
 from ..powers import power, root
 from ..settings import Settings
 from ..vectors import Number, Value, is_nan, larger, math, select, splat, when
@@ -29,7 +30,10 @@ def _is_precise(k: Settings) -> bool:
 
 
 def raised(k: Settings, base: Value, exponent: Number) -> Value:
-    return power(base, exponent, _is_precise(k))
+    """If the kernel has a table for its cells, that is the exponent."""
+    if k.power_tables:
+        return tabled_power(base, k.power_tables[0], _is_precise(k))
+    return power(base, exponent)
 
 
 def ratio_raised(k: Settings, part: Value, whole: Value, exponent: Number) -> Value:
@@ -61,6 +65,8 @@ class PlainNorm(Reducer):
         if self.checks_range and not self.k.summarise:
             with when((state[0] == np.inf).any(), likely=False):
                 self.k.worker.report_overflow()
+        if self.k.power_tables:
+            return (tabled_power(state[0], self.k.power_tables[1], _is_precise(self.k)),)
         return (root(state[0], self.p, int(self.k.summarise), _is_precise(self.k)),)
 
 

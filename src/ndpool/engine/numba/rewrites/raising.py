@@ -14,12 +14,12 @@ from ndpool.engine.backend import Backend
 from ndpool.engine.cutting import Block, blocks, written_densely
 from ndpool.model.geometry import ceil_div
 from ndpool.model.problem import Problem
-from ndpool.model.reductions import Mean, Norm
+from ndpool.model.reductions import Mean
 
 from ..kernels import pointwise
 from ..strategies.flat import flat
 from ..strategies.passes import footprint
-from ..task import COMPILED_POWERS, Task
+from ..task import Task
 from ..tuning import Tuning
 
 
@@ -45,9 +45,9 @@ def _blocks(problem: Problem, tuning: Tuning) -> Iterator[Block]:
 @lru_cache(maxsize=256)
 def raises_first(task: Task, tuning: Tuning) -> bool:
     """Not where windows skip most cells or share none, nor where blocks would be too large or mostly rim."""
-    problem, rule = _thinned(task.problem)[0], task.problem.reduction
-    if not isinstance(rule, Norm) or rule.p in COMPILED_POWERS or task.backward or not task.has_plain_powers:
+    if task.backward or not task.has_tabled_powers:
         return False
+    problem = _thinned(task.problem)[0]
     if not problem.overlaps or 2 * problem.windows * problem.taps < problem.cells:
         return False
     sizes = [(prod(part.input_shape), prod(part.output_shape)) for part, _, _ in _blocks(problem, tuning)]

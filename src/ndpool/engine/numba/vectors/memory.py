@@ -34,6 +34,8 @@ class Pointer:
 
     def gather(self, offsets: Sequence[Number]) -> Value:
         loaded = [self.load(offset) for offset in offsets]
+        if not loaded[1:]:
+            return loaded[0]
         result = type_of(self.dtype, len(offsets))(ir.Undefined)
         for lane, value in enumerate(loaded):
             result = builder.insert_element(result, value.llvm, type_of("int32")(lane))
