@@ -12,6 +12,7 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import ndpool as nd
+from benchmarks.cliffs import extra_bytes
 from ndpool.engine import operands
 from ndpool.engine.dispatch import use_reference
 from ndpool.engine.jobs import bordered
@@ -313,6 +314,34 @@ def test_neither_windows_nor_operands_are_expanded(cpu, function, options):
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
     assert peak < x.nbytes * (0.5 if "where" in options else 3)
+
+
+@pytest.mark.parametrize("cpu", CPU)
+@pytest.mark.parametrize(
+    ("shape", "kernel", "weighted"),
+    [((240_000, 17), (150_000,), (240_000, 1)), ((38, 86, 31, 42), (26, 26, 26, 26), (31, 42))],
+    ids=["channels", "plain-axes"],
+)
+def test_wide_weights_under_huge_windows_take_at_most_three_times_the_memory(cpu, shape, kernel, weighted):
+    rng = np.random.default_rng(0)
+    x, weights, axes = rng.integers(0, 256, shape, np.uint8), rng.random(weighted), tuple(range(len(kernel)))
+    with cpu.active():
+        y = nd.avg_pool(x, kernel, 1, axes=axes, weights=weights)
+        assert extra_bytes(lambda: nd.avg_pool(x, kernel, 1, axes=axes, weights=weights)) < 3 * (x.nbytes + y.nbytes)
+    last = tuple(slice(-taps, None) for taps in kernel)
+    expected = np.average(x[last], axes, np.broadcast_to(weights, shape)[last])
+    np.testing.assert_allclose(y[(-1,) * len(kernel)], expected, 1e-6)
+
+
+@pytest.mark.parametrize("cpu", CPU)
+def test_so_does_the_weighted_gradient_of_float16_pixels(cpu):
+    weights = np.random.default_rng(0).random((1024, 1024, 1))
+    with cpu.active():
+        y, pullback = nd.vjp(nd.avg_pool, np.ones((1024, 1024, 3), "f2"), 8, axes=(0, 1), weights=weights)
+        dx = pullback(y)
+        assert extra_bytes(lambda: pullback(y)) < 3 * (2 * dx.nbytes + y.nbytes)
+    blocks = weights.reshape(128, 8, 128, 8)
+    np.testing.assert_allclose(dx[..., 2], (blocks / blocks.sum((1, 3), keepdims=True)).reshape(1024, -1), 1e-3, 1e-7)
 
 
 BYTES = np.zeros((4, 6), np.uint8)

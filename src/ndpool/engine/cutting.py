@@ -30,9 +30,13 @@ def touched(direction: Direction, targets: int) -> int:
 
 
 def lengths_within(
-    directions: Sequence[Direction], budget: int, extent: Extent = touched, keeps_taps: bool = False
+    directions: Sequence[Direction],
+    budget: int,
+    extent: Extent = touched,
+    keeps_taps: bool = False,
+    row: int = SHORTEST_ROW,
 ) -> list[int]:
-    """In targets, along each dimension. The first dimensions are cut first."""
+    """In targets, along each dimension. The first are cut first, and an unpooled last one no shorter than `row`."""
     lengths = [direction.targets for direction in directions]
     for dim, (axis, _) in enumerate(directions):
         room = prod(map(extent, directions, lengths))
@@ -40,7 +44,7 @@ def lengths_within(
         if 2 * room > 3 * budget and not (keeps_taps and axis.den > 1):  # a part of that may number taps otherwise
             # Where windows share their cells, a block's rim is done again by the next.
             least = 4 * Direction(axis, False).rim - 3 if extent is touched else 1
-            least = SHORTEST_ROW if dim == len(lengths) - 1 and axis.is_identity and extent is touched else least
+            least = row if dim == len(lengths) - 1 and axis.is_identity and extent is touched else least
             lengths[dim] = even_piece(lengths[dim], max(lengths[dim] * budget // room, least))
     return lengths
 
@@ -75,11 +79,17 @@ def all_axes(problem: Problem, shape: Shape, first: int) -> list[Axis]:
 
 
 def blocks(
-    problem: Problem, shape: Shape, first: int, budget: int, keeps_taps: bool, extent: Extent = touched
+    problem: Problem,
+    shape: Shape,
+    first: int,
+    budget: int,
+    keeps_taps: bool,
+    extent: Extent = touched,
+    row: int = SHORTEST_ROW,
 ) -> Iterator[Block]:
     """A window is never cut."""
     directions, stop = [Direction(axis, False) for axis in all_axes(problem, shape, first)], first + len(problem.axes)
-    for cells, windows, parts in pieces(directions, lengths_within(directions, budget, extent, keeps_taps)):
+    for cells, windows, parts in pieces(directions, lengths_within(directions, budget, extent, keeps_taps, row)):
         outer, inner = (prod(axis.size for axis in own) for own in (parts[:first], parts[stop:]))
         yield Block(problem._replace(outer=outer, axes=parts[first:stop], inner=inner), cells, windows)
 

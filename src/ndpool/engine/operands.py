@@ -14,9 +14,10 @@ from ndpool.model.problem import Problem
 from ndpool.model.reductions import Mean, for_dtype
 from ndpool.model.windows import Shape, resized
 
-from .arrays import Array, check_location, dtype_name, location, without_repeats
+from .arrays import Array, check_location, dtype_name, library_of, location, without_repeats
 from .backend import Backend
-from .cutting import SHORTEST_ROW, Block, blocks, written_densely
+from .cutting import SHORTEST_ROW, Block, blocks, lengths_within, pieces, written_densely
+from .sweeping import Direction
 
 BLOCK_ELEMENTS = 2**20
 PLAIN_TAPS = 4  # with fewer, a pass of their own costs more than it saves
@@ -32,6 +33,10 @@ def compact(name: str, operand: Array, x: Array) -> Array:
     return operand.view(np.uint8) != 0 if operand.dtype == bool else operand  # any byte but zero is one
 
 
+def _part(operand: Array, cells: tuple[slice, ...]) -> Array:
+    return operand[tuple(run if size > 1 else slice(1) for run, size in zip(cells, operand.shape, strict=True))]
+
+
 class Spread:
     """An operand in one block after another. They share a buffer, which stays in the cache."""
 
@@ -40,8 +45,7 @@ class Spread:
         self.held: Shape = ()
 
     def over(self, cells: tuple[slice, ...], shape: Shape) -> Array:
-        own = tuple(run if size > 1 else slice(1) for run, size in zip(cells, self.operand.shape, strict=True))
-        view = np.broadcast_to(self.operand[own], shape)
+        view = np.broadcast_to(_part(self.operand, cells), shape)
         if view.size > self.buffer.size:
             self.buffer = np.empty(view.size, view.dtype)
         spread, place = self.buffer[: view.size].reshape(view.shape), (view.ctypes.data, *view.shape)
@@ -101,12 +105,24 @@ def _is_whole(operand: Array, x: Array) -> bool:
 
 
 def _blocks(problem: Problem, first: int, x: Array, operands: Sequence[Array], keeps_taps: bool) -> Iterable[Block]:
-    """A single one, if a few large ones would each be a copy, and the operands take no more room than the input."""
+    """Where windows make them large, they are joined if the operands are narrow, and have fewer channels if wide."""
     cut = partial(blocks, problem, x.shape, first, keeps_taps=keeps_taps)
-    block = x[next(cut(BLOCK_ELEMENTS)).cells]
-    is_futile = 2 * block.size > x.size and not block.flags.c_contiguous
-    are_narrow = sum(operand.itemsize for operand in operands) <= x.itemsize
-    return cut(x.size + prod(problem.output_shape) if is_futile and are_narrow else BLOCK_ELEMENTS)
+    spread_bytes = sum(operand.itemsize for operand in operands)
+    budget = min(BLOCK_ELEMENTS, max(x.nbytes // spread_bytes, BLOCK_ELEMENTS // 4))
+    block = x[next(cut(budget)).cells]
+    if spread_bytes <= x.itemsize and 2 * block.size > x.size and not block.flags.c_contiguous:  # each would be a copy
+        return cut(x.size + prod(problem.output_shape))
+    return cut(budget, row=min(SHORTEST_ROW, block.shape[-1] * 2 * x.nbytes // (block.size * spread_bytes)))
+
+
+def weigh(backend: Backend, totals: Array, weights: Array, out: Array) -> None:
+    """Their product. NumPy is slow on short rows that are broadcast, so there the weights are spread."""
+    if backend.broadcasts or weights.size == 1 or totals.shape[-1] >= SHORTEST_ROW:
+        library_of(totals).multiply(totals, weights, out)
+        return
+    spread, directions = Spread(backend, weights), [Direction(Axis(n, n), False) for n in totals.shape]
+    for cells, _, _ in pieces(directions, lengths_within(directions, BLOCK_ELEMENTS // 8)):
+        np.multiply(totals[cells], spread.over(cells, totals[cells].shape), out[cells])
 
 
 def pool_beside(
@@ -132,6 +148,8 @@ def pool_beside(
         source = backend.dense(x[cells])
         if unweighted:
             part, source = _plain_mean(backend, part, first, source, unweighted)
-        beside = [spread.over(cells, source.shape) for spread in spreads]
         with written_densely(y[windows]) as values, written_densely(None if taps is None else taps[windows]) as own:
-            forward(part.squeezed(), source, values, own, *beside)
+            if unweighted and source.size * operands[-1].itemsize > x.nbytes:  # fewer windows bind what is left
+                pool_beside(backend, part, first, source, values, own, [_part(operands[-1], cells)], forward)
+            else:
+                forward(part.squeezed(), source, values, own, *(spread.over(cells, source.shape) for spread in spreads))

@@ -11,8 +11,8 @@ from ndpool.model.windows import Shape
 
 from .arrays import Array, library_of, on_gpu
 from .backend import Backend
-from .cutting import SHORTEST_ROW
 from .jobs import Job, Pooling, prepare
+from .operands import compact, weigh
 from .slopes import Slopes
 
 
@@ -94,14 +94,14 @@ class LocalSlopes(Slopes):
         present, spreading = self._present(), replace(self.summing, operation=Mean(divisor=divisor or 1))
         dx = self.library.spread(spreading, self._shares(dy, present, divides=divisor is None), None, self.x)
         if is_weighted(self.rule):
-            dx = self._weighed(dx, dy.dtype if dy.itemsize > 2 else "float32")
+            dx = self._weighed(dx, {"float16": dx.dtype, "bfloat16": "float32"}.get(dy.dtype.name, dy.dtype))
         return self._keep(present, dx)
 
     def _weighed(self, totals: Array, dtype: Any) -> Array:
-        xp, weights = self.library.xp, self.library.cast(self.operands["weights"], totals)
-        if weights.size > 1 and self.job.layout.arrange(self.x).shape[-1] < SHORTEST_ROW:
-            weights = self._laid_out(weights, totals.shape)
-        return xp.multiply(totals, weights, totals if totals.dtype == dtype else xp.empty_like(totals, dtype))
+        weights = self.library.cast(compact("weights", self.operands["weights"], totals), totals)
+        dx = totals if totals.dtype == dtype else self.library.xp.empty_like(totals, dtype)
+        weigh(self.backend, *map(self.job.layout.arrange, (totals, weights, dx)))
+        return dx
 
     def gradient(self, dy: Array) -> Array:
         job, rule = self.job, self.rule
