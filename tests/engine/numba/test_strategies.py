@@ -25,6 +25,7 @@ CRAMPED = Tuning(
     separable_long_row=2,
     unit_bytes=96,
     burst_bytes=64,
+    slab_bytes=256,
     separable_tile_bytes=64,
     separable_line_bytes=64,
     separable_group_bytes=256,

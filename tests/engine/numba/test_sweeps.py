@@ -1,6 +1,7 @@
 """Going axis by axis, between guard pages, against the mirror; and what that costs, by the plan."""
 
 from math import prod
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import ndpool as nd
 from benchmarks.cliffs import extra_bytes
 from benchmarks.random_calls import RandomCall, random_calls
 from ndpool.engine.numba import costs, plan
+from ndpool.engine.numba.strategies import passes
 from ndpool.engine.numba.strategies.passes import footprint
 from ndpool.engine.numba.task import Steps, Task, launches_of
 from ndpool.engine.numba.tuning import Tuning
@@ -85,6 +87,32 @@ def test_passes_take_a_band_in_slices(case):
 )
 def test_a_long_line_is_scanned_at_any_stride_and_dilation(case):
     check(case)
+
+
+BURSTING = DEFAULT._replace(burst_bytes=256, slab_bytes=512)
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case(nd.max_pool1d, (2, 150, 70), (19, 17, 9), last=True),
+        Case(nd.avg_pool1d, (1, 70, 90), (18, 18, "same"), {"dilation": 2, "count_include_pad": False}, last=True),
+        Case(nd.adaptive_max_pool2d, (2, 1, 59, 150), ((3, 70),)),
+        Case(nd.avg_pool3d, (1, 1, 40, 41, 50), ((20, 18, 3), (20, 18, 1), 1), {"nan": "omit"}),
+    ],
+    ids=["padded", "dilated", "adaptive", "twice"],
+)
+def test_tall_blocks_go_in_bursts(case):
+    with mock.patch.object(passes, "_in_slabs", wraps=passes._in_slabs) as planning:
+        check(case, tunings=[BURSTING])
+    assert planning.called
+
+
+def test_the_first_cell_of_a_tall_block_wins_a_tie_with_the_padding():
+    with NUMBA.active(plan.Planner((*SWEEPS, *GENERAL), BURSTING)):
+        _, indices = nd.max_pool(np.full((40, 50), -np.inf), (20,), 20, 5, axes=(0,), return_indices=True)
+    np.testing.assert_array_equal(indices[:, 7], [0, 15])
 
 
 @pytest.mark.parametrize("dtype", [np.uint16, np.int16])

@@ -27,9 +27,12 @@ class Tuning(NamedTuple):
 
     unit_bytes: int = 16384  # of input, for a unit of work
     burst_bytes: int = 8192  # windows larger than a unit are read this much at a time
+    least_burst: int = 4  # and at least this many taps
+    slab_bytes: int = 16384  # of the states that a sweep takes those into
     prefetch_bytes: int = 1024  # how far ahead, where a kernel reads several rows at once
     run_prefetch_bytes: int = 4096  # and where it reads one
     short_row_bytes: int = 4096  # the CPU's own prefetcher follows only one row in a page
+    long_row_bytes: int = 1024  # beyond this, tall blocks are quicker in bursts
     farthest_prefetch: int = 65536
     strips: tuple[int, int] = (4, 2)  # rows of narrow windows made at once, at stride 1 and at others
     cache_way_bytes: int = 4096  # where rows are a multiple of this long, strips are the lower
@@ -59,6 +62,8 @@ class Tuning(NamedTuple):
     sweep_state_bytes: int = 8 * register_bytes  # of channels that go side by side
     near_suffix_bytes: int = 192 * register_bytes
     fewest_lanes: int = 8  # of lines or channels
+    burst_taps: int = 4  # at stride 1, up to this many are merged anew for each target
+    burst_strides: float = 2  # and this many more for each further step of the stride
     stage_bytes: int = 65536  # of transposed lines
     suffix_bytes: int = 2**21  # this much scratch is allowed however small the array
     band_bytes: int = 2**21  # left by one sweep for the next

@@ -138,29 +138,35 @@ class Sweeper(Walker):
         at = self.strand.position(source) * self.pitch
         return tuple(array.load(at, self.k.lanes) for array in self.arrays[: self.k.sources])
 
-    def _take(self, source: Value, is_later: bool) -> None:
-        k, position, merge = self.k, self.strand.position(source), self.partials.merge
+    def _state_of(self, source: Value) -> State:
+        k, position = self.k, self.strand.position(source)
         for array in self.arrays[: k.sources] if k.ahead is not None else ():
             prefetch(array, position * self.pitch + k.ahead, k.lanes)
-        state, before = self.partials.source(self._read(source), Place(position, source)), self.running.values
+        return self.partials.source(self._read(source), Place(position, source))
+
+    def _take(self, source: Value, is_later: bool) -> None:
+        state, before, merge = self._state_of(source), self.running.values, self.partials.merge
         self.running.set(*(merge(before, state) if is_later else merge(state, before)))
 
     def _keep(self, row: Value) -> None:
         self.suffixes.store(row * self.k.lanes, self.running.values)
 
     def _finish(self, target: Value, row: Value, last_source: Value) -> None:
+        suffix = self.suffixes.load(row * self.k.lanes, self.k.lanes)
+        self._store(target, self.partials.merge(suffix, self.running.values), last_source)
+
+    def _store(self, target: Value, state: State, last_source: Value) -> None:
         k, place = self.k, Place(self.first + target * self.k.line.strands, self.strand.corner(target))
         at = place.position * self.pitch
         for array in self.arrays[k.sources :] if k.ahead is not None else ():
             prefetch(array, at + k.ahead, k.lanes)
         cells = self.arrays[k.sources].load(at, k.lanes).to(k.working) if k.reads_cells else None
-        state = self.partials.merge(self.suffixes.load(row * k.lanes, k.lanes), self.running.values)
         results = self.partials.target(state, place, lambda: self._read(last_source), cells)
         for array, values in zip(self.arrays[k.sources + k.reads_cells :], results, strict=True):
             array.store(at, values)
 
 
-def _targets(k: Sweep, number: Value) -> tuple[Value, Value]:
+def targets_of(k: Sweep, number: Value) -> tuple[Value, Value]:
     first, stop = piece(number, k.piece, k.targets)
     return k.worker.table.load(0) + first, k.worker.table.load(0) + stop
 
@@ -170,7 +176,7 @@ def each_line(walker: Walker, arrays: Sequence[Pointer]) -> None:
     for line, number, vector in k.worker.units():
         channel = smaller(vector * k.lanes, k.width - k.lanes)
         own = [array.at(line * k.pitches[i >= k.sources] + channel) for i, array in enumerate(arrays)]
-        walker.sweep(own, k.inner, *_targets(k, number))
+        walker.sweep(own, k.inner, *targets_of(k, number))
 
 
 def sweep_channels(k: Sweep, *arrays: Pointer) -> None:
@@ -180,11 +186,15 @@ def sweep_channels(k: Sweep, *arrays: Pointer) -> None:
 
 def sweep_lines(k: Sweep, *arrays: Pointer) -> None:
     """For few channels. A group of lines is transposed into the cache, so that each has a lane."""
-    sweeper, inputs = Sweeper(k), k.sources + k.reads_cells
+    each_group(Sweeper(k), arrays)
+
+
+def each_group(sweeper: Sweeper, arrays: Sequence[Pointer]) -> None:
+    k, inputs = sweeper.k, sweeper.k.sources + sweeper.k.reads_cells
     lengths = [k.piece_sources if i < k.sources else k.piece for i in range(len(arrays))]
     stages = [k.worker.allocate(a.dtype, n * k.inner * k.lanes) for a, n in zip(arrays, lengths, strict=True)]
     for group, number in k.worker.units():
-        targets = _targets(k, number)
+        targets = targets_of(k, number)
         ranges = [k.line.sources_of(*targets)] * k.sources + [targets] * (len(arrays) - k.sources)
         for i in range(inputs):
             _transpose(k, arrays[i], k.pitches[i >= k.sources], group, ranges[i], stages[i], inwards=True)

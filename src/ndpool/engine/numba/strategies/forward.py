@@ -242,7 +242,7 @@ def channel_bursts(task: Task, tuning: Tuning) -> Launch | None:
     pixel_bytes = view.inner * view.itemsize
     if view.inner <= lanes or view.axes[-1].taps <= tuning.small_extent or view.taps * pixel_bytes <= tuning.unit_bytes:
         return None
-    burst = max(4, tuning.burst_bytes // pixel_bytes)
+    burst = max(tuning.least_burst, tuning.burst_bytes // pixel_bytes)
     grid, piece = in_pieces(view, tuning, view.output_shape[1:-1])
     settings = channel_kernels.Bursts(
         **common(task, view, tuning, grid),

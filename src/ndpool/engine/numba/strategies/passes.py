@@ -15,6 +15,7 @@ from ndpool.model.geometry import ceil_div, even_piece, round_up
 from ndpool.model.reductions import Keeps, Norm
 
 from ..compiling import Kernel
+from ..kernels.bursts import BurstSweep, burst_channels, burst_lines
 from ..kernels.scan import Scan, scan
 from ..kernels.sweep import Sweep, sweep_channels, sweep_lines
 from ..lines import Line
@@ -157,7 +158,7 @@ def _launch(own: Pass, lines: Lines, targets: int, piece: int, lanes: int, stran
 
     shared = common(task, task.problem, tuning, grid)
     shared["outer"], shared["inner"], shared["axes"] = RunTime(lines.count), 1 if inner == 1 else RunTime(inner), ()
-    code = axis_code(task, task.problem._replace(axes=(axis,)), axis, tuning)
+    code = axis_code(task, task.problem, axis, tuning)
     has_unit_stride = direction.strands[0] == axis.den == 1
     has_unit_stride &= scanned > 1 or not isinstance(task.problem.reduction, Norm)
     code = replace(code, step=1) if has_unit_stride and axis.dilation == 1 else code
@@ -185,6 +186,10 @@ def _launch(own: Pass, lines: Lines, targets: int, piece: int, lanes: int, stran
     if scanned > 1:
         scan_settings, scratch_bytes = _as_scan(own, settings, scanned)
         kernel = Kernel(scan, sources + results, scan_settings)
+    elif shares_few(own):
+        bursts = BurstSweep(**vars(settings), burst=None) if strands is None else _in_slabs(own, settings, inner)
+        kernel = Kernel(burst_lines if strands is None else burst_channels, sources + results, bursts)
+        scratch_bytes += (bursts.block.value - block) * lanes * state
     elements = lines.count * inner * (direction.most_sources(targets) + targets) * (strands or apart) // apart
     return launch_of(kernel, scratch_bytes, 2 * elements * state, 2 * elements * step_cost(task))
 
@@ -199,6 +204,27 @@ def _as_scan(own: Pass, sweep: Sweep, positions: int) -> tuple[Scan, int]:
     table = ceil_div(chunk * rise, fall) + 1 if chunk > 1 else 1
     settings = Scan(**vars(sweep), positions=positions, lead=RunTime(rows), chunk=RunTime(chunk), table=RunTime(table))
     return settings, (ceil_div(sweep.block.value, chunk) + 2 * table) * row_bytes
+
+
+def shares_few(own: Pass) -> bool:
+    """Whether to make each target by itself. Suffixes and prefixes take about two merges a source, and more loops."""
+    direction, tuning = own.direction, own.tuning
+    axis, stride = direction.axis, direction.strands[0]
+    if own.task.backward:
+        return ceil_div(axis.taps * axis.den, stride) <= tuning.burst_taps
+    return axis.count == 1 or axis.taps <= tuning.burst_taps + tuning.burst_strides * (stride / axis.den - 1)
+
+
+def _in_slabs(own: Pass, sweep: Sweep, inner: int) -> BurstSweep:
+    """It prefetches for the next burst, or the next target."""
+    tuning, vectors = own.tuning, ceil_div(sweep.width.value, sweep.lanes)
+    vector_bytes, state_bytes = (sweep.lanes * bytes_of(parts) for parts in (own.dtypes[0], partial_dtypes(own.task)))
+    slab = even_piece(vectors, max(tuning.slab_bytes // state_bytes, 1))
+    burst = max(tuning.least_burst, tuning.burst_bytes // (slab * vector_bytes))
+    further = min(burst, ceil_div(*own.direction.period)) * own.direction.axis.dilation * inner
+    ahead = sweep.ahead and RunTime(max(further, tuning.run_prefetch_bytes // own.task.problem.itemsize))
+    sweep = replace(sweep, grid=(*sweep.grid[:2], RunTime(ceil_div(vectors, slab))), block=RunTime(slab), ahead=ahead)
+    return BurstSweep(**vars(sweep), burst=RunTime(burst))
 
 
 def _from(first_target: int, launch: Launch) -> Launch:

@@ -1,0 +1,64 @@
+"""A sweep that makes each target by itself, where they share too few sources for suffixes to pay.
+
+A unit is as in sweep.py, but across channels it has a slab of vectors. All of those take a burst of sources before any
+goes on, so that memory is read nearly in order, and a target's bounds are found once.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from ..axes import piece
+from ..vectors import Number, Pointer, Value, divide_up, larger, loop, select, smaller, when
+from .sweep import Sweep, Sweeper, each_group, targets_of
+
+
+@dataclass(frozen=True, kw_only=True)
+class BurstSweep(Sweep):
+    """`block` is the vectors of a slab. Between bursts, their states wait where a sweep keeps its suffixes."""
+
+    burst: Number | None  # None for all of a target's sources
+
+
+class Burster(Sweeper):
+    def __init__(self, k: BurstSweep) -> None:
+        super().__init__(k)
+        self.burst = k.burst
+        # Each one's number in the slab, and its first channel.
+        self.each_vector: Callable[[], Iterator[tuple[Number, Number]]] = lambda: iter([(0, 0)])
+
+    def _sweep_strand(self, count: Value) -> None:
+        arrays = self.arrays
+        for target in loop(0, count):
+            start, stop = self.strand.start(target), self.strand.stop(target)
+            for first in [start] if self.burst is None else loop(start, larger(stop, start + 1), self.burst):
+                self.k.worker.stop_if_asked()
+                end = stop if self.burst is None else smaller(first + self.burst, stop)
+                for row, channel in self.each_vector():
+                    self.arrays = [array.at(channel) for array in arrays]
+                    self._take_burst(row, start, first, end)
+                    with when(end == stop):
+                        self._store(target, self.running.values, stop - 1)
+                    with when(end != stop):
+                        self._keep(row)
+
+    def _take_burst(self, row: Number, start: Value, first: Value, end: Value) -> None:
+        self.running.set(*self.empty)
+        with when((first == start) & (start < end)):
+            self.running.set(*self._state_of(start))
+        with when(first > start):
+            self.running.set(*self.suffixes.load(row * self.k.lanes, self.k.lanes))
+        for source in loop(select(first == start, first + 1, first), end):
+            self._take(source, is_later=True)
+
+
+def burst_channels(k: BurstSweep, *arrays: Pointer) -> None:
+    burster = Burster(k)
+    for line, number, slab in k.worker.units():
+        first, stop = piece(slab, k.block, divide_up(k.width, k.lanes))
+        burster.each_vector = lambda: ((i - first, smaller(i * k.lanes, k.width - k.lanes)) for i in loop(first, stop))  # noqa: B023
+        own = [array.at(line * k.pitches[i >= k.sources]) for i, array in enumerate(arrays)]
+        burster.sweep(own, k.inner, *targets_of(k, number))
+
+
+def burst_lines(k: BurstSweep, *arrays: Pointer) -> None:
+    each_group(Burster(k), arrays)
