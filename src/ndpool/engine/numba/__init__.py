@@ -110,7 +110,7 @@ class NumbaBackend(HostAllocator, Backend):
     def shortcut(self, problem: Problem, backward: bool, with_taps: bool, deterministic: bool) -> Shortcut | None:
         tuning = self.planner.tuning
         is_rewritten = rewrites.global_parts(problem, tuning) or raises_first(Task(problem, ()), tuning)
-        is_rewritten = is_rewritten or (not with_taps and rewrites.gains_by_ignoring_ties(problem, tuning))
+        is_rewritten = is_rewritten or (not with_taps and rewrites.gains_by_ignoring_ties(problem, self.planner))
         if problem.reduction.keeps is Keeps.INPUT if backward else is_rewritten:
             return None
         if backward and (transposed := rewrites.transposed(problem)):
@@ -156,7 +156,7 @@ class NumbaBackend(HostAllocator, Backend):
         np.copyto(result, again, where=~np.isfinite(result))
 
     def forward(self, problem: Problem, x: Array, y: Array, taps: Array | None, *operands: Array) -> None:
-        if taps is None and rewrites.gains_by_ignoring_ties(problem, self.planner.tuning):
+        if taps is None and rewrites.gains_by_ignoring_ties(problem, self.planner):
             self._plan_and_run(problem, x, y, *operands, operands=len(operands), ignores_ties=True)
             if not ties_show(x, y):
                 return

@@ -12,7 +12,7 @@ from ndpool.model.dtypes import FLOATS, ITEMSIZE
 from ndpool.model.geometry import ceil_div
 from ndpool.model.reductions import Extreme, Keeps, Norm, Variance
 
-from .strategies.common import has_many_short_rows, lines_as_rows
+from .strategies.common import has_many_short_rows, has_tall_blocks, lines_as_rows
 from .strategies.passes import footprint, likely_lanes
 from .strategies.states import bytes_of
 from .strategies.sweeps import bands_for
@@ -50,8 +50,10 @@ DIVIDING = 4  # a direct gradient divides each share anew, where the windows' di
 DEVIATING = 4  # and across channels it reads three arrays for each share of a variance
 PIXEL_SHUFFLES = 2  # more for three channels at a stride, where no instruction picks from two registers
 TILED_TAPS, SPILLED_TILE = 2, 1.5  # taps go through a tile's memory too; and it may leave the second-level cache
-ADAPTING = 2  # a sweep divides to find the ends of an uneven window
+ADAPTING = 2  # it takes divisions to find the ends of an uneven window
 MISSED_ROW = 3  # nanoseconds more, for each of a window's many short rows
+UNORDERED_BYTE = 0.03  # and for each byte of tall blocks, which a sweep reads in order
+FOLDING = 2  # for each halving of a window's lanes, which waits for the one before
 LIFTING = 2  # a direct kernel makes a statistic's state of a cell anew for each window over it
 
 
@@ -77,15 +79,23 @@ def _lifts_dearly(task: Task) -> bool:
     return not task.backward and (task.looks_for_missing or is_raised)
 
 
+def _waiting(task: Task, tuning: Tuning) -> float:
+    """For memory. A variance's arithmetic hides that."""
+    problem = task.problem.flattened()
+    waits = has_tall_blocks(problem, tuning) and not (task.backward or isinstance(problem.reduction, Variance))
+    return waits * UNORDERED_BYTE * prod(problem.input_shape) * problem.itemsize
+
+
 def direct(task: Task, plan: Plan[Any], tuning: Tuning) -> float:
     problem, name, settings = task.problem.flattened(), plan.strategy.name, plan.launch.kernel.settings
     lanes = settings.lanes
     *leading, width = problem.axes
     *others, across = (axis.most_windows_over(1) if task.backward else axis.taps for axis in problem.axes)
-    rows, weights, shuffles = prod(others), DIRECT[name], 1.0
+    rows, weights, shuffles, folding = prod(others), DIRECT[name], 1.0, 0.0
     written: float = problem.outer * (problem.cells if task.backward else problem.windows)
     if name == "runs":
         across = ceil_div(across, lanes)
+        folding = FOLDING * (lanes.bit_length() - 1) * _merge_weight(task, 1, tuning, lifts=False)
     elif name == "spread-rows":  # which copies the rows that lie under the same windows
         copies = min(leading[-1].step // leading[-1].den, tuning.spread_band) if leading else 1
         written *= width.count / width.size / max(1, copies)
@@ -117,7 +127,8 @@ def direct(task: Task, plan: Plan[Any], tuning: Tuning) -> float:
     merge *= DIVIDING if task.backward and task.divisor is None and task.problem.reduction.keeps is Keeps.NOTHING else 1
     merge *= DEVIATING if name == "gather-channels" and isinstance(problem.reduction, Variance) else 1
     row = weights.row + MISSED_ROW * (not task.backward and has_many_short_rows(problem, tuning))
-    return written * (rows * (across * merge + row) + weights.axis * len(problem.axes))
+    bounds = sum(weights.axis * (ADAPTING if axis.den > 1 else 1) for axis in problem.axes)
+    return written * (rows * (across * merge + row) + bounds + folding) + _waiting(task, tuning)
 
 
 def swept(task: Task, tuning: Tuning) -> float:

@@ -14,7 +14,10 @@ from ndpool.model.geometry import Axis, ceil_div
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Extreme, Mean, features
 
-from ..strategies.common import has_many_short_rows
+from ..plan import Planner
+from ..strategies.common import has_many_short_rows, has_tall_blocks
+from ..strategies.sweeps import sweeps
+from ..task import Task
 from ..tuning import Tuning
 
 
@@ -30,11 +33,16 @@ def transposed(problem: Problem) -> Problem | None:
 
 
 @lru_cache(maxsize=256)
-def gains_by_ignoring_ties(problem: Problem, tuning: Tuning) -> bool:
-    """Whether the axes that must go last for their sake shrink the array most, or alone fill vectors."""
-    has_two_zeros = isinstance(problem.reduction, Extreme) and problem.dtype in FLOATS
-    is_tall = has_many_short_rows(problem.flattened(), tuning) and problem.cells >= tuning.tall_rows * problem.windows
-    return has_two_zeros and (is_tall or gain_from_any_order(problem) >= tuning.early_shrinking)
+def gains_by_ignoring_ties(problem: Problem, planner: Planner) -> bool:
+    """Whether it is then swept, with an axis first that shrinks the array most or alone fills vectors."""
+    if not (isinstance(problem.reduction, Extreme) and problem.dtype in FLOATS):
+        return False
+    view, tuning = problem.flattened(), planner.tuning
+    is_tall = has_many_short_rows(view, tuning) and problem.cells >= tuning.tall_rows * problem.windows
+    if not (is_tall or has_tall_blocks(view, tuning) or gain_from_any_order(problem) >= tuning.early_shrinking):
+        return False
+    dtypes = problem.dtype, problem.dtype, *["bool"] * problem.reduction.missing.where
+    return planner.plan(Task(problem, dtypes, ignores_ties=True, operands=len(dtypes) - 2)).strategy.plan is sweeps
 
 
 def global_parts(problem: Problem, tuning: Tuning) -> Problem | None:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from math import prod
 
 from ndpool.model.dtypes import ITEMSIZE
-from ndpool.model.geometry import Axis, ceil_div, round_up
+from ndpool.model.geometry import UNIT, Axis, ceil_div, round_up
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Keeps, Mean, Sum
 
@@ -59,6 +59,19 @@ def has_many_short_rows(problem: Problem, tuning: Tuning) -> bool:
     width = problem.axes[-1].taps
     return (
         problem.taps > tuning.tall_rows * width and width * problem.inner * problem.itemsize <= tuning.short_row_bytes
+    )
+
+
+def has_tall_blocks(problem: Problem, tuning: Tuning) -> bool:
+    """Narrow windows that share few rows, and have too many for the CPU to prefetch down them."""
+    *_, height, width = UNIT, *problem.axes
+    own, whole = (cells * problem.inner * problem.itemsize for cells in (width.taps, width.size))
+    shares_few = height.count == 1 or 4 * height.taps * height.den <= 5 * height.step
+    return (
+        shares_few
+        and height.taps > tuning.sweep_lines
+        and own <= tuning.short_row_bytes
+        and whole > tuning.long_row_bytes
     )
 
 
