@@ -10,7 +10,7 @@ import ndpool as nd
 from benchmarks.cliffs import extra_bytes
 from benchmarks.random_calls import RandomCall, random_calls
 from ndpool.engine.numba import costs, plan
-from ndpool.engine.numba.strategies import passes
+from ndpool.engine.numba.strategies import pass_kernels
 from ndpool.engine.numba.strategies.passes import footprint
 from ndpool.engine.numba.task import Steps, Task, launches_of
 from ndpool.engine.numba.tuning import Tuning
@@ -104,7 +104,7 @@ BURSTING = DEFAULT._replace(burst_bytes=256, slab_bytes=512)
     ids=["padded", "dilated", "adaptive", "twice"],
 )
 def test_tall_blocks_go_in_bursts(case):
-    with mock.patch.object(passes, "_in_slabs", wraps=passes._in_slabs) as planning:
+    with mock.patch.object(pass_kernels, "_in_slabs", wraps=pass_kernels._in_slabs) as planning:
         check(case, tunings=[BURSTING])
     assert planning.called
 

@@ -13,7 +13,8 @@ from ndpool.model.geometry import ceil_div
 from ndpool.model.reductions import Extreme, Keeps, Norm, Variance
 
 from .strategies.common import has_many_short_rows, has_tall_blocks, lines_as_rows
-from .strategies.passes import footprint, likely_lanes
+from .strategies.lanes import likely_lanes
+from .strategies.passes import footprint
 from .strategies.states import bytes_of
 from .strategies.sweeps import bands_for
 from .task import COMPILED_POWERS, Task

@@ -14,7 +14,8 @@ from ndpool.engine.arrays import Array
 from ndpool.engine.backend import Backend
 from ndpool.model.reductions import Extreme, Mode, Norm, Quantile
 
-from ..strategies.passes import Pass, footprint, likely_lanes
+from ..strategies.lanes import likely_lanes
+from ..strategies.passes import Pass, footprint
 from ..strategies.states import bytes_of
 from ..task import Task
 from ..tuning import Tuning

@@ -15,7 +15,8 @@ from ndpool.engine.sweeping import Direction
 from ndpool.model.geometry import Axis, ceil_div
 from ndpool.model.reductions import Mode, Quantile
 
-from ..strategies.passes import Pass, strand_lanes
+from ..strategies.lanes import strand_lanes
+from ..strategies.passes import Pass
 from ..task import Task
 from ..tuning import Tuning
 

@@ -15,7 +15,8 @@ from ndpool.model.reductions import Extreme
 
 from ..task import Step, Steps, Task
 from ..tuning import Tuning
-from .passes import Lines, Pass, Places, footprint, line_lanes, steps_along
+from .lanes import steps_along
+from .passes import Lines, Pass, Places, footprint, line_lanes
 from .states import bytes_of, partial_dtypes
 
 

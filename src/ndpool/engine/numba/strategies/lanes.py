@@ -1,0 +1,147 @@
+"""What the lanes of a pass hold, and how its lines are cut into pieces."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+from ndpool.model.dtypes import ITEMSIZE
+from ndpool.model.geometry import ceil_div
+
+from ..task import Launch, Step, power_of_two_up_to
+from .pass_kernels import launch_along, scanned_positions, starting_at
+from .passes import Lines, Pass, Places, channel_lanes, footprint, line_lanes
+from .states import bytes_of, partial_dtypes
+
+
+def _is_cached(own: Pass, inner: int) -> bool:
+    """Whether a window of each transposed line is."""
+    lanes = line_lanes(own.task, own.tuning)
+    return own.direction.rim * inner * lanes * sum(map(bytes_of, own.dtypes)) <= own.tuning.transposed_rim_bytes
+
+
+def _has_enough_channels(own: Pass, inner: int) -> bool:
+    """For them to be the lanes. Fewer do if they fill a vector exactly, or if transposing would leave the cache."""
+    if inner >= own.tuning.sweep_lines:
+        return True
+    is_enough = inner == own.tuning.fewest_lanes or (inner > own.tuning.few_channels and not _is_cached(own, inner))
+    return is_enough and own.direction.axis.overlaps and not strand_lanes(own, inner)
+
+
+def _scans(own: Pass, lines: int, inner: int, targets: range) -> bool:
+    """Whether that beats transposing segments. Only at stride 1 does it need no gathers."""
+    axis, lanes = own.direction.axis, line_lanes(own.task, own.tuning)
+    if scanned_positions(own, inner) == 1:
+        return False
+    # To scan one part of a state takes about as long as to transpose 8 bytes.
+    is_light = bytes_of(own.dtypes[0]) < 8 * len(partial_dtypes(own.task))
+    if axis.step > axis.den or axis.dilation > 1 or (is_light and _is_cached(own, inner)):
+        lines = 2 * (_segments(own, lines, inner, targets) or (lines,))[0]
+    return 4 * lines < 3 * lanes or not _transposed_piece(own, inner)
+
+
+def _by_channels(own: Pass, lines: Lines, targets: range, lanes: int, strands: int = 0) -> Launch:
+    """Pieces are short, so that the next channels find their cache lines near."""
+    tuning = own.tuning
+    advance, period = own.direction.period
+    least = tuning.stage_bytes // lines.inner
+    least = max(least, tuning.sweep_lines) if lanes >= tuning.fewest_lanes else least // ceil_div(advance, period)
+    piece = max(tuning.sweep_rims * own.direction.rim, least)
+    if lines.inner * own.task.problem.itemsize >= tuning.stream_bytes and not own.direction.axis.overlaps:
+        piece = max(tuning.sweep_lines * period // max(advance, period), 1)
+    return starting_at(targets.start, launch_along(own, lines, len(targets), piece, lanes, strands))
+
+
+def _transposed_piece(own: Pass, inner: int) -> int:
+    """The targets that are transposed at once, or 0 if the windows are too long for that."""
+    tuning, (sources, results), (advance, period), rim = own.tuning, own.dtypes, own.direction.period, own.direction.rim
+    target_bytes = (bytes_of(sources) * advance / period + bytes_of(results)) * inner * line_lanes(own.task, tuning)
+    longest = int(max(tuning.suffix_bytes, footprint(own.task)) / target_bytes) - rim
+    piece = min(max(tuning.sweep_rims * rim, int(tuning.stage_bytes / target_bytes)), longest)
+    return piece if 2 * piece >= rim else 0
+
+
+def _by_lines(own: Pass, lines: Lines, targets: range, transposes: bool) -> Launch:
+    if not (transposes and (piece := _transposed_piece(own, lines.inner))):
+        return _by_channels(own, lines, targets, power_of_two_up_to(lines.inner))
+    return starting_at(
+        targets.start, launch_along(own, lines, len(targets), piece, line_lanes(own.task, own.tuning), None)
+    )
+
+
+def _segments(own: Pass, lines: int, inner: int, targets: range) -> tuple[int, range] | None:
+    """Too few lines are made into more, by cutting up their interiors. Gives how many of each, and the first."""
+    direction, lanes, piece = own.direction, line_lanes(own.task, own.tuning), _transposed_piece(own, inner)
+    interior = range(max(targets.start, direction.interior.start), min(targets.stop, direction.interior.stop))
+    if (
+        4 * lines >= 3 * lanes
+        or not piece
+        or max(direction.most_sources(len(interior) or 1), len(interior)) * inner < own.tuning.segmented_elements
+    ):
+        return None
+    period = direction.period[1]
+    count = lanes * max(1, len(interior) // (lanes * max(16 * piece, period)))
+    count = min(count, len(interior) // max(period, direction.rim // 2))
+    return (count, interior[: len(interior) // count // period * period]) if count > max(lines, 3) else None
+
+
+def strand_lanes(own: Pass, inner: int) -> int:
+    """At stride 1, neighbouring strands lie side by side as channels do. 0 if that is of no use."""
+    axis = own.direction.axis
+    if axis.step > 1 or axis.den > 1 or axis.dilation * inner < 4 * own.tuning.sweep_lines:
+        return 0
+    return power_of_two_up_to(axis.dilation * inner // 8, channel_lanes(own))
+
+
+def _by_strands(own: Pass, lines: Lines, targets: range, lanes: int) -> Iterator[Launch]:
+    """Strands go together in groups within which they meet the ends of the axis alike."""
+    axis, count = own.direction.axis, min(own.direction.axis.dilation, len(targets))
+    ends = 0, axis.size, axis.count, targets.stop
+    cuts = {
+        (end + shift - targets.start) % axis.dilation
+        for end in ends
+        for shift in (0, axis.pad_lo * (-1 if own.task.backward else 1))
+    }
+    for first, stop in pairwise(sorted({0, count, *(cut for cut in cuts if cut < count)})):
+        yield _by_channels(
+            own, lines, targets[first:], lanes if (stop - first) * lines.inner >= lanes else 1, stop - first
+        )
+
+
+def likely_lanes(own: Pass, lines: int, inner: int) -> tuple[int, bool]:
+    """How many lanes will be busy, and whether by transposing."""
+    if _has_enough_channels(own, inner):
+        return power_of_two_up_to(inner, channel_lanes(own)), False
+    if lanes := strand_lanes(own, inner):
+        return lanes, False
+    if _scans(own, lines, inner, range(own.direction.targets)):  # each doubling is one more merge
+        return max(1, scanned_positions(own, inner) // 4) * inner, False
+    lines = (_segments(own, lines, inner, range(own.direction.targets)) or (lines,))[0]
+    if 4 * lines >= own.tuning.sweep_lines and _transposed_piece(own, inner):
+        return min(lines, line_lanes(own.task, own.tuning)), True
+    return power_of_two_up_to(inner), False
+
+
+def steps_along(own: Pass, lines: Lines, targets: range, places: Places) -> Iterator[Step]:
+    inner, are_many = lines.inner, 4 * lines.count >= own.tuning.sweep_lines
+    if _has_enough_channels(own, inner):
+        yield Step(_by_channels(own, lines, targets, likely_lanes(own, lines.count, inner)[0]), places)
+    elif lanes := strand_lanes(own, inner):
+        yield from (Step(launch, places) for launch in _by_strands(own, lines, targets, lanes))
+    elif _scans(own, lines.count, inner, targets):
+        yield Step(_by_channels(own, lines, targets, inner), places)
+    elif segments := _segments(own, lines.count, inner, targets):
+        (count, first), (advance, period) = segments, own.direction.period
+        launch = _by_lines(
+            own, Lines(count, inner, (len(first) // period * advance * inner, len(first) * inner)), first, True
+        )
+        sizes = [
+            pitch * ITEMSIZE[dtype] for pitch, side in zip(lines.pitches, own.dtypes, strict=True) for dtype in side
+        ]
+        for line in range(lines.count):
+            yield Step(launch, tuple((i, at + line * size) for (i, at), size in zip(places, sizes, strict=True)))
+        for end in filter(
+            None, (range(targets.start, first.start), range(first.start + count * len(first), targets.stop))
+        ):
+            is_short = (len(end) + own.direction.rim) * 256 < len(targets)  # idle lanes then cost less than a compile
+            yield Step(_by_lines(own, lines, end, are_many or is_short), places)
+    else:
+        yield Step(_by_lines(own, lines, targets, are_many), places)

@@ -1,0 +1,135 @@
+"""The kernel for some lines of a pass, with its settings: a sweep, a scan or bursts."""
+
+from dataclasses import replace
+from functools import lru_cache
+from math import prod
+
+import numpy as np
+
+from ndpool.model.geometry import ceil_div, even_piece, round_up
+from ndpool.model.reductions import Norm
+
+from ..compiling import Kernel
+from ..kernels.bursts import BurstSweep, burst_channels, burst_lines
+from ..kernels.scan import Scan, scan
+from ..kernels.sweep import Sweep, sweep_channels, sweep_lines
+from ..lines import Line
+from ..settings import RunTime
+from ..task import COMPILED_POWERS, Launch, axis_code, common, launch_of, power_of_two_up_to, step_cost
+from .passes import Lines, Pass
+from .states import bytes_of, partial_dtypes
+
+
+def _ahead(own: Pass, inner: int, lanes: int) -> RunTime:
+    """How far to prefetch: for the next channels, or if they are few a later block, as suffixes go backwards."""
+    if inner * own.direction.axis.dilation > 4 * lanes:
+        return RunTime(2 * lanes)
+    tuning, itemsize, window = own.tuning, own.task.problem.itemsize, own.direction.most_sources(1) * inner
+    # Further on it would be evicted before its turn, and beyond the array each prefetch walks the page tables.
+    is_near = window * itemsize <= tuning.farthest_prefetch
+    return RunTime(window * is_near + tuning.run_prefetch_bytes // itemsize)
+
+
+def scanned_positions(own: Pass, inner: int) -> int:
+    """The positions that a scan along the line takes at once, or 1 where there is none."""
+    tuning, axis = own.tuning, own.direction.axis
+    if inner > tuning.few_channels or axis.taps < tuning.scan_taps:
+        return 1
+    if isinstance(rule := own.task.problem.reduction, Norm) and not (
+        rule.p in COMPILED_POWERS or own.task.has_plain_powers
+    ):
+        return 1  # a power in each of a scan's merges would take seconds to compile
+    most = tuning.scan_bytes // (inner * bytes_of(partial_dtypes(own.task)))
+    return power_of_two_up_to(most, tuning.scan_positions)
+
+
+@lru_cache(maxsize=64)
+def launch_along(own: Pass, lines: Lines, targets: int, piece: int, lanes: int, strands: int | None) -> Launch:
+    """Lanes are lines if `strands` is None. Otherwise they are the channels of that many strands, or of each if 0."""
+    task, tuning, direction, inner = own.task, own.tuning, own.direction, lines.inner
+    axis, (sources, results), state = direction.axis, own.dtypes, bytes_of(partial_dtypes(task))
+    apart = own.strands
+    piece, width = round_up(even_piece(targets, piece), apart if strands else 1), inner * (strands or 1)
+    scanned = scanned_positions(own, inner) if strands == 0 and lanes == inner else 1
+    block = ceil_div(min(piece, direction.rim), apart) + 1
+    block = min(block, max(tuning.suffix_bytes // (lanes * state), piece // 8, 1)) if scanned == 1 else block
+    grid: tuple[int, ...] = lines.count, ceil_div(targets, piece), ceil_div(width, lanes)
+    scratch_bytes = block * lanes * state
+    if strands is None:
+        grid = ceil_div(lines.count, lanes), grid[1]
+        scratch_bytes += (direction.most_sources(piece) * bytes_of(sources) + piece * bytes_of(results)) * inner * lanes
+
+    shared = common(task, task.problem, tuning, grid)
+    shared["outer"], shared["inner"], shared["axes"] = RunTime(lines.count), 1 if inner == 1 else RunTime(inner), ()
+    code = axis_code(task, task.problem, axis, tuning)
+    has_unit_stride = direction.strands[0] == axis.den == 1
+    has_unit_stride &= scanned > 1 or not isinstance(task.problem.reduction, Norm)
+    code = replace(code, step=1) if has_unit_stride and axis.dilation == 1 else code
+    settings = Sweep(
+        **shared,
+        line=Line(code, task.backward, *(RunTime(n) if axis.dilation > 1 else 1 for n in direction.strands)),
+        is_first=own.is_first,
+        is_last=own.is_last,
+        orders_by_tap=own.orders_by_tap,
+        tap_spacing=RunTime(prod(later.taps for later in task.problem.axes[own.dim + 1 :])),
+        sources=len(sources),
+        reads_cells=own.reads_cells,
+        pitches=(RunTime(lines.pitches[0]), RunTime(lines.pitches[1])),
+        piece=RunTime(piece),
+        piece_sources=RunTime(direction.most_sources(piece)),
+        block=RunTime(block),
+        has_unit_stride=has_unit_stride,
+        ahead=_ahead(own, inner, lanes) if strands is not None and lanes >= tuning.fewest_lanes else None,
+        lanes=lanes,
+        width=RunTime(width),
+        strands=RunTime(1 if strands else apart) if axis.dilation > 1 else 1,
+        targets=RunTime(targets),
+    )
+    kernel = Kernel(sweep_lines if strands is None else sweep_channels, sources + results, settings)
+    if scanned > 1:
+        scan_settings, scratch_bytes = _as_scan(own, settings, scanned)
+        kernel = Kernel(scan, sources + results, scan_settings)
+    elif _shares_few(own):
+        bursts = BurstSweep(**vars(settings), burst=None) if strands is None else _in_slabs(own, settings, inner)
+        kernel = Kernel(burst_lines if strands is None else burst_channels, sources + results, bursts)
+        scratch_bytes += (bursts.block.value - block) * lanes * state
+    elements = lines.count * inner * (direction.most_sources(targets) + targets) * (strands or apart) // apart
+    return launch_of(kernel, scratch_bytes, 2 * elements * state, 2 * elements * step_cost(task))
+
+
+def _as_scan(own: Pass, sweep: Sweep, positions: int) -> tuple[Scan, int]:
+    """Also gives its scratch, in bytes."""
+    axis, row_bytes = own.direction.axis, sweep.lanes * bytes_of(partial_dtypes(own.task))
+    stride = own.direction.strands[0]
+    rise, fall = (axis.den, stride) if own.task.backward else (stride, axis.den)
+    rows = own.tuning.scan_table_bytes // row_bytes
+    chunk = rows * fall // rise // positions * positions + 1
+    table = ceil_div(chunk * rise, fall) + 1 if chunk > 1 else 1
+    settings = Scan(**vars(sweep), positions=positions, lead=RunTime(rows), chunk=RunTime(chunk), table=RunTime(table))
+    return settings, (ceil_div(sweep.block.value, chunk) + 2 * table) * row_bytes
+
+
+def _shares_few(own: Pass) -> bool:
+    """Whether to make each target by itself. Suffixes and prefixes take about two merges a source, and more loops."""
+    direction, tuning = own.direction, own.tuning
+    axis, stride = direction.axis, direction.strands[0]
+    if own.task.backward:
+        return ceil_div(axis.taps * axis.den, stride) <= tuning.burst_taps
+    return axis.count == 1 or axis.taps <= tuning.burst_taps + tuning.burst_strides * (stride / axis.den - 1)
+
+
+def _in_slabs(own: Pass, sweep: Sweep, inner: int) -> BurstSweep:
+    """It prefetches for the next burst, or the next target."""
+    tuning, vectors = own.tuning, ceil_div(sweep.width.value, sweep.lanes)
+    vector_bytes, state_bytes = (sweep.lanes * bytes_of(parts) for parts in (own.dtypes[0], partial_dtypes(own.task)))
+    slab = even_piece(vectors, max(tuning.slab_bytes // state_bytes, 1))
+    burst = max(tuning.least_burst, tuning.burst_bytes // (slab * vector_bytes))
+    further = min(burst, ceil_div(*own.direction.period)) * own.direction.axis.dilation * inner
+    ahead = sweep.ahead and RunTime(max(further, tuning.run_prefetch_bytes // own.task.problem.itemsize))
+    sweep = replace(sweep, grid=(*sweep.grid[:2], RunTime(ceil_div(vectors, slab))), block=RunTime(slab), ahead=ahead)
+    return BurstSweep(**vars(sweep), burst=RunTime(burst))
+
+
+def starting_at(first_target: int, launch: Launch) -> Launch:
+    """Bands differ only in this number, which is the kernel's table."""
+    return launch._replace(numbers=launch.numbers + np.int64(first_target).tobytes())
