@@ -53,7 +53,7 @@ def raises_first(task: Task, tuning: Tuning) -> bool:
     sizes = [(prod(part.input_shape), prod(part.output_shape)) for part, _, _ in _blocks(problem, tuning)]
     has_thin_rims = 2 * sum(cells for cells, _ in sizes) <= 3 * prod(problem.input_shape)
     # Beyond the cache, the two arrays pay only if the powers of the cells are most of the work.
-    allowed = footprint(task) // 4 if 2 * problem.windows <= problem.cells else 0
+    allowed = footprint(task) // 5 if 2 * problem.windows <= problem.cells else 0
     return has_thin_rims and max(map(sum, sizes)) <= max(allowed, 4 * tuning.raised_elements)
 
 
