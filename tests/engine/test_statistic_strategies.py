@@ -71,6 +71,7 @@ def launch_for(strategy, problem):
         1,
         *((name, MERGING, SMALL) for name in ("rows", "channels")),
         *((name, MERGING[:3], LARGE) for name in ("planes", "runs", "channel-bursts")),
+        ("columns", MERGING[1:], LARGE | {"size": 150}),
         ("sweeps", MERGING, LARGE),
         ("rolling", MERGING, {"rank": 2, "size": 150, "longest": 14}),
         ("network", RANKING, SMALL),

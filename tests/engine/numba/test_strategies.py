@@ -26,6 +26,8 @@ CRAMPED = Tuning(
     unit_bytes=96,
     burst_bytes=64,
     slab_bytes=256,
+    column_bytes=32,
+    column_line=20,
     separable_tile_bytes=64,
     separable_line_bytes=64,
     separable_group_bytes=256,
@@ -109,6 +111,7 @@ QUICK = {
     "max_pool2d(5,1,2)-float16",
     "adaptive_avg_pool2d(1,)-float32",
     "adaptive_max_pool2d((3,5),)-float16",
+    "adaptive_avg_pool2d((11,3),)-float32",
 }
 
 

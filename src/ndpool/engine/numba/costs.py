@@ -31,6 +31,7 @@ DIRECT = {
     "planes": Weights(0.4, 0.3, 1.0),
     "rows": Weights(0.27, 0.75, 0.2),
     "separable": Weights(0.33, 0.35, 0.55),
+    "columns": Weights(0.2, 0, 2.5),
     "runs": Weights(0.4, 0.5, 1.9),
     "channel-bursts": Weights(0.55, 3.7, 1.0),
     "channels": Weights(0.85, 0.35, 1.0),
@@ -55,6 +56,7 @@ ADAPTING = 2  # it takes divisions to find the ends of an uneven window
 MISSED_ROW = 3  # nanoseconds more, for each of a window's many short rows
 UNORDERED_BYTE = 0.03  # and for each byte of tall blocks, which a sweep reads in order
 FOLDING = 2  # for each halving of a window's lanes, which waits for the one before
+STRETCH = 1  # nanoseconds to take a vector of a window's stretch from a line
 LIFTING = 2  # a direct kernel makes a statistic's state of a cell anew for each window over it
 
 
@@ -91,12 +93,16 @@ def direct(task: Task, plan: Plan[Any], tuning: Tuning) -> float:
     problem, name, settings = task.problem.flattened(), plan.strategy.name, plan.launch.kernel.settings
     lanes = settings.lanes
     *leading, width = problem.axes
-    *others, across = (axis.most_windows_over(1) if task.backward else axis.taps for axis in problem.axes)
+    *others, last = (axis.most_windows_over(1) if task.backward else axis.taps for axis in problem.axes)
+    across: float = last
     rows, weights, shuffles, folding = prod(others), DIRECT[name], 1.0, 0.0
     written: float = problem.outer * (problem.cells if task.backward else problem.windows)
-    if name == "runs":
-        across = ceil_div(across, lanes)
+    if name in ("runs", "columns"):
+        across = ceil_div(last, lanes)
         folding = FOLDING * (lanes.bit_length() - 1) * _merge_weight(task, 1, tuning, lifts=False)
+        if name == "columns":
+            folding += across * STRETCH * _merge_weight(task, lanes, tuning, lifts=False)
+            across = width.size / width.count / task.of_part(rows).vector(tuning)
     elif name == "spread-rows":  # which copies the rows that lie under the same windows
         copies = min(leading[-1].step // leading[-1].den, tuning.spread_band) if leading else 1
         written *= width.count / width.size / max(1, copies)
@@ -104,7 +110,7 @@ def direct(task: Task, plan: Plan[Any], tuning: Tuning) -> float:
     elif name == "separable":
         lanes = task.vector(tuning)  # two at once save on its loops, and not on the merges of a large window
         down = rows // prod(axis.step for axis in leading)
-        doublings = across.bit_length() + 2 * (across // 128).bit_length()  # long ones leave the first-level cache
+        doublings = last.bit_length() + 2 * (last // 128).bit_length()  # long ones leave the first-level cache
         across = 3 + 2 * doublings if isinstance(problem.reduction, Extreme) else across + down
         written, rows = problem.outer * problem.cells * problem.inner / lanes, 1
         if not settings.whole_pixels:  # such tiles are narrow, so their rims count, as does a slab that overlaps
@@ -129,7 +135,10 @@ def direct(task: Task, plan: Plan[Any], tuning: Tuning) -> float:
     merge *= DEVIATING if name == "gather-channels" and isinstance(problem.reduction, Variance) else 1
     row = weights.row + MISSED_ROW * (not task.backward and has_many_short_rows(problem, tuning))
     bounds = sum(weights.axis * (ADAPTING if axis.den > 1 else 1) for axis in problem.axes)
-    return written * (rows * (across * merge + row) + bounds + folding) + _waiting(task, tuning)
+    waiting = (
+        0 if name == "columns" and width.size * problem.itemsize <= tuning.short_row_bytes else _waiting(task, tuning)
+    )
+    return written * (rows * (across * merge + row) + bounds + folding) + waiting
 
 
 def swept(task: Task, tuning: Tuning) -> float:

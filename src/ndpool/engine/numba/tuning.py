@@ -38,6 +38,9 @@ class Tuning(NamedTuple):
     cache_way_bytes: int = 4096  # where rows are a multiple of this long, strips are the lower
     strip_terms: int = 100  # the most that are written out for those, which bounds the time of a compile
 
+    column_bytes: int = 128  # of states that go down side by side
+    column_line: int = 2048  # cells
+
     separable_taps: int = 16  # from this many taps on, windows of stride 1 are reduced one axis at a time
     separable_radix: int = 5  # the most terms in one pass along the width
     separable_long_row: int = 16  # from this many vectors in a row, two go side by side

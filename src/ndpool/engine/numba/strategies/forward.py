@@ -6,6 +6,7 @@ from ndpool.model.problem import Problem
 from ndpool.model.reductions import Extreme, Keeps, Mean, Norm, Sum, Variance, is_classic
 
 from ..kernels import channels as channel_kernels
+from ..kernels import columns as column_kernels
 from ..kernels.common import Ahead, Pieces
 from ..kernels.planes import planes as planes_kernel
 from ..kernels.rows import Strips
@@ -28,7 +29,7 @@ from .common import (
     rows_collide,
 )
 from .passes import allowed_scratch
-from .states import partial_dtypes
+from .states import bytes_of, partial_dtypes, state_dtypes
 
 STATE_BYTES = 32  # the most that a lane of any reducer's state takes
 
@@ -213,6 +214,40 @@ def separable(task: Task, tuning: Tuning) -> Launch | None:
         ahead=_rows_ahead(view, tuning) if whole_pixels else slab,
     )
     return make_launch(separable_kernel, task, settings, scratch_bytes, visits)
+
+
+def columns(task: Task, tuning: Tuning) -> Launch | None:
+    view = task.problem.flattened()
+    width, rule = view.axes[-1], view.reduction
+    part, stride = task.of_part(view.taps // width.taps), ceil_div(width.step, width.den)
+    line_lanes = power_of_two_up_to(tuning.column_bytes // bytes_of(state_dtypes(task, part)), 64)
+    shows_order = isinstance(rule, Extreme) and (task.keeps_taps or view.dtype in FLOATS)
+    if shows_order or view.inner > 1 or width.dilation > 1 or width.size < line_lanes or not view.axes[1:]:
+        return None
+    lanes, piece = min(task.vector(tuning), 16), even_piece(width.count, max(1, tuning.column_line // stride))
+    line = (piece - 1) * stride + width.taps + 2 * line_lanes + lanes
+    scratch_bytes = line * bytes_of(state_dtypes(task, part))
+    if scratch_bytes > tuning.suffix_bytes or not fits_lanes(view):
+        return None
+    settings = column_kernels.Line(
+        **common(task, view, tuning, (*view.output_shape[:-2], ceil_div(width.count, piece))),
+        piece=RunTime(piece),
+        lanes=lanes,
+        line=RunTime(line),
+        line_lanes=line_lanes,
+        line_working=part.working,
+        line_square_parts=part.square_parts,
+        ahead=_band_ahead(view, tuning, 1, line_lanes),
+    )
+    return make_launch(column_kernels.columns, task, settings, scratch_bytes)
+
+
+def wastes_columns(task: Task, tuning: Tuning) -> bool:
+    """Whether most lie under no window, or they save none of a variance's slow merges."""
+    width = task.problem.flattened().axes[-1]
+    is_slow = isinstance(task.problem.reduction, Variance) and task.working in FLOATS
+    is_wide = width.taps > tuning.long_run * task.vector(tuning) and not width.overlaps
+    return (is_slow and is_wide) or 2 * width.count * width.taps < width.size
 
 
 def runs(task: Task, tuning: Tuning) -> Launch | None:
