@@ -17,7 +17,7 @@ from .strategies.lanes import likely_lanes
 from .strategies.passes import footprint
 from .strategies.states import bytes_of
 from .strategies.sweeps import bands_for
-from .task import COMPILED_POWERS, Task
+from .task import COMPILED_POWERS, Steps, Task
 from .tuning import Tuning
 
 
@@ -57,6 +57,7 @@ MISSED_ROW = 3  # nanoseconds more, for each of a window's many short rows
 UNORDERED_BYTE = 0.03  # and for each byte of tall blocks, which a sweep reads in order
 FOLDING = 2  # for each halving of a window's lanes, which waits for the one before
 STRETCH = 1  # nanoseconds to take a vector of a window's stretch from a line
+SEARCHED_BYTE = 0.02  # in a search of the input for a negative zero, which is made if a result is zero
 LIFTING = 2  # a direct kernel makes a statistic's state of a cell anew for each window over it
 
 
@@ -157,3 +158,15 @@ def swept(task: Task, tuning: Tuning) -> float:
         total += 0 if own.is_last else targets * bytes_of(own.dtypes[1]) * STATE_BYTE
     is_greedy = sum(bands.buffer_bytes) > max(2 * footprint(task), 2 * tuning.band_bytes)
     return total * MARGIN * (GREED if is_greedy else 1)
+
+
+def of_plan(task: Task, plan: Plan[Any], tuning: Tuning) -> float:
+    """Nothing is expected to beat a strategy that has no weights."""
+    if isinstance(plan.launch, Steps):
+        return swept(task, tuning)
+    return direct(task, plan, tuning) if plan.strategy.name in DIRECT else 0
+
+
+def of_ignoring_ties(task: Task, tuning: Tuning) -> float:
+    searched = SEARCHED_BYTE * prod(task.problem.input_shape) * task.problem.itemsize
+    return swept(task._replace(ignores_ties=True), tuning) + searched

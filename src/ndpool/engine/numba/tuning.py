@@ -58,9 +58,9 @@ class Tuning(NamedTuple):
 
     sweep_lines: int = 16  # with fewer channels than this, lines are mostly transposed
     stream_bytes: int = 2048  # rows this long are taken `sweep_lines` at a time, which the CPU can still prefetch
-    early_shrinking: int = 4  # times as much, for an axis to go first at the risk of a second run
+    reordered_cells: int = 2**16  # from this many on, the axes of an extreme may go in any order
     tall_rows: int = 256  # more under a window do not stay in the first-level cache
-    shrinking_by_tap: float = 1.8  # and at the price of comparing taps
+    shrinking_by_tap: float = 1.8  # times as much, for an axis to go first at the price of comparing taps
     sweep_rims: int = 4  # a piece is this many times the targets that share sources with the next
     sweep_state_bytes: int = 8 * register_bytes  # of channels that go side by side
     near_suffix_bytes: int = 192 * register_bytes

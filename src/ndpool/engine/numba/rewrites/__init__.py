@@ -2,21 +2,21 @@
 
 from collections.abc import Callable
 from functools import lru_cache
+from math import prod
 
 import numpy as np
 
 from ndpool.engine.arrays import Array
 from ndpool.engine.numpy import BACKEND as NUMPY
 from ndpool.engine.planning import EXTREMES_OMITTING_NAN, MEANS
-from ndpool.engine.sweeping import gain_from_any_order
+from ndpool.engine.sweeping import sweep_order
 from ndpool.model.dtypes import FLOATS
 from ndpool.model.geometry import Axis, ceil_div
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Extreme, Mean, features
 
+from .. import costs
 from ..plan import Planner
-from ..strategies.common import has_many_short_rows, has_tall_blocks
-from ..strategies.sweeps import sweeps
 from ..task import Task
 from ..tuning import Tuning
 
@@ -34,15 +34,17 @@ def transposed(problem: Problem) -> Problem | None:
 
 @lru_cache(maxsize=256)
 def gains_by_ignoring_ties(problem: Problem, planner: Planner) -> bool:
-    """Whether it is then swept, with an axis first that shrinks the array most or alone fills vectors."""
-    if not (isinstance(problem.reduction, Extreme) and problem.dtype in FLOATS):
+    """Between the two zeros, for whose sake an extreme takes its last axis first. The input may then be searched."""
+    rule, tuning = problem.reduction, planner.tuning
+    if (
+        not (isinstance(rule, Extreme) and problem.dtype in FLOATS)
+        or prod(problem.input_shape) < tuning.reordered_cells
+    ):
         return False
-    view, tuning = problem.flattened(), planner.tuning
-    is_tall = has_many_short_rows(view, tuning) and problem.cells >= tuning.tall_rows * problem.windows
-    if not (is_tall or has_tall_blocks(view, tuning) or gain_from_any_order(problem) >= tuning.early_shrinking):
+    if sweep_order(problem, False, False) == sweep_order(problem, False, False, ignores_ties=True):
         return False
-    dtypes = problem.dtype, problem.dtype, *["bool"] * problem.reduction.missing.where
-    return planner.plan(Task(problem, dtypes, ignores_ties=True, operands=len(dtypes) - 2)).strategy.plan is sweeps
+    task = Task(problem, (problem.dtype, problem.dtype, *["bool"] * rule.missing.where), operands=rule.missing.where)
+    return costs.of_ignoring_ties(task, tuning) < costs.of_plan(task, planner.plan(task), tuning)
 
 
 def global_parts(problem: Problem, tuning: Tuning) -> Problem | None:
