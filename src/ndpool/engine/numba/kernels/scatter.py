@@ -17,6 +17,7 @@ from .common import Pieces, tap_offsets, vectors
 class Bands(Settings):
     band: Number  # cells along the first axis
     lanes: int
+    has_few_sums: bool  # whether wider ones are kept only where there is a winner
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,23 +54,34 @@ def scatter_taps(k: Bands, dx: Pointer, dy: Pointer, taps: Pointer) -> None:
     first_axis, *others = k.axes
     offset_of, slice_cells = tap_offsets(k), prod(axis.size for axis in others)
     wider = None if dx.dtype == k.working else k.worker.allocate(k.working, k.band * slice_cells * k.inner)
-    for outer, band in k.worker.units():
-        top, bottom = piece(band, k.band, first_axis.size)
-        cells, own = (bottom - top) * slice_cells, dx.at((outer * first_axis.size + top) * slice_cells * k.inner)
-        sums = wider or own
-        for at, lanes in vectors(cells * k.inner, k.lanes):
-            sums.store(at, splat(0, k.working, lanes))
+
+    def each_winner(outer: Number, top: Number, bottom: Number) -> Iterator[tuple[Number, Number]]:
+        """Its element in dy, and in the band."""
         ranges = [first_axis.windows_over(top, bottom), *((0, axis.count) for axis in others)]
         for output, corner in _each_corner(k.axes, ranges, outer):
             for channel in loop(0, k.inner):
                 tap = taps.load(output * k.inner + channel)
                 cell = corner - top * slice_cells + offset_of(tap)
-                with when(
-                    _is_below(cell, cells) & (tap != -1 if cast(Extreme, k.reduction).may_have_no_winner else True)
-                ):
-                    at = cell * k.inner + channel
-                    sums.store(at, sums.load(at) + dy.load(output * k.inner + channel).to(k.working))
-        for at, lanes in vectors(cells * k.inner, k.lanes) if wider else ():
+                exists = tap != -1 if cast(Extreme, k.reduction).may_have_no_winner else True
+                with when(_is_below(cell, (bottom - top) * slice_cells) & exists):
+                    yield output * k.inner + channel, cell * k.inner + channel
+
+    for outer, band in k.worker.units():
+        top, bottom = piece(band, k.band, first_axis.size)
+        elements, own = (
+            (bottom - top) * slice_cells * k.inner,
+            dx.at((outer * first_axis.size + top) * slice_cells * k.inner),
+        )
+        sums = wider or own
+        for at, lanes in vectors(elements, k.lanes):
+            (own if k.has_few_sums else sums).store(at, splat(0, k.working, lanes))
+        for _, at in each_winner(outer, top, bottom) if k.has_few_sums else ():
+            sums.store(at, splat(0, k.working))
+        for share, at in each_winner(outer, top, bottom):
+            sums.store(at, total := sums.load(at) + dy.load(share).to(k.working))
+            if k.has_few_sums:
+                own.store(at, total)
+        for at, lanes in vectors(elements, k.lanes) if wider and not k.has_few_sums else ():
             own.store(at, sums.load(at, lanes))
 
 

@@ -85,7 +85,9 @@ def scatter_taps(task: Task, tuning: Tuning) -> Launch | None:
     if view.inner >= task.vector(tuning) and view.windows_per_cell <= tuning.gather_windows and not is_sparse:
         return None  # gathering takes a vector of channels at once
     grid, lanes = (view.outer, ceil_div(first.size, band)), task.vector(tuning) * tuning.block_vectors
-    settings = scatter.Bands(**common(task, view, tuning, grid), band=RunTime(band), lanes=lanes)
+    settings = scatter.Bands(
+        **common(task, view, tuning, grid), band=RunTime(band), lanes=lanes, has_few_sums=is_sparse and sum_bytes > 0
+    )
     return make_launch(scatter.scatter_taps, task, settings, band * sum_bytes, visits=1)
 
 
