@@ -16,7 +16,7 @@ from ndpool.model.windows import Shape
 from ..arrays import Array
 from ..backend import Backend, Shortcut
 from ..operands import compact, pool_beside
-from ..rewrites import in_memory_order
+from ..rewrites import in_memory_order, pool_view
 from .base import Job
 
 
@@ -87,11 +87,11 @@ class Pooling(Job):
         self, backend: Backend, problem: Problem, x: Array, operands: Sequence[Array], y: Array, taps: Array
     ) -> None:
         """`y` and `taps` are arranged already."""
-        if not operands:
-            squeezed = self.squeezed if problem is self.problem else problem.squeezed()
-            return backend.forward(squeezed, self.dense(backend, x), y, taps)
-        x, *operands = map(self.layout.arrange, (x, *operands))
-        pool_beside(backend, problem, self.first_dim, x, y, taps, operands)
+        x = self.layout.arrange(x)
+        if operands:
+            pool_beside(backend, problem, self.first_dim, x, y, taps, [*map(self.layout.arrange, operands)])
+        elif not pool_view(backend, problem, self.first_dim, x, y, taps):
+            backend.forward(self.squeezed if problem is self.problem else problem.squeezed(), backend.dense(x), y, taps)
 
     def locate(self, backend: Backend, taps: Array, indices: Array) -> None:
         """Turns taps into the indices that users see."""
