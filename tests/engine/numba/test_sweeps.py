@@ -18,6 +18,7 @@ from ndpool.model.reductions import Norm
 from tests.support.guarded import guarded_kernels
 from tests.support.mirror import Case, Mirrored, assert_close
 from tests.support.random_cases import OVERLAPPING, overlapping_cases
+from tests.support.statistics import Statistic
 
 from .test_strategies import CRAMPED, GENERAL, NUMBA, without_rewrites
 
@@ -87,6 +88,24 @@ def test_passes_take_a_band_in_slices(case):
 )
 def test_a_long_line_is_scanned_at_any_stride_and_dilation(case):
     check(case)
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize(
+    ("function", "dtype", "options"),
+    [
+        (nd.var_pool, np.float64, {"kernel_size": (3, 7, 6), "stride": 1, "padding": "same", "correction": 1}),
+        (nd.std_pool, np.float32, {"kernel_size": (1, 6, 9), "stride": (1, 2, 1), "padding": "same", "min_count": 40}),
+        (nd.var_pool, np.float32, {"kernel_size": (2, 5, 8), "stride": 1}),
+    ],
+)
+def test_variances_with_no_cell_missing_carry_no_count(function, dtype, options):
+    x = (1e4 + np.random.default_rng(0).standard_normal((4, 12, 37))).astype(dtype)
+    with (
+        NUMBA.active(plan.Planner((*SWEEPS, *GENERAL), SCANNING if "min_count" in options else DEFAULT)),
+        guarded_kernels(),
+    ):
+        Statistic(function, x, options).check_all(NUMBA)
 
 
 BURSTING = DEFAULT._replace(burst_bytes=256, slab_bytes=512)

@@ -46,12 +46,42 @@ class Pooled:
 
     def target(self, state: State, place: Place, any_source: Callable[[], Sequence[Value]], cells: Any) -> State:
         k, state = self.k, self.reducer.shifted(state, 0 - place.tap * self.k.tap_spacing)
-        counted: Number = (
-            splat(k.line.axis.span(place.position).counted, k.working, state[0].lanes) if self.counts else 1
-        )
-        if self.counts and not k.is_first:
-            counted *= any_source()[-1].to(k.working)
+        counted: Number = self._counted(place, any_source, state[0].lanes) if self.counts else 1
         return self.reducer.finish(state, counted) if k.is_last else (*state, counted)[: len(state) + self.counts]
+
+    def _counted(self, place: Place, any_source: Callable[[], Sequence[Value]], lanes: int) -> Number:
+        own = splat(self.k.line.axis.span(place.position).counted, self.k.working, lanes)
+        return own if self.k.is_first else own * any_source()[-1].to(self.k.working)
+
+
+class PooledEvenly(Pooled):
+    """A variance with no cell missing. Each source counts as one, and brings its squared deviations for each cell.
+
+    Lanes that keep step then have one count between them, and so one division for each merge.
+    """
+
+    def __init__(self, k: Any, lanes_keep_step: bool) -> None:
+        super().__init__(k)
+        self.lanes_keep_step = lanes_keep_step
+
+    def _counting(self, count: int, *moments: Value) -> State:
+        return *moments, splat(count, self.k.working, 1 if self.lanes_keep_step else moments[0].lanes)
+
+    def start(self, lanes: int) -> State:
+        return self._counting(0, *super().start(lanes)[:-1])
+
+    def source(self, loaded: Sequence[Value], place: Place) -> State:
+        return self._counting(
+            1, *(super().source(loaded, place)[:-1] if self.k.is_first else loaded[: len(loaded) - self.counts])
+        )
+
+    def target(self, state: State, place: Place, any_source: Callable[[], Sequence[Value]], cells: Any) -> State:
+        k, (squares, *means, sources) = self.k, state
+        counted = self._counted(place, any_source, squares.lanes) if self.counts else splat(k.divisor, k.working)
+        if k.is_last:
+            whole = squares * (counted / sources), *means, splat(counted, k.working, squares.lanes)
+            return self.reducer.finish(whole, counted)
+        return squares * (1 / sources), *means, *[counted] * self.counts
 
 
 class PooledByTap(Pooled):
@@ -131,7 +161,9 @@ class SpreadVariance(Spread):
         return select(cells - cells == 0, cells, 0) * state[0] - state[1]  # a cell under no window may hold anything
 
 
-def partials_for(k: Any) -> Pooled | Spread:
+def partials_for(k: Any, lanes_keep_step: bool) -> Pooled | Spread:
+    if k.has_even_parts:
+        return PooledEvenly(k, lanes_keep_step)
     if not k.line.backward:
         return PooledByTap(k) if k.orders_by_tap else Pooled(k)
     if isinstance(k.reduction, Variance):

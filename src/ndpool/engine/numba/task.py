@@ -53,7 +53,7 @@ class Task(NamedTuple):
     shrinks: bool = False  # see overflow.py
     has_extremes: bool = False  # whether a norm's gradient is known to meet numbers beyond the range of float32
     ignores_ties: bool = False  # between the two zeros, so that an extreme can take its axes in any order
-    splits_squares: bool = True  # whether a variance may, at the price of a longer state
+    is_swept: bool = False  # one axis at a time, so that short states matter more than quick merges
     sums: int = 1  # how many running sums share a window's terms
     operands: int = 0  # the last of the arrays, which lie beside the input
     per_row: tuple[bool, ...] = ()  # which of those have one element for each row, as only `rows` can read them
@@ -119,7 +119,15 @@ class Task(NamedTuple):
         spare_digits = DIGITS["float64"] - 2 * DIGITS.get(problem.dtype, 8 * problem.itemsize)
         if spare_digits < 0 or problem.taps >= SUMMED_TAPS:
             return 0
-        return 1 if problem.taps < 2**spare_digits else 2 * self.splits_squares
+        return 1 if problem.taps < 2**spare_digits else 0 if self.is_swept else 2
+
+    @property
+    def has_even_parts(self) -> bool:
+        """Whether a sweep's sources each stand for equally many cells, which a variance then need not carry along."""
+        rule = self.problem.reduction
+        if not (isinstance(rule, Variance) and self.is_swept) or self.backward:
+            return False
+        return not (self.square_parts or rule.omit_nan or rule.missing.hides_cells)
 
     @property
     def looks_for_missing(self) -> bool:
@@ -162,7 +170,8 @@ class Task(NamedTuple):
         """None if the kernel must count each window's taps."""
         reduction = self.problem.reduction
         if not isinstance(reduction, Mean):
-            return self.problem.fixed_divisor if self.square_parts and not self.looks_for_missing else 1
+            is_told = self.has_even_parts or (self.square_parts and not self.looks_for_missing)
+            return self.problem.fixed_divisor if is_told else 1
         if self.looks_for_missing:
             return reduction.divisor or 1
         return (reduction.divisor or 1) if reduction.omit_nan and not self.counts_nans else self.problem.fixed_divisor

@@ -46,7 +46,7 @@ class Burster(Sweeper):
         with when((first == start) & (start < end)):
             self.running.set(*self._state_of(start))
         with when(first > start):
-            self.running.set(*self.suffixes.load(row * self.k.lanes, self.k.lanes))
+            self.running.set(*self._kept(row))
         for source in loop(select(first == start, first + 1, first), end):
             self._take(source, is_later=True)
 

@@ -45,6 +45,7 @@ class Sweep(Settings):
     is_first: bool
     is_last: bool
     orders_by_tap: bool
+    has_even_parts: bool
     tap_spacing: Number  # how far apart this axis's taps are numbered
     sources: int  # arrays
     reads_cells: bool
@@ -63,8 +64,10 @@ class Sweep(Settings):
 class Walker:
     """Walks along one strand at a time, block by block."""
 
+    lanes_keep_step = False  # whether they all take the same sources
+
     def __init__(self, k: Sweep) -> None:
-        self.k, self.partials = k, partials_for(k)
+        self.k, self.partials = k, partials_for(k, self.lanes_keep_step)
         self.empty = self.partials.start(k.lanes)
 
     def sweep(self, arrays: Sequence[Pointer], pitch: Number, first: Value, stop: Value) -> None:
@@ -94,6 +97,8 @@ class Walker:
 
 class Sweeper(Walker):
     """With a vector of lines."""
+
+    lanes_keep_step = True
 
     def __init__(self, k: Sweep) -> None:
         super().__init__(k)
@@ -151,9 +156,12 @@ class Sweeper(Walker):
     def _keep(self, row: Value) -> None:
         self.suffixes.store(row * self.k.lanes, self.running.values)
 
+    def _kept(self, row: Number) -> State:
+        pairs = zip(self.suffixes.parts, self.empty, strict=True)
+        return tuple(part.load(row * self.k.lanes, like.lanes) for part, like in pairs)
+
     def _finish(self, target: Value, row: Value, last_source: Value) -> None:
-        suffix = self.suffixes.load(row * self.k.lanes, self.k.lanes)
-        self._store(target, self.partials.merge(suffix, self.running.values), last_source)
+        self._store(target, self.partials.merge(self._kept(row), self.running.values), last_source)
 
     def _store(self, target: Value, state: State, last_source: Value) -> None:
         k, place = self.k, Place(self.first + target * self.k.line.strands, self.strand.corner(target))

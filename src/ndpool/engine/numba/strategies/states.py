@@ -24,13 +24,15 @@ def stored_dtypes(task: Task, dims: tuple[int, ...]) -> tuple[str, ...]:
         return *own[: 1 + task.keeps_taps], *dtypes[1 + task.keeps_taps :]
     if task.backward or ITEMSIZE[task.working] < 8:
         return dtypes
+    if task.has_even_parts:
+        dtypes = dtypes[:-1]  # without one float64 count
     rule, cell = problem.reduction, inf if problem.dtype in FLOATS else 256**problem.itemsize
     terms: list[float] = [inf] * len(dtypes)  # bounds on those that each part is the sum of
     if isinstance(rule, Variance) and task.square_parts == 1:
         terms[:2] = cell**2, cell
     elif isinstance(rule, (Mean, Sum)) and not (is_weighted(rule) or task.adds_halves or task.shrinks):
         terms[0] = cell
-    if task.divisor is None or (isinstance(rule, Variance) and not task.square_parts):
+    if task.divisor is None or (isinstance(rule, Variance) and not (task.square_parts or task.has_even_parts)):
         terms[-1] = 1
     taps = prod(problem.axes[dim].taps for dim in dims)
     return tuple("int32" if term * taps < 2**31 else dtype for term, dtype in zip(terms, dtypes, strict=True))

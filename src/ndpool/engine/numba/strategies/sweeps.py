@@ -36,7 +36,7 @@ class Bands:
     """
 
     def __init__(self, task: Task, tuning: Tuning, dims: list[int]) -> None:
-        task = task._replace(splits_squares=False)  # a sweep's time goes into moving states, not merging them
+        task = task._replace(is_swept=True)
         problem = task.problem
         self.task, self.tuning = task, tuning
         self.passes = [Pass(task, tuning, dim, tuple(dims[:i]), dim == dims[-1]) for i, dim in enumerate(dims)]
