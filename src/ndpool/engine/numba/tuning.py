@@ -57,7 +57,8 @@ class Tuning(NamedTuple):
     rolling_rims: int = 3  # a piece is at least this many windows wide, and twice that if the ring has room
 
     sweep_lines: int = 16  # with fewer channels than this, lines are mostly transposed
-    stream_bytes: int = 2048  # rows this long are taken `sweep_lines` at a time, which the CPU can still prefetch
+    stream_bytes: int = 2048  # a slab is cut no narrower than this for the sake of the threads,
+    fewest_units: int = 16  # which want this many units
     reordered_cells: int = 2**16  # from this many on, the axes of an extreme may go in any order
     tall_rows: int = 256  # more under a window do not stay in the first-level cache
     shrinking_by_tap: float = 1.8  # times as much, for an axis to go first at the price of comparing taps

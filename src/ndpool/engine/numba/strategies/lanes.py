@@ -45,8 +45,6 @@ def _by_channels(own: Pass, lines: Lines, targets: range, lanes: int, strands: i
     least = tuning.stage_bytes // lines.inner
     least = max(least, tuning.sweep_lines) if lanes >= tuning.fewest_lanes else least // ceil_div(advance, period)
     piece = max(tuning.sweep_rims * own.direction.rim, least)
-    if lines.inner * own.task.problem.itemsize >= tuning.stream_bytes and not own.direction.axis.overlaps:
-        piece = max(tuning.sweep_lines * period // max(advance, period), 1)
     return starting_at(targets.start, launch_along(own, lines, len(targets), piece, lanes, strands))
 
 

@@ -120,14 +120,19 @@ def _shares_few(own: Pass) -> bool:
 
 
 def _in_slabs(own: Pass, sweep: Sweep, inner: int) -> BurstSweep:
-    """It prefetches for the next burst, or the next target."""
-    tuning, vectors = own.tuning, ceil_div(sweep.width.value, sweep.lanes)
+    """Units are then fewer, so pieces are short. It prefetches for the next burst, or the next target."""
+    tuning, (advance, period), targets = own.tuning, own.direction.period, sweep.targets.value
     vector_bytes, state_bytes = (sweep.lanes * bytes_of(parts) for parts in (own.dtypes[0], partial_dtypes(own.task)))
-    slab = even_piece(vectors, max(tuning.slab_bytes // state_bytes, 1))
+    vectors = ceil_div(sweep.width.value, sweep.lanes)
+    shared_out = max(vectors * sweep.outer.value * targets // tuning.fewest_units, tuning.stream_bytes // vector_bytes)
+    slab = even_piece(vectors, max(min(tuning.slab_bytes // state_bytes, shared_out), 1))
+    sources = max(tuning.sweep_lines, tuning.unit_bytes // (slab * vector_bytes))
+    piece = min(ceil_div(sources * period, advance) * own.strands, sweep.piece.value)
     burst = max(tuning.least_burst, tuning.burst_bytes // (slab * vector_bytes))
-    further = min(burst, ceil_div(*own.direction.period)) * own.direction.axis.dilation * inner
+    further = min(burst, ceil_div(advance, period)) * own.direction.axis.dilation * inner
     ahead = sweep.ahead and RunTime(max(further, tuning.run_prefetch_bytes // own.task.problem.itemsize))
-    sweep = replace(sweep, grid=(*sweep.grid[:2], RunTime(ceil_div(vectors, slab))), block=RunTime(slab), ahead=ahead)
+    grid = sweep.outer, RunTime(ceil_div(targets, piece)), RunTime(ceil_div(vectors, slab))
+    sweep = replace(sweep, grid=grid, piece=RunTime(piece), block=RunTime(slab), ahead=ahead)
     return BurstSweep(**vars(sweep), burst=RunTime(burst))
 
 
