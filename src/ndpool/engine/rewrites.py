@@ -65,12 +65,7 @@ def pool_view(backend: Backend, problem: Problem, first: int, x: Array, y: Array
 
     The arrays are in the problem's order, whose axes start at their dimension `first`.
     """
-    if (
-        x.nbytes < 4 * COPIED_BYTES
-        or x.flags.c_contiguous
-        or backend.broadcasts
-        or x.strides[-1] > min(map(abs, x.strides))
-    ):
+    if x.nbytes < 4 * COPIED_BYTES or x.flags.c_contiguous or on_gpu(x) or x.strides[-1] > min(map(abs, x.strides)):
         return False
     parts = list(blocks(problem, x.shape, first, COPIED_BYTES // x.itemsize, taps is not None))
     if 4 * sum(x[part.cells].size for part in parts) > 5 * x.size or not y[parts[0].windows].flags.c_contiguous:

@@ -83,11 +83,13 @@ def _lifts_dearly(task: Task) -> bool:
     return not task.backward and (task.looks_for_missing or is_raised)
 
 
-def _waiting(task: Task, tuning: Tuning) -> float:
-    """For memory. A variance's arithmetic hides that."""
+def _waiting(task: Task, name: str, tuning: Tuning) -> float:
+    """For memory. A variance's arithmetic hides that, and `columns` prefetches short rows in order."""
     problem = task.problem.flattened()
-    waits = has_tall_blocks(problem, tuning) and not (task.backward or isinstance(problem.reduction, Variance))
-    return waits * UNORDERED_BYTE * prod(problem.input_shape) * problem.itemsize
+    is_ahead = name == "columns" and problem.axes[-1].size * problem.itemsize <= tuning.short_row_bytes
+    if is_ahead or task.backward or isinstance(problem.reduction, Variance) or not has_tall_blocks(problem, tuning):
+        return 0
+    return UNORDERED_BYTE * prod(problem.input_shape) * problem.itemsize
 
 
 def direct(task: Task, plan: Plan[Any], tuning: Tuning) -> float:
@@ -136,10 +138,7 @@ def direct(task: Task, plan: Plan[Any], tuning: Tuning) -> float:
     merge *= DEVIATING if name == "gather-channels" and isinstance(problem.reduction, Variance) else 1
     row = weights.row + MISSED_ROW * (not task.backward and has_many_short_rows(problem, tuning))
     bounds = sum(weights.axis * (ADAPTING if axis.den > 1 else 1) for axis in problem.axes)
-    waiting = (
-        0 if name == "columns" and width.size * problem.itemsize <= tuning.short_row_bytes else _waiting(task, tuning)
-    )
-    return written * (rows * (across * merge + row) + bounds + folding) + waiting
+    return written * (rows * (across * merge + row) + bounds + folding) + _waiting(task, name, tuning)
 
 
 def swept(task: Task, tuning: Tuning) -> float:

@@ -71,9 +71,8 @@ class PooledEvenly(Pooled):
         return self._counting(0, *super().start(lanes)[:-1])
 
     def source(self, loaded: Sequence[Value], place: Place) -> State:
-        return self._counting(
-            1, *(super().source(loaded, place)[:-1] if self.k.is_first else loaded[: len(loaded) - self.counts])
-        )
+        moments = super().source(loaded, place)[:-1] if self.k.is_first else loaded[: len(loaded) - self.counts]
+        return self._counting(1, *moments)
 
     def target(self, state: State, place: Place, any_source: Callable[[], Sequence[Value]], cells: Any) -> State:
         k, (squares, *means, sources) = self.k, state

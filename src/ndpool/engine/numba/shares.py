@@ -62,9 +62,9 @@ def finished(k: Settings, total: Value, cells: Any) -> Value:
             return total if k.divisor is None else quotient(k, total, splat(k.divisor, k.working))
         case Mean():
             return select(is_nan(cells), 0, total)
-        case Norm(p):
+        case Norm():
             if k.has_plain_powers:  # a cell under no window may hold anything
-                total = select(total == 0, 0, total * raised(k, math("fabs", cells), p - 1))
+                total = select(total == 0, 0, total * raised(k, math("fabs", cells), backward=True))
             return select(cells == 0, 0, select(cells < 0, 0 - total, total))
         case other:
             raise NotImplementedError(f"{other} has no gradient of its own")

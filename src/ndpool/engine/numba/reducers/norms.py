@@ -26,21 +26,21 @@ def norm_type(k: Settings) -> Number:
 
 
 def _is_precise(k: Settings) -> bool:
-    return k.result_dtype == "float64" or not k.has_plain_powers
+    return k.result_dtype == "float64"
 
 
-def raised(k: Settings, base: Value, exponent: Number) -> Value:
-    """If the kernel has a table for its cells, that is the exponent."""
+def raised(k: Settings, sizes: Value, backward: bool = False) -> Value:
+    """The plain powers of cells: by p, or for their slopes by p - 1."""
     if k.power_tables:
-        return tabled_power(base, k.power_tables[0], _is_precise(k))
-    return power(base, exponent)
+        return tabled_power(sizes, k.power_tables[0], _is_precise(k))
+    return power(sizes, norm_type(k) - backward)
 
 
 def ratio_raised(k: Settings, part: Value, whole: Value, exponent: Number) -> Value:
     """(part / whole) ** exponent, which is 1 for 0 / 0 and inf / inf."""
     if not isinstance(exponent, Value) and exponent == np.inf:
         return select(part == whole, 1, select(part < whole, 0, splat(np.nan, part.dtype)))
-    return raised(k, select(part == whole, 1, part / whole), exponent)
+    return power(select(part == whole, 1, part / whole), exponent)
 
 
 class PlainNorm(Reducer):
@@ -59,7 +59,7 @@ class PlainNorm(Reducer):
 
     def lift(self, values: Value, tap: Number) -> State:
         sizes = math("fabs", values)
-        return (raised(self.k, select(self.checks_range and are_extreme(sizes), np.inf, sizes), self.p),)
+        return (raised(self.k, select(self.checks_range and are_extreme(sizes), np.inf, sizes)),)
 
     def finish(self, state: State, counted: Number) -> State:
         if self.checks_range and not self.k.summarise:
@@ -96,8 +96,8 @@ class ScaledNorm(Reducer):
     def finish(self, state: State, counted: Number) -> State:
         (largest, total), p = state, norm_type(self.k)
         if self.k.summarise:
-            return raised(self.k, total, 1 / p - 1), largest
-        return (select(largest == 0, 0, largest * raised(self.k, total, 1 / p)),)
+            return power(total, 1 / p - 1), largest
+        return (select(largest == 0, 0, largest * power(total, 1 / p)),)
 
 
 def swapped_if(swap: Value, first: State, second: State) -> list[State]:

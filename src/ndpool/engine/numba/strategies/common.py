@@ -67,12 +67,8 @@ def has_tall_blocks(problem: Problem, tuning: Tuning) -> bool:
     *_, height, width = UNIT, *problem.axes
     own, whole = (cells * problem.inner * problem.itemsize for cells in (width.taps, width.size))
     shares_few = height.count == 1 or 4 * height.taps * height.den <= 5 * height.step
-    return (
-        shares_few
-        and height.taps > tuning.sweep_lines
-        and own <= tuning.short_row_bytes
-        and whole > tuning.long_row_bytes
-    )
+    is_narrow_part = own <= tuning.short_row_bytes and whole > tuning.long_row_bytes
+    return shares_few and is_narrow_part and height.taps > tuning.sweep_lines
 
 
 def in_pieces(view: Problem, tuning: Tuning, extents: tuple[int, ...]) -> tuple[Grid, RunTime]:
