@@ -319,8 +319,12 @@ def test_neither_windows_nor_operands_are_expanded(cpu, function, options):
 @pytest.mark.parametrize("cpu", CPU)
 @pytest.mark.parametrize(
     ("shape", "kernel", "weighted"),
-    [((240_000, 17), (150_000,), (240_000, 1)), ((38, 86, 31, 42), (26, 26, 26, 26), (31, 42))],
-    ids=["channels", "plain-axes"],
+    [
+        ((240_000, 17), (150_000,), (240_000, 1)),
+        ((1_400_000, 3), (900_000,), (1_400_000, 1)),
+        ((38, 86, 31, 42), (26, 26, 26, 26), (31, 42)),
+    ],
+    ids=["channels", "pixels", "plain-axes"],
 )
 def test_wide_weights_under_huge_windows_take_at_most_three_times_the_memory(cpu, shape, kernel, weighted):
     rng = np.random.default_rng(0)

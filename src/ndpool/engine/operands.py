@@ -112,7 +112,7 @@ def _blocks(problem: Problem, first: int, x: Array, operands: Sequence[Array], k
     block = x[next(cut(budget)).cells]
     if spread_bytes <= x.itemsize and 2 * block.size > x.size and not block.flags.c_contiguous:  # each would be a copy
         return cut(x.size + prod(problem.output_shape))
-    return cut(budget, row=min(SHORTEST_ROW, block.shape[-1] * 2 * x.nbytes // (block.size * spread_bytes)))
+    return cut(budget, row=min(SHORTEST_ROW, max(block.shape[-1] * 2 * x.nbytes // (block.size * spread_bytes), 1)))
 
 
 def weigh(backend: Backend, totals: Array, weights: Array, out: Array) -> None:
