@@ -86,7 +86,7 @@ def _lifts_dearly(task: Task) -> bool:
 def _waiting(task: Task, name: str, tuning: Tuning) -> float:
     """For memory. A variance's arithmetic hides that, and `columns` prefetches short rows in order."""
     problem = task.problem.flattened()
-    is_ahead = name == "columns" and problem.axes[-1].size * problem.itemsize <= tuning.short_row_bytes
+    is_ahead = name == "columns" and problem.cells // problem.axes[0].size * problem.itemsize <= tuning.short_row_bytes
     if is_ahead or task.backward or isinstance(problem.reduction, Variance) or not has_tall_blocks(problem, tuning):
         return 0
     return UNORDERED_BYTE * prod(problem.input_shape) * problem.itemsize

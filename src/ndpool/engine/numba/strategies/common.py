@@ -4,7 +4,7 @@ from collections.abc import Callable
 from math import prod
 
 from ndpool.model.dtypes import ITEMSIZE
-from ndpool.model.geometry import UNIT, Axis, ceil_div, round_up
+from ndpool.model.geometry import Axis, ceil_div, round_up
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Keeps, Mean, Sum
 
@@ -63,12 +63,12 @@ def has_many_short_rows(problem: Problem, tuning: Tuning) -> bool:
 
 
 def has_tall_blocks(problem: Problem, tuning: Tuning) -> bool:
-    """Narrow windows that share few rows, and have too many for the CPU to prefetch down them."""
-    *_, height, width = UNIT, *problem.axes
-    own, whole = (cells * problem.inner * problem.itemsize for cells in (width.taps, width.size))
-    shares_few = height.count == 1 or 4 * height.taps * height.den <= 5 * height.step
-    is_narrow_part = own <= tuning.short_row_bytes and whole > tuning.long_row_bytes
-    return shares_few and is_narrow_part and height.taps > tuning.sweep_lines
+    """Windows that share few rows, and have too many for the CPU to prefetch, each a short piece of a long one."""
+    first, width, pixel_bytes = problem.axes[0], problem.axes[-1], problem.inner * problem.itemsize
+    share_few = first.count == 1 or 2 * first.taps * first.den <= 3 * first.step
+    is_long = problem.cells // first.size * pixel_bytes > tuning.long_row_bytes
+    is_short = width.taps * pixel_bytes <= tuning.burst_bytes
+    return share_few and is_long and is_short and problem.taps > tuning.sweep_lines * width.taps
 
 
 def in_pieces(view: Problem, tuning: Tuning, extents: tuple[int, ...]) -> tuple[Grid, RunTime]:

@@ -90,7 +90,7 @@ def launch_along(own: Pass, lines: Lines, targets: int, piece: int, lanes: int, 
     if scanned > 1:
         scan_settings, scratch_bytes = _as_scan(own, settings, scanned)
         kernel = Kernel(scan, sources + results, scan_settings)
-    elif _shares_few(own):
+    elif _shares_few(own, lanes):
         bursts = BurstSweep(**vars(settings), burst=None) if strands is None else _in_slabs(own, settings, inner)
         kernel = Kernel(burst_lines if strands is None else burst_channels, sources + results, bursts)
         scratch_bytes += (bursts.block.value - block) * lanes * state
@@ -110,12 +110,12 @@ def _as_scan(own: Pass, sweep: Sweep, positions: int) -> tuple[Scan, int]:
     return settings, (ceil_div(sweep.block.value, chunk) + 2 * table) * row_bytes
 
 
-def _shares_few(own: Pass) -> bool:
+def _shares_few(own: Pass, lanes: int) -> bool:
     """Whether to make each target by itself. Suffixes and prefixes take about two merges a source, and more loops."""
     direction, tuning = own.direction, own.tuning
     axis, stride = direction.axis, direction.strands[0]
     if own.task.backward:
-        return ceil_div(axis.taps * axis.den, stride) <= tuning.burst_taps
+        return ceil_div(axis.taps * axis.den, stride) <= tuning.burst_taps and lanes >= tuning.fewest_lanes
     return axis.count == 1 or axis.taps <= tuning.burst_taps + tuning.burst_strides * (stride / axis.den - 1)
 
 
