@@ -109,13 +109,13 @@ class NumbaBackend(HostAllocator, Backend):
 
     def shortcut(self, problem: Problem, backward: bool, with_taps: bool, deterministic: bool) -> Shortcut | None:
         tuning = self.planner.tuning
-        is_rewritten = rewrites.global_parts(problem, tuning) or raises_first(Task(problem, ()), tuning)
+        dtypes = problem.dtype, problem.result_dtype, *[f"uint{8 * problem.tap_bytes}"] * with_taps
+        is_rewritten = rewrites.global_parts(problem, tuning) or raises_first(Task(problem, dtypes), self.planner)
         is_rewritten = is_rewritten or (not with_taps and rewrites.gains_by_ignoring_ties(problem, self.planner))
         if problem.reduction.keeps is Keeps.INPUT if backward else is_rewritten:
             return None
         if backward and (transposed := rewrites.transposed(problem)):
             problem, backward = transposed, False
-        dtypes = problem.dtype, problem.result_dtype, *[f"uint{8 * problem.tap_bytes}"] * with_taps
         if is_unwoven(task := Task(problem, dtypes, backward), tuning) or at_unit_stride(task, tuning):
             return None
         return self._by_address(self.planner.plan(task).launch, backward, with_taps)
@@ -141,7 +141,7 @@ class NumbaBackend(HostAllocator, Backend):
                 return run_unwoven(self, self._run_task, task, *arrays)
             if unstrided := at_unit_stride(task, tuning):
                 return run_unstrided(self, self._run_task, task, unstrided, *arrays)
-        if isinstance(problem.reduction, Norm) and raises_first(task, tuning):
+        if isinstance(problem.reduction, Norm) and raises_first(task, self.planner):
             overflowed = pool_raised(self, self._run, task, tuning, *arrays)
         else:
             overflowed = self._run(self.planner.plan(task).launch, *arrays)

@@ -17,8 +17,11 @@ from ndpool.model.problem import Problem
 from ndpool.model.reductions import Mean
 
 from ..kernels import pointwise
+from ..plan import Planner
 from ..strategies.flat import flat
 from ..strategies.passes import footprint
+from ..strategies.rolling import rolling
+from ..strategies.sweeps import bands_for, sweeps
 from ..task import Task
 from ..tuning import Tuning
 
@@ -42,13 +45,22 @@ def _blocks(problem: Problem, tuning: Tuning) -> Iterator[Block]:
     return blocks(problem, problem.input_shape, 1, tuning.raised_elements, False)
 
 
+def _raises_once(task: Task, planner: Planner) -> bool:
+    """Whether the kernels already do so for about every cell."""
+    strategy = planner.plan(task).strategy.plan
+    if strategy is not sweeps:
+        return strategy is rolling
+    first = bands_for(task, planner.tuning).passes[0].direction.axis
+    return 2 * first.count * first.taps <= 3 * first.size
+
+
 @lru_cache(maxsize=256)
-def raises_first(task: Task, tuning: Tuning) -> bool:
+def raises_first(task: Task, planner: Planner) -> bool:
     """Not where windows skip most cells or share none, nor where blocks would be too large or mostly rim."""
     if task.backward or not task.has_tabled_powers:
         return False
-    problem = _thinned(task.problem)[0]
-    if not problem.overlaps or 2 * problem.windows * problem.taps < problem.cells:
+    problem, tuning = _thinned(task.problem)[0], planner.tuning
+    if not problem.overlaps or 2 * problem.windows * problem.taps < problem.cells or _raises_once(task, planner):
         return False
     sizes = [(prod(part.input_shape), prod(part.output_shape)) for part, _, _ in _blocks(problem, tuning)]
     has_thin_rims = 2 * sum(cells for cells, _ in sizes) <= 3 * prod(problem.input_shape)
