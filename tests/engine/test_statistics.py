@@ -348,6 +348,17 @@ def test_so_does_the_weighted_gradient_of_float16_pixels(cpu):
     np.testing.assert_allclose(dx[..., 2], (blocks / blocks.sum((1, 3), keepdims=True)).reshape(1024, -1), 1e-3, 1e-7)
 
 
+@pytest.mark.parametrize("cpu", CPU)
+@pytest.mark.parametrize("shape", [(0, 3, 8, 8), (2, 0, 8, 8)])
+@pytest.mark.parametrize(
+    "operand", [{"weights": np.eye(8)}, {"where": np.eye(8, dtype=bool)}], ids=["weights", "where"]
+)
+def test_an_empty_batch_beside_an_operand_has_an_empty_gradient(cpu, shape, operand):
+    with cpu.active():
+        y, pullback = nd.vjp(nd.avg_pool, np.ones(shape, "f4"), (2, 2), **operand)
+        assert pullback(y).shape == shape
+
+
 BYTES = np.zeros((4, 6), np.uint8)
 
 

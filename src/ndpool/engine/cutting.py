@@ -72,6 +72,12 @@ def pieces(directions: Sequence[Direction], lengths: Sequence[int]) -> Iterator[
     return (tuple(zip(*piece, strict=True)) for piece in product(*along))
 
 
+def tiles(shape: Shape, budget: int) -> Iterator[tuple[slice, ...]]:
+    """Of about so many elements, and none for an empty array."""
+    directions = [Direction(Axis(n, n), False) for n in shape]
+    return (cells for cells, _, _ in (pieces(directions, lengths_within(directions, budget)) if all(shape) else ()))
+
+
 def all_axes(problem: Problem, shape: Shape, first: int) -> list[Axis]:
     """The input has `shape`, and the problem's axes start at its dimension `first`."""
     unpooled = [Axis(n, n) for n in shape]

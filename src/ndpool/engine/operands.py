@@ -16,8 +16,7 @@ from ndpool.model.windows import Shape, resized
 
 from .arrays import Array, check_location, dtype_name, library_of, location, without_repeats
 from .backend import Backend
-from .cutting import SHORTEST_ROW, Block, blocks, lengths_within, pieces, written_densely
-from .sweeping import Direction
+from .cutting import SHORTEST_ROW, Block, blocks, tiles, written_densely
 
 BLOCK_ELEMENTS = 2**20
 PLAIN_TAPS = 4  # with fewer, a pass of their own costs more than it saves
@@ -112,7 +111,8 @@ def _blocks(problem: Problem, first: int, x: Array, operands: Sequence[Array], k
     block = x[next(cut(budget)).cells]
     if spread_bytes <= x.itemsize and 2 * block.size > x.size and not block.flags.c_contiguous:  # each would be a copy
         return cut(x.size + prod(problem.output_shape))
-    return cut(budget, row=min(SHORTEST_ROW, max(block.shape[-1] * 2 * x.nbytes // (block.size * spread_bytes), 1)))
+    affordable_channels = block.shape[-1] * 2 * x.nbytes // (block.size * spread_bytes)
+    return cut(budget, row=min(SHORTEST_ROW, max(affordable_channels, 1)))
 
 
 def weigh(backend: Backend, totals: Array, weights: Array, out: Array) -> None:
@@ -120,8 +120,8 @@ def weigh(backend: Backend, totals: Array, weights: Array, out: Array) -> None:
     if backend.broadcasts or weights.size == 1 or totals.shape[-1] >= SHORTEST_ROW:
         library_of(totals).multiply(totals, weights, out)
         return
-    spread, directions = Spread(backend, weights), [Direction(Axis(n, n), False) for n in totals.shape]
-    for cells, _, _ in pieces(directions, lengths_within(directions, BLOCK_ELEMENTS // 8)):
+    spread = Spread(backend, weights)
+    for cells in tiles(totals.shape, BLOCK_ELEMENTS // 8):
         np.multiply(totals[cells], spread.over(cells, totals[cells].shape), out[cells])
 
 

@@ -94,7 +94,8 @@ class LocalSlopes(Slopes):
         present, spreading = self._present(), replace(self.summing, operation=Mean(divisor=divisor or 1))
         dx = self.library.spread(spreading, self._shares(dy, present, divides=divisor is None), None, self.x)
         if is_weighted(self.rule):
-            dx = self._weighed(dx, {"float16": dx.dtype, "bfloat16": "float32"}.get(dy.dtype.name, dy.dtype))
+            # NumPy is slow to round to float16, so that is left to the backend, with no array in between.
+            dx = self._weighed(dx, dx.dtype if dy.dtype == "float16" else dy.dtype if dy.itemsize > 2 else "float32")
         return self._keep(present, dx)
 
     def _weighed(self, totals: Array, dtype: Any) -> Array:
