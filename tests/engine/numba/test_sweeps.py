@@ -230,6 +230,17 @@ def test_cube_roots_are_right_to_the_last_place(dtype):
         np.testing.assert_allclose(pullback(np.ones_like(y)), x[:-2] != 0, 4 * np.finfo(dtype).eps)
 
 
+@pytest.mark.linux
+def test_a_sparse_gradient_is_summed_in_float32_at_its_winners_alone():
+    x, dy = np.zeros((2, 90, 70), np.float16), np.full((2, 3, 2), 1, np.float16)
+    x[0, 45, 35], x[1, 89, 69], dy[0, 0, 0] = 1, 1, 2048  # to which float16 cannot add a one
+    with NUMBA.active(), guarded_kernels():
+        dx = nd.vjp(nd.max_pool2d, x, 50, 20)[1](dy)
+    with nd.use_backend("numpy"):
+        np.testing.assert_array_equal(dx, nd.vjp(nd.max_pool2d, x, 50, 20)[1](dy))
+    assert dx[0, 45, 35] == np.float16(2053)
+
+
 @pytest.mark.parametrize("window", [(255, 256), (2, 32767), (32767, 2), (37, 41, 43)])
 def test_the_last_taps_of_sixteen_bits_find_their_cells(window):
     x = np.zeros((40, *window), np.float32)

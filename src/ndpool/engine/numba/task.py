@@ -301,10 +301,8 @@ def common(task: Task, view: Problem, tuning: Tuning, grid: Sequence[int], fixed
     # Vectors have no division of integers, but by a constant it is a multiplication.
     divides_integers = isinstance(view.reduction, Mean) and view.result_dtype == view.dtype not in FLOATS
     divides_integers &= view.itemsize <= 2 and view.taps <= tuning.constant_divisor
-    # So is that of a float by a power of two.
-    is_halving = (
-        divisor == prod(axis.taps for axis in view.axes[first_fixed:]) == view.taps and divisor.bit_count() == 1
-    )
+    # So is that of a float by a power of two. Where the window is compiled in, that brings no further compiles.
+    is_power_of_two = fixed_axes == len(view.axes) and divisor == view.taps and view.taps.bit_count() == 1
     return Common(
         grid=tuple(map(RunTime, grid)),
         outer=RunTime(view.outer),
@@ -318,7 +316,7 @@ def common(task: Task, view: Problem, tuning: Tuning, grid: Sequence[int], fixed
         operands=task.operands,
         adds_halves=task.adds_halves,
         square_parts=task.square_parts,
-        divisor=divisor if divisor is None or divides_integers or is_halving else RunTime(divisor),
+        divisor=divisor if divisor is None or divides_integers or is_power_of_two else RunTime(divisor),
         tap_bytes=view.tap_bytes if task.keeps_taps else 1,
         keeps_taps=task.keeps_taps,
         summarise=task.summarise,

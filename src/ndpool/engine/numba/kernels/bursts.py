@@ -4,7 +4,7 @@ A unit is as in sweep.py, but across channels it has a slab of vectors. All of t
 goes on, so that memory is read nearly in order, and a target's bounds are found once.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ..axes import piece
@@ -20,21 +20,26 @@ class BurstSweep(Sweep):
 
 
 class Burster(Sweeper):
-    def __init__(self, k: BurstSweep) -> None:
-        super().__init__(k)
-        self.burst = k.burst
-        # Each one's number in the slab, and its first channel.
-        self.each_vector: Callable[[], Iterator[tuple[Number, Number]]] = lambda: iter([(0, 0)])
+    k: BurstSweep
+    slab: tuple[Number, Number] | None = None  # its first vector and its end; lines have only one
+
+    def _each_vector(self, arrays: Sequence[Pointer]) -> Iterator[Number]:
+        """Moves to it, and gives its number in the slab."""
+        k, (first, stop) = self.k, self.slab or (0, 1)
+        for vector in loop(first, stop):
+            self.arrays = (
+                [array.at(smaller(vector * k.lanes, k.width - k.lanes)) for array in arrays] if self.slab else arrays
+            )
+            yield vector - first
 
     def _sweep_strand(self, count: Value) -> None:
-        arrays = self.arrays
+        k, arrays = self.k, self.arrays
         for target in loop(0, count):
             start, stop = self.strand.start(target), self.strand.stop(target)
-            for first in [start] if self.burst is None else loop(start, larger(stop, start + 1), self.burst):
-                self.k.worker.stop_if_asked()
-                end = stop if self.burst is None else smaller(first + self.burst, stop)
-                for row, channel in self.each_vector():
-                    self.arrays = [array.at(channel) for array in arrays]
+            for first in [start] if k.burst is None else loop(start, larger(stop, start + 1), k.burst):
+                k.worker.stop_if_asked()
+                end = stop if k.burst is None else smaller(first + k.burst, stop)
+                for row in self._each_vector(arrays):
                     self._take_burst(row, start, first, end)
                     with when(end == stop):
                         self._store(target, self.running.values, stop - 1)
@@ -54,8 +59,7 @@ class Burster(Sweeper):
 def burst_channels(k: BurstSweep, *arrays: Pointer) -> None:
     burster = Burster(k)
     for line, number, slab in k.worker.units():
-        first, stop = piece(slab, k.block, divide_up(k.width, k.lanes))
-        burster.each_vector = lambda: ((i - first, smaller(i * k.lanes, k.width - k.lanes)) for i in loop(first, stop))  # noqa: B023
+        burster.slab = piece(slab, k.block, divide_up(k.width, k.lanes))
         own = [array.at(line * k.pitches[i >= k.sources]) for i, array in enumerate(arrays)]
         burster.sweep(own, k.inner, *targets_of(k, number))
 

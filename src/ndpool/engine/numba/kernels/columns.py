@@ -16,7 +16,7 @@ from .common import Ahead, Pieces, Room, blocks, counted, prefetch
 
 
 @dataclass(frozen=True, kw_only=True)
-class Line(Pieces):
+class Stretches(Pieces):
     line: Number  # its room, in cells
     line_lanes: int
     line_working: str
@@ -24,7 +24,7 @@ class Line(Pieces):
     ahead: Ahead
 
 
-def columns(k: Line, *arrays: Pointer) -> None:
+def columns(k: Stretches, *arrays: Pointer) -> None:
     (x, outputs), (*leading, width) = input_and_outputs(k, arrays), k.axes
     reducer, narrow = reducer_for(k), reducer_for(replace(k, working=k.line_working, square_parts=k.line_square_parts))
     line, empty = Room(k, narrow.start(1), k.line), reducer.start(k.lanes)

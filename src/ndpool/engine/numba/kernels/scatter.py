@@ -55,6 +55,14 @@ def scatter_taps(k: Bands, dx: Pointer, dy: Pointer, taps: Pointer) -> None:
     offset_of, slice_cells = tap_offsets(k), prod(axis.size for axis in others)
     wider = None if dx.dtype == k.working else k.worker.allocate(k.working, k.band * slice_cells * k.inner)
 
+    def clear(array: Pointer, elements: Number) -> None:
+        for at, lanes in vectors(elements, k.lanes):
+            array.store(at, splat(0, k.working, lanes))
+
+    def add(sums: Pointer, at: Number, share: Number) -> Value:
+        sums.store(at, total := sums.load(at) + dy.load(share).to(k.working))
+        return total
+
     def each_winner(outer: Number, top: Number, bottom: Number) -> Iterator[tuple[Number, Number]]:
         """Its element in dy, and in the band."""
         ranges = [first_axis.windows_over(top, bottom), *((0, axis.count) for axis in others)]
@@ -68,21 +76,20 @@ def scatter_taps(k: Bands, dx: Pointer, dy: Pointer, taps: Pointer) -> None:
 
     for outer, band in k.worker.units():
         top, bottom = piece(band, k.band, first_axis.size)
-        elements, own = (
-            (bottom - top) * slice_cells * k.inner,
-            dx.at((outer * first_axis.size + top) * slice_cells * k.inner),
-        )
-        sums = wider or own
-        for at, lanes in vectors(elements, k.lanes):
-            (own if k.has_few_sums else sums).store(at, splat(0, k.working, lanes))
-        for _, at in each_winner(outer, top, bottom) if k.has_few_sums else ():
-            sums.store(at, splat(0, k.working))
-        for share, at in each_winner(outer, top, bottom):
-            sums.store(at, total := sums.load(at) + dy.load(share).to(k.working))
-            if k.has_few_sums:
-                own.store(at, total)
-        for at, lanes in vectors(elements, k.lanes) if wider and not k.has_few_sums else ():
-            own.store(at, sums.load(at, lanes))
+        own = dx.at((outer * first_axis.size + top) * slice_cells * k.inner)
+        sums, elements = wider or own, (bottom - top) * slice_cells * k.inner
+        if k.has_few_sums:
+            clear(own, elements)
+            for _, at in each_winner(outer, top, bottom):
+                sums.store(at, splat(0, k.working))
+            for share, at in each_winner(outer, top, bottom):
+                own.store(at, add(sums, at, share))
+        else:
+            clear(sums, elements)
+            for share, at in each_winner(outer, top, bottom):
+                add(sums, at, share)
+            for at, lanes in vectors(elements, k.lanes) if wider else ():
+                own.store(at, sums.load(at, lanes))
 
 
 def taps_to_indices(k: Locating, indices: Pointer, taps: Pointer) -> None:

@@ -220,16 +220,17 @@ def columns(task: Task, tuning: Tuning) -> Launch | None:
     view = task.problem.flattened()
     width, rule = view.axes[-1], view.reduction
     part, stride = task.of_part(view.taps // width.taps), ceil_div(width.step, width.den)
-    line_lanes = power_of_two_up_to(tuning.column_bytes // bytes_of(state_dtypes(task, part)), 64)
+    state_bytes = bytes_of(state_dtypes(task, part))
+    line_lanes = power_of_two_up_to(tuning.column_bytes // state_bytes, 64)
     shows_order = isinstance(rule, Extreme) and (task.keeps_taps or view.dtype in FLOATS)
     if shows_order or view.inner > 1 or width.dilation > 1 or width.size < line_lanes or not view.axes[1:]:
         return None
     lanes, piece = min(task.vector(tuning), 16), even_piece(width.count, max(1, tuning.column_line // stride))
     line = (piece - 1) * stride + width.taps + 2 * line_lanes + lanes
-    scratch_bytes = line * bytes_of(state_dtypes(task, part))
+    scratch_bytes = line * state_bytes
     if scratch_bytes > tuning.suffix_bytes or not fits_lanes(view):
         return None
-    settings = column_kernels.Line(
+    settings = column_kernels.Stretches(
         **common(task, view, tuning, (*view.output_shape[:-2], ceil_div(width.count, piece))),
         piece=RunTime(piece),
         lanes=lanes,

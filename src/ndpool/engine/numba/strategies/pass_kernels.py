@@ -1,5 +1,6 @@
 """The kernel for some lines of a pass, with its settings: a sweep, a scan or bursts."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
 from math import prod
@@ -54,10 +55,10 @@ def launch_along(own: Pass, lines: Lines, targets: int, piece: int, lanes: int, 
     block = ceil_div(min(piece, direction.rim), apart) + 1
     block = min(block, max(tuning.suffix_bytes // (lanes * state), piece // 8, 1)) if scanned == 1 else block
     grid: tuple[int, ...] = lines.count, ceil_div(targets, piece), ceil_div(width, lanes)
-    scratch_bytes = block * lanes * state
+    stage_bytes = 0
     if strands is None:
         grid = ceil_div(lines.count, lanes), grid[1]
-        scratch_bytes += (direction.most_sources(piece) * bytes_of(sources) + piece * bytes_of(results)) * inner * lanes
+        stage_bytes = (direction.most_sources(piece) * bytes_of(sources) + piece * bytes_of(results)) * inner * lanes
 
     shared = common(task, task.problem, tuning, grid)
     shared["outer"], shared["inner"], shared["axes"] = RunTime(lines.count), 1 if inner == 1 else RunTime(inner), ()
@@ -86,14 +87,14 @@ def launch_along(own: Pass, lines: Lines, targets: int, piece: int, lanes: int, 
         strands=RunTime(1 if strands else apart) if axis.dilation > 1 else 1,
         targets=RunTime(targets),
     )
-    kernel = Kernel(sweep_lines if strands is None else sweep_channels, sources + results, settings)
+    write: Callable[..., None] = sweep_lines if strands is None else sweep_channels
+    if scanned == 1 and _shares_few(own, lanes):
+        write = burst_lines if strands is None else burst_channels
+        settings = BurstSweep(**vars(settings), burst=None) if strands is None else _in_slabs(own, settings, inner)
+    scratch_bytes = stage_bytes + settings.block.value * lanes * state
     if scanned > 1:
-        scan_settings, scratch_bytes = _as_scan(own, settings, scanned)
-        kernel = Kernel(scan, sources + results, scan_settings)
-    elif _shares_few(own, lanes):
-        bursts = BurstSweep(**vars(settings), burst=None) if strands is None else _in_slabs(own, settings, inner)
-        kernel = Kernel(burst_lines if strands is None else burst_channels, sources + results, bursts)
-        scratch_bytes += (bursts.block.value - block) * lanes * state
+        write, (settings, scratch_bytes) = scan, _as_scan(own, settings, scanned)
+    kernel = Kernel(write, sources + results, settings)
     elements = lines.count * inner * (direction.most_sources(targets) + targets) * (strands or apart) // apart
     return launch_of(kernel, scratch_bytes, 2 * elements * state, 2 * elements * step_cost(task))
 
