@@ -108,12 +108,19 @@ def _takes_powers(task: Task) -> bool:
 
 
 def _row_lanes(task: Task, view: Problem, down_first: bool, tuning: Tuning) -> int:
-    """Two vectors, if one would wait for a power or a quotient, give half a vector, or fill half a register."""
+    """Two vectors, if one would wait for a power or a quotient, give or fill half of one, or be less than its loop."""
     width, vector = view.axes[-1], task.vector(tuning)
     waits = _takes_powers(task) or (isinstance(view.reduction, Variance) and not task.square_parts)
     narrows = task.working not in FLOATS and ITEMSIZE[view.result_dtype] < ITEMSIZE[task.working]
     widens = task.working == "float64" != view.dtype and tuning.register_bytes > tuning.vector_bytes
-    lanes = power_of_two_up_to(width.count, vector * (2 if (waits or narrows or widens) and view.inner == 1 else 1))
+    is_light = (
+        view.taps <= 4
+        and not width.overlaps
+        and width.count >= 3 * vector
+        and view.dtype not in ("float16", "bfloat16")
+    )
+    doubles = (waits or narrows or widens or is_light) and view.inner == 1
+    lanes = power_of_two_up_to(width.count, vector * (1 + doubles))
     in_registers = max(2, 2 * tuning.block_vectors * vector // (width.step * view.inner))
     return power_of_two_up_to(lanes, in_registers) if down_first else lanes
 
