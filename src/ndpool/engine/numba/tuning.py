@@ -38,7 +38,7 @@ class Tuning(NamedTuple):
     cache_way_bytes: int = 4096  # where rows are a multiple of this long, strips are the lower
     strip_terms: int = 100  # the most that are written out for those, which bounds the time of a compile
 
-    column_bytes: int = 128  # of states that go down side by side
+    column_bytes: int = 256  # of states that go down side by side, or half as many
     column_line: int = 2048  # cells
 
     separable_taps: int = 16  # from this many taps on, windows of stride 1 are reduced one axis at a time

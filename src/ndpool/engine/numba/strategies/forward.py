@@ -228,7 +228,8 @@ def columns(task: Task, tuning: Tuning) -> Launch | None:
     width, rule = view.axes[-1], view.reduction
     part, stride = task.of_part(view.taps // width.taps), ceil_div(width.step, width.den)
     state_bytes = bytes_of(state_dtypes(task, part))
-    line_lanes = power_of_two_up_to(tuning.column_bytes // state_bytes, 64)
+    most = power_of_two_up_to(tuning.column_bytes // state_bytes, 64)
+    line_lanes = most if width.size >= most else ceil_div(most, 2)
     shows_order = isinstance(rule, Extreme) and (task.keeps_taps or view.dtype in FLOATS)
     if shows_order or view.inner > 1 or width.dilation > 1 or width.size < line_lanes or not view.axes[1:]:
         return None
