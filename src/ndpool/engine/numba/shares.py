@@ -19,6 +19,8 @@ class Shares:
 
     def __init__(self, k: Settings, dy: Pointer, *kept: Pointer) -> None:
         self.k, self.dy, self.kept = k, dy, kept
+        # Taps are compared at the width of the gradients, which gives the mask that selects them.
+        self.tap_dtype = f"uint{max(8 * k.tap_bytes, 32)}"
 
     def cells(self, at: Number, lanes: int) -> Any:
         """The input there, if it was kept."""
@@ -28,9 +30,7 @@ class Shares:
         k, gradients = self.k, read(self.dy).to(self.k.working)
         match k.reduction:
             case Extreme():
-                # Compared at the width of the gradients, which gives the mask that selects them.
-                wide = f"uint{max(8 * k.tap_bytes, 32)}"
-                return select(read(self.kept[0]).to(wide) == splat(tap, wide), gradients, 0)
+                return select(read(self.kept[0]).to(self.tap_dtype) == splat(tap, self.tap_dtype), gradients, 0)
             case Mean(omit_nan=False):
                 return (
                     gradients / splat(counted, k.working, gradients.lanes)

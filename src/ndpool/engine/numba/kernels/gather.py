@@ -88,7 +88,7 @@ def gather_rows(k: StrideBoxes, dx: Pointer, *read: Pointer) -> None:
                     counted, k.working
                 )
                 offset = output_row * width.count + first + shift
-                tap_number = taps_before * width.taps + tap
+                tap_number = splat(taps_before * width.taps, shares.tap_dtype, lanes) + tap  # one broadcast for all
                 share = shares.of(lambda array: array.load(offset, lanes), tap_number, divisors, places[place])  # noqa: B023
                 exists = is_interior or (windows >= 0) & (windows < splat(width.count, "int32"))
                 sums[place] += select(exists, share, 0)

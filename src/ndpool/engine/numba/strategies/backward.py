@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from ndpool.model.dtypes import ITEMSIZE
 from ndpool.model.geometry import ceil_div
-from ndpool.model.reductions import Extreme
+from ndpool.model.reductions import Extreme, Keeps
 
 from ..kernels import gather, planes, scatter, spread
 from ..kernels.common import Boxes, Pieces
@@ -44,8 +44,10 @@ def gather_rows(task: Task, tuning: Tuning) -> Launch | None:
         return None
     if isinstance(view.reduction, Extreme) and view.windows_per_cell > tuning.gather_windows:
         return None
-    strides = width.size // width.step
-    lanes, extents = power_of_two_up_to(strides, task.vector(tuning)), (*view.input_shape[1:-2], strides)
+    strides, vector = width.size // width.step, task.vector(tuning)
+    is_light = width.taps <= width.step <= 2 and view.reduction.keeps is not Keeps.INPUT  # less work than its loops
+    lanes = 2 * vector if is_light and strides >= 3 * vector else power_of_two_up_to(strides, vector)
+    extents = (*view.input_shape[1:-2], strides)
     grid, band, piece = in_boxes(view, tuning, extents, lanes)
     shared = common(task, view, tuning, grid, fixed_axes=1)
     settings = gather.StrideBoxes(

@@ -5,12 +5,19 @@ from collections.abc import Callable, Sequence
 from ndpool.model.dtypes import ITEMSIZE
 
 from .llvm import builder
-from .values import Value, blended, constant
+from .values import Value, constant, joined
 
 
 def interleave(parts: Sequence[Value]) -> Value:
     """Lane 0 of each part, then lane 1 of each, and so on."""
-    return blended(parts, [divmod(lane, len(parts))[::-1] for lane in range(parts[0].lanes * len(parts))])
+    size, count = parts[0].lanes, len(parts)
+    if size == 1 or count == 1:
+        return joined(parts)
+    # One shuffle of two halves. Of several, LLVM would move each into the loop that made its part.
+    half = (count + 1) // 2
+    halves = [joined([*parts, parts[0]][at : at + half]).llvm for at in (0, half)]
+    lanes = constant([lane % count * size + lane // count for lane in range(size * count)], "int32")
+    return Value(builder.shuffle_vector(*halves, lanes.llvm), parts[0].dtype)
 
 
 def moved(value: Value, places: int, filler: Value) -> Value:

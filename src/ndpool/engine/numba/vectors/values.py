@@ -266,12 +266,9 @@ def math(name: str, *numbers: Number) -> Value:
 
 def joined(parts: Sequence[Value]) -> Value:
     """One after the other."""
+    if not parts[1:]:
+        return parts[0]
     sources = [(number, lane) for number, part in enumerate(parts) for lane in range(part.lanes)]
-    return blended(parts, sources) if parts[1:] else parts[0]
-
-
-def blended(parts: Sequence[Value], sources: Sequence[tuple[int, int]]) -> Value:
-    """Each source is the number of a part and of its lane."""
     result = splat(0, parts[0].dtype, len(sources))
     for p, part in enumerate(parts):
         is_own = constant([number == p for number, _ in sources], MASK)
