@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+from functools import partial
 from math import prod
 
 import numpy as np
@@ -107,6 +108,14 @@ def test_so_do_their_gradients(function):
     with nd.use_backend("numpy"):
         y, pullback = nd.vjp(function, x, (750, 750), 2, "same")
         assert extra_bytes(lambda: pullback(y)) < 3 * (x.nbytes + y.nbytes)
+
+
+def test_so_do_the_divisors_of_a_long_dilated_line():
+    x = np.ones(2**22, np.float32)
+    with nd.use_backend("numpy"):
+        run = partial(nd.avg_pool, x, (16,), 1, "same", dilation=100_000, count_include_pad=False)
+        assert extra_bytes(run) < 3 * 2 * x.nbytes
+        assert (run() == 1).all()
 
 
 def test_chunks_leave_no_cycle_that_holds_the_input():

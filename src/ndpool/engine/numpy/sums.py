@@ -35,9 +35,13 @@ def real_cells(box: Box) -> Array:
 
 
 def _counted_taps(axis: Axis, windows: Array, counted: range) -> Array:
+    """Those before the end of `counted`, less those before its start. In place, since a line may be long."""
     starts, stops = window_bounds(axis, windows)
-    before, through = np.maximum(counted.start - starts, 0), np.minimum(stops, counted.stop) - starts
-    return (-before // axis.dilation - -through // axis.dilation).astype(np.float64)
+    np.subtract(starts, np.minimum(stops, counted.stop, out=stops), out=stops)
+    np.minimum(np.subtract(starts, counted.start, out=starts), 0, out=starts)
+    starts //= axis.dilation
+    stops //= axis.dilation
+    return np.subtract(starts, stops, dtype=np.float64)
 
 
 def _divisors_without_nans(x: Array, box: Box) -> Array:
