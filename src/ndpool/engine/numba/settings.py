@@ -43,6 +43,14 @@ class Absent:
     count_dtype: str | None  # of the number of cells, if a state needs a part for that
 
 
+@dataclass(frozen=True)
+class Precision:
+    """Of a state. One for part of a window may need less than `Settings` gives the whole."""
+
+    working: str
+    square_parts: int
+
+
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     grid: tuple[Number, ...]  # the extents of the units of work

@@ -32,7 +32,7 @@ from ndpool.model.reductions import (
 from .axes import AxisCode
 from .compiling import Kernel
 from .power_tables import power_table
-from .settings import Absent, Common, RunTime, Settings, run_times
+from .settings import Absent, Common, Precision, RunTime, Settings, run_times
 from .tuning import Tuning
 from .units import SCRATCH_ALIGNMENT
 
@@ -122,6 +122,10 @@ class Task(NamedTuple):
         return 1 if problem.taps < 2**spare_digits else 0 if self.is_swept else 2
 
     @property
+    def precision(self) -> Precision:
+        return Precision(self.working, self.square_parts)
+
+    @property
     def has_even_parts(self) -> bool:
         """Whether a sweep's sources each stand for equally many cells, which a variance then need not carry along."""
         rule = self.problem.reduction
@@ -177,7 +181,7 @@ class Task(NamedTuple):
         return (reduction.divisor or 1) if reduction.omit_nan and not self.counts_nans else self.problem.fixed_divisor
 
     def of_part(self, taps: int) -> "Task":
-        """For the `working` and `square_parts` of so many of the taps. Its states differ only in their widths."""
+        """For the `precision` of so many of the taps. Its states differ only in their widths."""
         own = self._replace(problem=self.problem._replace(axes=(Axis(taps, 1, taps, taps),)))
         return own if (own.adds_halves, own.square_parts > 0) == (self.adds_halves, self.square_parts > 0) else self
 

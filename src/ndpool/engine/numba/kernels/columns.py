@@ -5,12 +5,13 @@ the windows' width. Each window is then a stretch of that line. A column has few
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from ..axes import Span, each_row, flat, piece
 from ..beside import input_and_outputs
 from ..overflow import watch_part
 from ..reducers import Term, across_lanes, reducer_for
+from ..settings import Precision
 from ..vectors import Number, Pointer, Value, Variable, constant, larger, loop, select, smaller, splat
 from .common import Ahead, Pieces, Room, blocks, counted, prefetch
 
@@ -19,14 +20,13 @@ from .common import Ahead, Pieces, Room, blocks, counted, prefetch
 class Stretches(Pieces):
     line: Number  # its room, in cells
     line_lanes: int
-    line_working: str
-    line_square_parts: int
+    line_precision: Precision
     ahead: Ahead
 
 
 def columns(k: Stretches, *arrays: Pointer) -> None:
     (x, outputs), (*leading, width) = input_and_outputs(k, arrays), k.axes
-    reducer, narrow = reducer_for(k), reducer_for(replace(k, working=k.line_working, square_parts=k.line_square_parts))
+    reducer, narrow = reducer_for(k), reducer_for(k, k.line_precision)
     line, empty = Room(k, narrow.start(1), k.line), reducer.start(k.lanes)
 
     def reduce_height(outer: Number, spans: Sequence[Span], left: Value, right: Value) -> None:

@@ -7,7 +7,7 @@ merged in order, and nothing is subtracted. One row of a window has few cells, s
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from ..axes import flat, piece
 from ..beside import Beside, input_and_outputs, row_of
 from ..overflow import watch_terms
 from ..reducers import State, Term, reducer_for
+from ..settings import Precision
 from ..vectors import Number, Pointer, Value, Variable, larger, loop, select, smaller, splat, when
 from .common import Boxes, Room, prefetch, vectors
 
@@ -26,8 +27,7 @@ class Ring(Boxes):
     pitch: Number  # elements from one row of the ring to the next
     line: Number  # the same for the two lines in which the width is reduced
     line_lanes: int
-    line_working: str
-    line_square_parts: int
+    line_precision: Precision
     widens_runs: bool  # before the last pass, and not after it
     passes: Number
     per_row: tuple[bool, ...]  # which operands have one element for each row
@@ -47,7 +47,7 @@ class Roller:
 
     def __init__(self, k: Ring) -> None:
         self.k, self.reducer, (self.height, self.width) = k, reducer_for(k), k.axes
-        self.narrow = reducer_for(replace(k, working=k.line_working, square_parts=k.line_square_parts))
+        self.narrow = reducer_for(k, k.line_precision)
         self.empty, self.spacing = self.reducer.start(k.lanes), self.width.dilation * k.inner
         self.lines, self.ring = (
             Room(k, self.narrow.start(1), 2 * k.line),

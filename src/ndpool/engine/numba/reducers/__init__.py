@@ -7,7 +7,7 @@ from numpy import inf
 from ndpool.model import reductions
 from ndpool.model.dtypes import FLOATS
 
-from ..settings import Settings
+from ..settings import Precision, Settings
 from ..vectors import Value
 from .base import Reducer, State, Term, across_lanes
 from .extremes import Extreme
@@ -19,7 +19,8 @@ from .variance import IntegerVariance, SummedVariance, Variance
 __all__ = ["Extreme", "Reducer", "State", "Term", "across_lanes", "reducer_for"]
 
 
-def reducer_for(k: Settings) -> Reducer:
+def reducer_for(k: Settings, precision: Precision | None = None) -> Reducer:
+    k = replace(k, **vars(precision)) if precision else k
     if not k.absent:
         return _of_all_terms(k)
     divides_by_count = isinstance(k.reduction, reductions.Mean) and k.reduction.divisor is None

@@ -244,8 +244,7 @@ def columns(task: Task, tuning: Tuning) -> Launch | None:
         lanes=lanes,
         line=RunTime(line),
         line_lanes=line_lanes,
-        line_working=part.working,
-        line_square_parts=part.square_parts,
+        line_precision=part.precision,
         ahead=_band_ahead(view, tuning, 1, line_lanes),
     )
     return make_launch(column_kernels.columns, task, settings, scratch_bytes)
