@@ -161,11 +161,12 @@ def test_no_plan_merges_more_than_a_few_times_for_each_element():
 
 
 @pytest.mark.parametrize(
-    ("shape", "dtype", "window"), [((2000, 2000), "u1", 31), ((900, 900), "u2", 31), ((10**6,), "f4", 101)]
+    ("shape", "dtype", "window", "strategy"),
+    [((2000, 2000), "u1", 31, "running"), ((900, 900), "f4", 31, "rolling"), ((10**6,), "f4", 101, "sweeps")],
 )
-def test_large_means_go_axis_by_axis(shape, dtype, window):
+def test_large_means_go_axis_by_axis(shape, dtype, window, strategy):
     explained = nd.explain(nd.avg_pool, np.empty(shape, dtype), (window,) * len(shape), 1)
-    assert f"forward: {'rolling' if len(shape) == 2 else 'sweeps'}" in explained
+    assert f"forward: {strategy}" in explained
 
 
 def sweeps_of_a_moving_maximum(shape, window):

@@ -10,13 +10,14 @@ from ndpool.engine.planning import (
     NORMS,
     QUANTILES,
     RANKINGS,
+    TOTALS,
     VARIANCES,
     FirstFit,
     Strategy,
 )
 
 from . import costs
-from .strategies import backward, forward, ranks, rolling, sweeps
+from .strategies import backward, forward, ranks, rolling, running, sweeps
 from .task import Launch, Steps, Task
 from .tuning import Tuning
 
@@ -30,12 +31,13 @@ BACKWARD = ALL | ANY_TAPS | VARIANCES
 
 def _is_dearer(task: Task, tuning: Tuning) -> bool:
     """Than the choice among the other strategies."""
-    others = tuple(strategy for strategy in REGISTRY if strategy.defers not in (_is_dearer, rolling.is_dearer))
+    others = tuple(strategy for strategy in REGISTRY if strategy.name in costs.DIRECT)
     return costs.swept(task, tuning) > costs.direct(task, FirstFit(others, tuning).plan(task), tuning)
 
 
 # In order of preference.
 REGISTRY: tuple[Strategy[Launch | Steps], ...] = (
+    Strategy("running", False, TOTALS | VARIANCES, "sums of integers at stride 1", running.running, running.is_dearer),
     Strategy("rolling", False, FORWARD, "windows of stride 1 over long rows", rolling.rolling, rolling.is_dearer),
     Strategy("sweeps", False, FORWARD, "large windows that overlap", sweeps.sweeps, _is_dearer),
     Strategy(

@@ -56,6 +56,13 @@ class Tuning(NamedTuple):
     ring_bytes: int = 3 * 2**19
     rolling_rims: int = 3  # a piece is at least this many windows wide, and twice that if the ring has room
 
+    running_taps: tuple[int, int] = (
+        13,
+        5,
+    )  # across, from which sums of bytes and of wider integers keep running
+    running_bytes: int = 128  # of sums side by side
+    running_line_bytes: int = 65536
+
     sweep_lines: int = 16  # with fewer channels than this, lines are mostly transposed
     stream_bytes: int = 2048  # a slab is cut no narrower than this for the sake of the threads,
     fewest_units: int = 16  # which want this many units

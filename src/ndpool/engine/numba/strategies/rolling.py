@@ -20,6 +20,16 @@ Passes = tuple[tuple[int, int], ...]
 PASS_COST = 3  # in terms
 
 
+def can_stream(task: Task) -> bool:
+    axes = task.problem.axes
+    are_unstrided = len(axes) == 2 and all(axis.step == axis.den == 1 for axis in axes)
+    return are_unstrided and axes[0].dilation == 1 and not task.keeps_taps
+
+
+def is_mostly_rim(task: Task) -> bool:
+    return any(axis.span > 2 * axis.count for axis in task.problem.axes)
+
+
 def cost_of(passes: Passes) -> int:
     return sum(runs + cells + PASS_COST for runs, cells in passes)
 
@@ -43,7 +53,7 @@ def _in_lines(task: Task, passes: Passes) -> tuple[Task, bool]:
 
 def rolling(task: Task, tuning: Tuning) -> Launch | None:
     view = task.problem
-    if task.keeps_taps or len(view.axes) != 2 or any(axis.step > 1 or axis.den > 1 for axis in view.axes):
+    if not can_stream(task):
         return None
     (height, width), passes = view.axes, passes_for(view.axes[1].taps)
     in_lines, widens_runs = _in_lines(task, passes)
@@ -58,7 +68,7 @@ def rolling(task: Task, tuning: Tuning) -> Launch | None:
     # An odd number of vectors, since a load waits for a store that lies a multiple of 4 KB away.
     pitch, line = (piece + lanes) | lanes, (round_up(piece + rim, line_lanes) + line_lanes) | line_lanes
     scratch_bytes = 2 * line * narrow + (height.taps + 2) * pitch * state + pitch * ITEMSIZE[task.working]
-    if row < lanes or height.dilation > 1 or scratch_bytes > tuning.suffix_bytes:
+    if row < lanes or scratch_bytes > tuning.suffix_bytes:
         return None
     band = round_up(ceil_div(tuning.unit_bytes, piece * view.itemsize), height.taps)
     grid = view.outer, ceil_div(row, piece), ceil_div(height.count, band)
@@ -86,7 +96,7 @@ def is_dearer(task: Task, tuning: Tuning) -> bool:
     width, state = problem.axes[-1], bytes_of(state_dtypes(task))
     if problem.taps < tuning.rolling_taps and all(axis.taps <= tuning.small_extent for axis in problem.axes):
         return True
-    if any(axis.span > 2 * axis.count for axis in problem.axes):  # most of the work would be the rim
+    if is_mostly_rim(task):
         return True
     sweeps_transpose = problem.inner * width.dilation < tuning.sweep_lines
     if not sweeps_transpose and (width.span - 1) * problem.inner * state > tuning.rolling_rim_bytes:
