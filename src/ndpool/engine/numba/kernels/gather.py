@@ -8,7 +8,7 @@ from ..axes import Over, each_window, flat, piece
 from ..settings import Settings
 from ..shares import Shares
 from ..vectors import Number, Pointer, Variable, constant, interleave, larger, loop, select, smaller, splat, when
-from .common import Boxes, Pieces, blocks, sweep
+from .common import Boxes, Pieces, blocks, prefetch, sweep
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +46,7 @@ def gather_channels(k: CellPieces, dx: Pointer, *read: Pointer) -> None:
                 over = Over.of(width, cell)
                 same_until.set(over.same_until(width))
                 for channel in blocks(k.inner, k.lanes):
+                    prefetch(dx, (row + cell) * k.inner + channel + k.ahead, k.lanes)
                     gather_cell(k, shares, dx, outer, [*overs, over], channel, k.lanes)
             if k.repeats:  # an average gives the same to all cells under the same windows
                 with when(~is_new):

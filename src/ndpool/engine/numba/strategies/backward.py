@@ -98,7 +98,13 @@ def gather_channels(task: Task, tuning: Tuning) -> Launch:
     width, lanes = view.axes[-1], channel_lanes(task, tuning)
     repeats = is_plain_sum(task) and width.dilation == 1 and width.step > tuning.small_stride * width.den
     grid, piece = in_pieces(view, tuning, view.input_shape[1:-1])
-    settings = gather.CellPieces(**common(task, view, tuning, grid), piece=piece, lanes=lanes, repeats=repeats)
+    settings = gather.CellPieces(
+        **common(task, view, tuning, grid),
+        piece=piece,
+        lanes=lanes,
+        repeats=repeats,
+        ahead=tuning.run_prefetch_bytes // view.itemsize,
+    )
     return make_launch(gather.gather_channels, task, settings)
 
 
