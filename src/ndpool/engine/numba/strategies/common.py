@@ -12,6 +12,7 @@ from ..kernels.planes import Groups
 from ..settings import RunTime
 from ..task import Launch, Task, common, make_launch, power_of_two_up_to
 from ..tuning import Tuning
+from .states import state_dtypes
 
 Grid = tuple[int, ...]
 
@@ -44,9 +45,15 @@ def is_plain_sum(task: Task) -> bool:
 
 
 def channel_lanes(task: Task, tuning: Tuning) -> int:
-    inner, vectors = task.problem.inner, tuning.block_vectors
-    vectors = 1 if task.problem.reduction.keeps is Keeps.INPUT else vectors // 2 if task.looks_for_missing else vectors
-    return inner if inner <= tuning.few_channels else power_of_two_up_to(inner, task.vector(tuning) * vectors)
+    """A state of one number leaves registers for twice as many, which halves the loops around each window."""
+    inner, vector, vectors = task.problem.inner, task.vector(tuning), tuning.block_vectors
+    if task.problem.reduction.keeps is Keeps.INPUT:
+        vectors = 1
+    elif task.looks_for_missing:
+        vectors //= 2
+    elif inner % (2 * vectors * vector) == 0 and (task.backward or len(state_dtypes(task)) == 1):
+        vectors *= 2
+    return inner if inner <= tuning.few_channels else power_of_two_up_to(inner, vector * vectors)
 
 
 def rows_collide(view: Problem, tuning: Tuning) -> bool:
