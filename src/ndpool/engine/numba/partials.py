@@ -78,7 +78,7 @@ class PooledEvenly(Pooled):
         k, (squares, *means, sources) = self.k, state
         counted = self._counted(place, any_source, squares.lanes) if self.counts else splat(k.divisor, k.working)
         if k.is_last:
-            whole = squares * (counted / sources), *means, splat(counted, k.working, squares.lanes)
+            whole = squares * (1 / sources) * counted, *means, splat(counted, k.working, squares.lanes)
             return self.reducer.finish(whole, counted)
         return squares * (1 / sources), *means, *[counted] * self.counts
 

@@ -119,7 +119,12 @@ class Task(NamedTuple):
         spare_digits = DIGITS["float64"] - 2 * DIGITS.get(problem.dtype, 8 * problem.itemsize)
         if spare_digits < 0 or problem.taps >= SUMMED_TAPS:
             return 0
-        return 1 if problem.taps < 2**spare_digits else 0 if self.is_swept else 2
+        return 1 if problem.taps < 2**spare_digits else 0 if self._sweeps_all_cells else 2
+
+    @property
+    def _sweeps_all_cells(self) -> bool:
+        rule = cast(Omitting, self.problem.reduction)
+        return self.is_swept and not (rule.omit_nan or rule.missing.hides_cells)
 
     @property
     def precision(self) -> Precision:
@@ -128,10 +133,8 @@ class Task(NamedTuple):
     @property
     def has_even_parts(self) -> bool:
         """Whether a sweep's sources each stand for equally many cells, which a variance then need not carry along."""
-        rule = self.problem.reduction
-        if not (isinstance(rule, Variance) and self.is_swept) or self.backward:
-            return False
-        return not (self.square_parts or rule.omit_nan or rule.missing.hides_cells)
+        is_variance = isinstance(self.problem.reduction, Variance) and not self.backward
+        return is_variance and self._sweeps_all_cells and not self.square_parts
 
     @property
     def looks_for_missing(self) -> bool:
@@ -173,6 +176,9 @@ class Task(NamedTuple):
     def divisor(self) -> int | None:
         """None if the kernel must count each window's taps."""
         reduction = self.problem.reduction
+        needs_no_count = isinstance(reduction, Variance) and reduction.correction == 0 and not self.summarise
+        if needs_no_count and self.has_even_parts and missing_of(reduction).min_count <= 1:
+            return 1  # its states are for each cell already
         if not isinstance(reduction, Mean):
             is_told = self.has_even_parts or (self.square_parts and not self.looks_for_missing)
             return self.problem.fixed_divisor if is_told else 1

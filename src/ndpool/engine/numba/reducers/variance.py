@@ -40,7 +40,8 @@ class Variance(Reducer):
 
     def finish(self, state: State, counted: Number) -> State:
         mean = state[1] + state[2] if len(state) == 4 else state[1]
-        return self.results(state[0] / (state[-1] - self.rule.correction), mean, state[-1])
+        freedom, is_last_digit_seen = state[-1] - self.rule.correction, self.has_pivot and not self.k.summarise
+        return self.results(state[0] / freedom if is_last_digit_seen else state[0] * (1 / freedom), mean, state[-1])
 
     def results(self, variance: Value, mean: Value, count: Value) -> State:
         value = math("sqrt", variance) if self.rule.root else variance
