@@ -48,6 +48,7 @@ GREED = 8  # memory beyond twice the input and output must save this much time
 TAPS, OMITTING, RESCALING, ANY_POWER, ODD_SHUFFLES = 2.5, 1.6, 5, 40, 3
 TABLED_POWER = 3  # for each lane
 MOVING_MEANS = 3  # Chan's merge of two variances
+DIRECT_MEANS = 1.7  # more in a direct kernel, which has a count and a division for each lane
 DIVIDING = 4  # a direct gradient divides each share anew, where the windows' divisors differ
 DEVIATING = 4  # and across channels it reads three arrays for each share of a variance
 PIXEL_SHUFFLES = 2  # more for three channels at a stride, where no instruction picks from two registers
@@ -65,7 +66,7 @@ def _merge_weight(task: Task, lanes: int, tuning: Tuning, lifts: bool = True) ->
     """`lifts` says whether one side of the merge is a cell, and not a state."""
     reduction, registers = task.problem.reduction, max(1, lanes / (2 * task.vector(tuning)))
     if isinstance(reduction, Variance) and not (task.square_parts or task.backward):
-        return registers * MOVING_MEANS
+        return registers * MOVING_MEANS * (1 if task.is_swept else DIRECT_MEANS)
     if not isinstance(reduction, Norm):
         omits = reduction.omit_nan or task.looks_for_missing
         return registers * (TAPS if task.keeps_taps else 1) * (OMITTING if omits else 1)

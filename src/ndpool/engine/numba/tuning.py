@@ -53,6 +53,8 @@ class Tuning(NamedTuple):
     rolling_vectors: int = 7  # of states that are merged side by side
     rolling_line_bytes: int = 4096
     rolling_rim_bytes: int = 3072  # of states under a window's row, beyond which many channels are swept
+    # The most that a row's passes may cost, for states of up to 8 bytes and for longer ones. Sweeps transpose instead.
+    rolling_terms: tuple[int, int] = (28 * register_bytes // 32, 18 * register_bytes // 32)
     ring_bytes: int = 3 * 2**19
     rolling_rims: int = 3  # a piece is at least this many windows wide, and twice that if the ring has room
 

@@ -101,6 +101,10 @@ def is_dearer(task: Task, tuning: Tuning) -> bool:
     sweeps_transpose = problem.inner * width.dilation < tuning.sweep_lines
     if not sweeps_transpose and (width.span - 1) * problem.inner * state > tuning.rolling_rim_bytes:
         return True
-    divides = isinstance(rule, Variance) and not task.square_parts
+    if isinstance(rule, Variance) and not task.square_parts:  # whose merges divide
+        return True
     rescales = isinstance(rule, Norm) and not task.has_plain_powers and (task.summarise or rule.p != inf)
-    return (divides or rescales) and width.taps > tuning.small_extent
+    if rescales and width.taps > tuning.small_extent:
+        return True
+    terms = cost_of(passes_for(width.taps)) * (1 + (width.span - 1) / width.count / 2)
+    return state > 2 and terms > tuning.rolling_terms[state > 8]
