@@ -17,6 +17,7 @@ from ndpool.engine import operands
 from ndpool.engine.dispatch import use_reference
 from ndpool.engine.jobs import bordered
 from ndpool.model.borders import MODES
+from ndpool.model.dtypes import integer_range
 from tests.support.mirror import CPU, FLOATS, INTEGERS, assert_identical, awkward_values, host
 from tests.support.statistics import FEATURES, KINDS, Statistic, draw
 
@@ -100,6 +101,21 @@ def test_cells_a_few_last_places_apart_keep_their_variance(cpu, dtype, window):
     with cpu.active():
         y = nd.std_pool(x, window)[0].astype("f8")
     np.testing.assert_allclose(y, np.sqrt([*map(exact_variance, blocks)]), 0.6 * float(ml_dtypes.finfo(dtype).eps))
+
+
+@pytest.mark.parametrize("cpu", CPU)
+@pytest.mark.parametrize("dtype", ["int32", "uint32"])
+@pytest.mark.parametrize("window", [(2, 1), (5, 6), (3, 1999)])
+def test_wide_integers_that_are_close_keep_their_variance(cpu, dtype, window):
+    """At both ends of the type, and where their squares pass 32 and 53 bits."""
+    rng, cells, (low, high) = np.random.default_rng(0), np.prod(window), integer_range(dtype)
+    centres = low + 9, high - 9, 46341, 65536, 94906266, 1234567891
+    steps = [rng.integers(-reach, reach + 1, cells) for reach in (0, 1, 9)] + [np.arange(cells) == 1]
+    blocks = np.array([centre + step for centre in centres for step in steps], dtype)
+    blocks[-2, 0], blocks[-3, 1] = low, high
+    with cpu.active():
+        y = nd.var_pool(np.hstack([block.reshape(window) for block in blocks]), window)[0]
+    np.testing.assert_allclose(y, [*map(exact_variance, blocks)], 1e-14)
 
 
 def test_the_mean_of_each_unpadded_sequence(target):

@@ -87,6 +87,10 @@ def test_variances_on_a_cpu_that_rounds_each_product():
         for window in 30, 3000:
             expected = (x.astype("f8") - 4096).reshape(-1, window).var(1)
             np.testing.assert_allclose(ndpool.var_pool(x, (window,)), expected, 1e-7)
+            for centre in -(2**31) + 1, 65536, 1234567891:
+                steps = x.view("i4") - np.float32(4096).view("i4")
+                variances = ndpool.var_pool(steps + centre, (window,))
+                np.testing.assert_allclose(variances, steps.reshape(-1, window).var(1), 1e-14)
         print("equal")
     """
     assert script(code, NDPOOL_BACKEND="numba", NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="") == "equal\n"

@@ -117,8 +117,10 @@ class Task(NamedTuple):
         if not isinstance(problem.reduction, Variance) or self.backward:
             return 0
         spare_digits = DIGITS["float64"] - 2 * DIGITS.get(problem.dtype, 8 * problem.itemsize)
-        if spare_digits < 0 or problem.taps >= SUMMED_TAPS:
+        if problem.itemsize == 8 or problem.taps >= SUMMED_TAPS:
             return 0
+        if spare_digits < 0:  # 32-bit integers, whose result has a pivot beside its mean
+            return 2
         return 1 if problem.taps < 2**spare_digits else 0 if self._sweeps_all_cells else 2
 
     @property

@@ -70,8 +70,11 @@ class SummedVariance(Variance):
     def _parts(self, squares: Value) -> State:
         return (squares,) if self.k.square_parts == 1 else (self._cut(squares), squares - self._cut(squares))
 
+    def _squared(self, values: Value) -> State:
+        return self._parts(values * values)
+
     def lift(self, values: Value, tap: Number) -> State:
-        return *self._parts(values * values), values
+        return *self._squared(values), values
 
     def widened(self, state: State) -> State:
         *squares, total = (part.to(self.dtype) for part in state)
@@ -92,14 +95,27 @@ class SummedVariance(Variance):
         """The same, with the sums moved to a centre near the mean that has so few digits that this is exact."""
         centre = self._cut(total / count)
         offsets = total - centre * count
-        moved = reduce(
-            add, [own - part * count for part, own in zip(self._parts(centre * centre), squares, strict=True)]
-        )
+        moved = reduce(add, [own - part * count for part, own in zip(self._squared(centre), squares, strict=True)])
         return count * (moved - 2 * centre * offsets) - offsets * offsets
 
 
 class IntegerVariance(SummedVariance):
-    """Of narrow integers, for which both sums are always exact."""
+    """Of integers up to 32 bits, for which the sums are always exact."""
 
     def _cut(self, values: Value) -> Value:
         return math("rint", values)
+
+    def _squared(self, values: Value) -> State:
+        """The square of 32 bits is too long for float64, so its upper and lower 32 are found apart."""
+        if self.k.square_parts == 1:
+            return (values * values,)
+        if fuses():
+            upper = _floored(values * values, 2**32)
+            return upper, math("fma", values, values, upper * -1)
+        rough = _floored(values, 2**16)
+        rest = (values - rough) * (values + rough)
+        return rough * rough + _floored(rest, 2**32), rest - _floored(rest, 2**32)
+
+
+def _floored(values: Value, unit: int) -> Value:
+    return math("floor", values * (1 / unit)) * unit
