@@ -28,7 +28,6 @@ from . import rewrites, threads
 from .compiling import address_of
 from .kernels import pointwise, scatter
 from .plan import Planner
-from .reducers.norms import are_extreme
 from .rewrites.raising import pool_raised, raises_first
 from .rewrites.unstriding import at_unit_stride, run_unstrided
 from .rewrites.unweaving import is_unwoven, run_unwoven
@@ -202,8 +201,7 @@ class NumbaBackend(HostAllocator, Backend):
     ) -> None:
         read, has_extremes = [dy] if kept is None else [dy, kept], False
         if problem.reduction.keeps is Keeps.INPUT:
-            is_extreme = isinstance(problem.reduction, Norm) and dy.itemsize == 8 and bool(are_extreme(abs(dy)).any())
-            summaries, has_extremes = self._summaries(problem, kept, is_extreme)
+            summaries, has_extremes = self._summaries(problem, kept, self._defeats_plain_powers(problem, dy))
             read += list(summaries)
         target = self._sums_for(dx) if accumulate else dx
         if transposed := rewrites.transposed(problem):
@@ -213,12 +211,23 @@ class NumbaBackend(HostAllocator, Backend):
         if accumulate:
             np.add(dx, target, out=dx, casting="unsafe")
 
+    def _defeats_plain_powers(self, problem: Problem, dy: Array) -> bool:
+        task = Task(problem, _dtypes(dy))
+        if not task.has_plain_powers or dy.itemsize < 8:
+            return False
+        return self._run(flat(pointwise.report_extremes, task, task.dtypes, dy.size, self.planner.tuning), dy)
+
     def _summaries(self, problem: Problem, x: Array, has_extremes: bool) -> tuple[Array, bool]:
         """Plain powers cannot tell a huge or tiny cell's share, so a norm that meets one starts again with ratios."""
-        reduction, is_plain = problem.reduction, Task(problem, (), has_extremes=has_extremes).has_plain_powers
-        summaries = np.empty((2 if isinstance(reduction, Norm) and not is_plain else 1, prod(problem.output_shape)))
+        reduction, task = problem.reduction, Task(problem, (), summarise=True, has_extremes=has_extremes)
+        parts = 2 if isinstance(reduction, Norm) and not task.has_plain_powers else 1
+        summaries = np.empty((parts, prod(problem.output_shape)), task.working)
         self._plan_and_run(problem, x, *summaries, summarise=True, has_extremes=has_extremes)
-        if isinstance(reduction, Norm) and is_plain and (summaries == (0 if reduction.p > 1 else np.inf)).any():
+        if (
+            isinstance(reduction, Norm)
+            and task.has_plain_powers
+            and (summaries == (0 if reduction.p > 1 else np.inf)).any()
+        ):
             return self._summaries(problem, x, has_extremes=True)
         return summaries, has_extremes
 

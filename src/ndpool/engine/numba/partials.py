@@ -108,7 +108,7 @@ class Spread:
     def source(self, loaded: Sequence[Value], place: Place) -> State:
         k, share = self.k, loaded[0].to(self.k.working)
         if k.reduction.keeps is Keeps.INPUT:
-            return (share * loaded[1] if k.is_first else share,)
+            return (share * loaded[1].to(k.working) if k.is_first else share,)
         if k.divisor is None:
             return (share * (1 / splat(k.line.axis.span(place.position).counted, k.working)),)
         return (shrunk(k, share) if k.is_first else share,)
@@ -134,7 +134,7 @@ class SpreadNorm(Spread):
         return total + self._rescaled(other, least), least
 
     def source(self, loaded: Sequence[Value], place: Place) -> State:
-        return *super().source(loaded, place), loaded[-1]
+        return *super().source(loaded, place), loaded[-1].to(self.k.working)
 
     def total(self, state: State, cells: Any) -> Value:
         return self._rescaled(state, math("fabs", cells))

@@ -42,7 +42,8 @@ class Shares:
             case Norm() if k.has_plain_powers:
                 return gradients * read(self.kept[1])
             case Norm(p):
-                return gradients * read(self.kept[1]) * ratio_raised(k, math("fabs", cells), read(self.kept[2]), p - 1)
+                scales, largest = (read(summaries).to(k.working) for summaries in self.kept[1:])
+                return gradients * scales * ratio_raised(k, math("fabs", cells), largest, p - 1)
             case Variance():
                 scales = read(self.kept[1]).to(k.working)
                 return select(scales == 0, 0, gradients * scales * (cells - read(self.kept[2])))

@@ -92,14 +92,16 @@ class Task(NamedTuple):
             return "int32" if problem.taps << 8 * problem.itemsize <= 2**30 else "int64"
         if "float64" in (problem.dtype, problem.result_dtype) or (problem.dtype not in FLOATS and problem.itemsize > 2):
             return "float64"
-        selects |= reduction == Norm(inf)
+        if reduction == Norm(inf):  # its gradient counts ties, and adds the shares of tied windows
+            terms = problem.windows_per_cell if self.backward else 1
+            return "float64" if terms > FLOAT32_TERMS or problem.taps > 2**24 else "float32"
         terms = problem.windows_per_cell if self.backward else 1 if selects else problem.taps // self.sums
         is_exact = problem.dtype not in FLOATS and problem.taps << 8 * problem.itemsize <= 2**24
         is_integer_sum = isinstance(reduction, Mean) and problem.dtype not in FLOATS and not reduction.omit_nan
         if is_integer_sum and not (is_exact or self.backward) and problem.taps << 8 * problem.itemsize <= 2**31:
             return "int32"
         needs_float64 = (
-            (isinstance(reduction, Norm) and not selects)
+            isinstance(reduction, Norm)
             or (terms > FLOAT32_TERMS and not is_exact)
             or (reduction.keeps is Keeps.INPUT and self.backward)
         )

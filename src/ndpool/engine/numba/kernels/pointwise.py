@@ -1,11 +1,12 @@
-"""Conversions, and the two ends of a reduction whose state is one number. A unit is a piece of a flat array."""
+"""Conversions, a search, and the two ends of a reduction whose state is one number. A unit is a piece of an array."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ..axes import piece
 from ..reducers import Term, reducer_for
-from ..vectors import Number, Pointer
+from ..reducers.norms import are_extreme
+from ..vectors import Number, Pointer, math, when
 from .common import Pieces, vectors
 
 
@@ -24,6 +25,13 @@ def _each_vector(k: Flat) -> Iterator[tuple[Number, int]]:
 def convert(k: Flat, source: Pointer, target: Pointer) -> None:
     for at, lanes in _each_vector(k):
         target.store(at, source.load(at, lanes))
+
+
+def report_extremes(k: Flat, x: Pointer) -> None:
+    """Numbers beyond the range of float32 are reported as an overflow is."""
+    for at, lanes in _each_vector(k):
+        with when(are_extreme(math("fabs", x.load(at, lanes))).any(), likely=False):
+            k.worker.report_overflow()
 
 
 def lift(k: Flat, x: Pointer, states: Pointer) -> None:

@@ -1,6 +1,6 @@
 """Lp norms."""
 
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
@@ -16,8 +16,7 @@ from .base import Reducer, State
 MODERATE = 2.0**-149, 2.0**128  # the range of float32
 
 
-def are_extreme(sizes: Any) -> Any:
-    """Of a Value or an array."""
+def are_extreme(sizes: Value) -> Value:
     return (sizes > MODERATE[1]) | ((sizes < MODERATE[0]) & (sizes != 0))
 
 

@@ -13,7 +13,7 @@ from ..tuning import Tuning
 
 
 @lru_cache(maxsize=256)
-def flat(write: Callable[..., None], task: Task, dtypes: tuple[str, str], elements: int, tuning: Tuning) -> Launch:
+def flat(write: Callable[..., None], task: Task, dtypes: tuple[str, ...], elements: int, tuning: Tuning) -> Launch:
     piece, view = tuning.unit_bytes // 8, task.problem._replace(outer=1, axes=(UNIT,), inner=1)
     shared, steps = common(task, view, tuning, (ceil_div(elements, piece),)), elements * step_cost(task)
     settings = Flat(**shared, piece=RunTime(piece), lanes=tuning.flat_lanes, elements=RunTime(elements))
