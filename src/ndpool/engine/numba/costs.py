@@ -48,9 +48,10 @@ GREED = 8  # memory beyond twice the input and output must save this much time
 TAPS, OMITTING, RESCALING, ANY_POWER, ODD_SHUFFLES = 2.5, 1.6, 5, 40, 3
 TABLED_POWER = 3  # for each lane
 MOVING_MEANS = 3  # Chan's merge of two variances
-DIRECT_MEANS = 1.7  # more in a direct kernel, which has a count and a division for each lane
+DIRECT_MEANS = 2.3  # more in a direct kernel, which has a count and a division for each lane
 DIVIDING = 4  # a direct gradient divides each share anew, where the windows' divisors differ
 DEVIATING = 4  # and across channels it reads three arrays for each share of a variance
+ODD_LOADS = 1.5, 4  # three channels are loaded one by one, which is dearer for narrow ones
 PIXEL_SHUFFLES = 2  # more for three channels at a stride, where no instruction picks from two registers
 TILED_TAPS, SPILLED_TILE = 2, 1.5  # taps go through a tile's memory too; and it may leave the second-level cache
 ADAPTING = 2  # it takes divisions to find the ends of an uneven window
@@ -123,13 +124,14 @@ def direct(task: Task, plan: Plan[Any], tuning: Tuning) -> float:
         written *= TILED_TAPS if task.keeps_taps else 1
     elif "channel" in name:
         rows *= ceil_div(problem.inner, lanes)
+        shuffles = ODD_LOADS[problem.itemsize <= 2] if lanes == 3 and not task.backward else 1
     else:
         is_odd = name == "rows" and width.step > 1 and (width.step.bit_count() > 1 or problem.inner > 1)
         shuffles = ODD_SHUFFLES * (2 if ITEMSIZE[task.working] < 4 else 1) if is_odd else 1
         if is_odd and problem.inner == 3 and not settings.down_first and tuning.register_bytes == tuning.vector_bytes:
             shuffles *= 1 + PIXEL_SHUFFLES / _merge_weight(task, lanes, tuning)
         if name == "rows" and settings.down_first:
-            shuffles = 1 + shuffles / rows
+            shuffles = 1 + shuffles * (width.step / 2 if problem.inner == 3 and problem.itemsize <= 2 else 1) / rows
         elif name == "rows" and settings.strip > 1:  # whose rows share their merges across
             height = lines_as_rows(problem).axes[-2]
             shuffles *= ((settings.strip - 1) * height.step / height.taps + 1) / settings.strip + 1 / across

@@ -131,7 +131,9 @@ def _strip(task: Task, view: Problem, tuning: Tuning) -> int:
     is_large = height.taps > tuning.small_extent or height.step > tuning.small_stride
     if is_large or _takes_powers(task):
         return 0
-    strip = 1 if height.taps <= height.step > 1 else tuning.strips[height.step > 1 or rows_collide(view, tuning)]
+    strip = tuning.strips[height.step > 1 or rows_collide(view, tuning)]
+    shares_no_rows = height.taps <= height.step > 1 or (height.taps > 1 and height.dilation >= strip * height.step)
+    strip = 1 if shares_no_rows else strip
     terms = ((strip - 1) * height.step + height.taps) * width.taps * view.inner
     terms *= 1 + task.keeps_taps + (task.looks_for_missing or view.reduction.keeps is Keeps.INPUT)
     return strip if height.count >= strip and terms <= tuning.strip_terms else 0
