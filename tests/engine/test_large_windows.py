@@ -8,8 +8,7 @@ import pytest
 
 import ndpool as nd
 from benchmarks.workloads import job_of
-from ndpool.engine import dispatch, rewrites
-from ndpool.engine.host import HostAllocator
+from ndpool.engine import dispatch
 from ndpool.engine.numpy import boxes, doubling, tiny
 from ndpool.engine.sweeping import Direction
 from ndpool.model.geometry import Axis
@@ -154,24 +153,3 @@ def test_ctrl_c_does_not_wait_for_an_operation_of_numpy():
         print(len(steps) <= 1, out.max(), nd.lp_pool(x, 2, (200, 200)).min())
     """
     assert script(code, NDPOOL_BACKEND="numpy") == "True 0.0 200.0\n"
-
-
-@pytest.mark.parametrize("cpu", CPU)
-@pytest.mark.parametrize(
-    ("function", "options"),
-    [
-        (nd.max_pool2d, {"kernel_size": 3, "stride": 2, "padding": 1, "return_indices": True}),
-        (nd.avg_pool2d, {"kernel_size": 4, "stride": 3, "padding": 2, "ceil_mode": True}),
-        (nd.adaptive_max_pool2d, {"output_size": (47, 7)}),
-        (nd.median_pool, {"kernel_size": (3, 3), "stride": 2}),
-    ],
-)
-def test_a_large_crop_is_never_copied_whole(cpu, function, options, monkeypatch):
-    monkeypatch.setattr(rewrites, "COPIED_BYTES", 2**14)
-    x = np.random.default_rng(0).integers(0, 9, (2, 300, 120)).astype("f4")[:, ::-1, 9:-9]
-    with (
-        cpu.active(),
-        mock.patch.object(HostAllocator, "dense", autospec=True, side_effect=HostAllocator.dense) as dense,
-    ):
-        np.testing.assert_array_equal(function(x, **options), function(x.copy(), **options))
-    assert 0 < max(call.args[1].nbytes for call in dense.mock_calls if not call.args[1].flags.c_contiguous) < 2**15

@@ -14,11 +14,9 @@ from ndpool.model.windows import Shape
 
 from .arrays import Array, dtype_name, on_gpu
 from .backend import Backend
-from .cutting import blocks
 from .operands import pool_beside
 
 LEAST_ELEMENTS = 2**13  # a smaller array is copied sooner than it is thought about
-COPIED_BYTES = 2**23
 
 
 class InMemoryOrder(NamedTuple):
@@ -58,21 +56,6 @@ def in_memory_order(problem: Problem, dims: Shape, shape: Shape, strides: Shape 
     turned = problem._replace(outer=1, axes=tuple(own.get(dim, Axis(shape[dim], shape[dim])) for dim in order), inner=1)
     squeezed = turned.squeezed()
     return InMemoryOrder(order, turned, squeezed) if len(squeezed.axes) <= max(len(dims), 3) else None
-
-
-def pool_view(backend: Backend, problem: Problem, first: int, x: Array, y: Array, taps: Array) -> bool:
-    """A large crop is copied block by block, so that each copy is pooled from the cache. Returns whether it was.
-
-    The arrays are in the problem's order, whose axes start at their dimension `first`.
-    """
-    if x.nbytes < 4 * COPIED_BYTES or x.flags.c_contiguous or on_gpu(x) or x.strides[-1] > min(map(abs, x.strides)):
-        return False
-    parts = list(blocks(problem, x.shape, first, COPIED_BYTES // x.itemsize, taps is not None))
-    if 4 * sum(x[part.cells].size for part in parts) > 5 * x.size or not y[parts[0].windows].flags.c_contiguous:
-        return False
-    for part, cells, windows in parts:
-        backend.forward(part.squeezed(), backend.dense(x[cells]), y[windows], None if taps is None else taps[windows])
-    return True
 
 
 def ties_show(x: Array, y: Array) -> bool:

@@ -15,8 +15,9 @@ from ndpool.model.windows import Shape
 
 from ..arrays import Array
 from ..backend import Backend, Shortcut
+from ..crops import pool_crop, uncropped
 from ..operands import compact, pool_beside
-from ..rewrites import in_memory_order, pool_view
+from ..rewrites import in_memory_order
 from .base import Job
 
 
@@ -90,7 +91,7 @@ class Pooling(Job):
         x = self.layout.arrange(x)
         if operands:
             pool_beside(backend, problem, self.first_dim, x, y, taps, [*map(self.layout.arrange, operands)])
-        elif not pool_view(backend, problem, self.first_dim, x, y, taps):
+        elif not pool_crop(backend, problem, self.first_dim, x, y, taps):
             backend.forward(self.squeezed if problem is self.problem else problem.squeezed(), backend.dense(x), y, taps)
 
     def locate(self, backend: Backend, taps: Array, indices: Array) -> None:
@@ -111,6 +112,8 @@ class Pooling(Job):
         problem, seen = (
             (turned.problem, x.transpose(turned.order)) if turned else (self.squeezed, self.layout.arrange(x))
         )
+        if not (turned or self.call.operands):
+            problem, seen = uncropped(self.problem, self.first_dim, seen) or (problem, seen)
         copied = "" if seen.flags.c_contiguous and seen.size == prod(problem.input_shape) else ", after a copy"
         lines = (
             backend.explain(problem, None if copied else x, bool(self.call.indices)) if prod(self.output_shape) else []
