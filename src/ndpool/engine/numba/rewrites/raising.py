@@ -27,17 +27,20 @@ from ..tuning import Tuning
 
 
 def _thinned(problem: Problem) -> tuple[Problem, tuple[slice, ...]]:
-    """Where a stride and a dilation share a factor, windows read only so many cells apart. Also gives those."""
+    """Without the cells that no window reads: where a stride and a dilation share a factor, and many at the end.
+
+    Also gives those that are left.
+    """
     axes, cells = [], [slice(None)]
     for axis in problem.axes:
         apart = gcd(axis.step, axis.dilation)
-        first = -axis.pad_lo % apart
+        first, reached = -axis.pad_lo % apart, axis.window(axis.count - 1).stop
+        stop = reached if first < reached < axis.size - axis.size // 8 else axis.size
         step, span, dilation, pad_lo, pad_hi, size = (
-            ceil_div(n, apart)
-            for n in (axis.step, axis.span, axis.dilation, axis.pad_lo, axis.pad_hi, axis.size - first)
+            ceil_div(n, apart) for n in (axis.step, axis.span, axis.dilation, axis.pad_lo, axis.pad_hi, stop - first)
         )
         axes.append(axis._replace(size=size, step=step, span=span, dilation=dilation, pad_lo=pad_lo, pad_hi=pad_hi))
-        cells.append(slice(first, None, apart))
+        cells.append(slice(first, stop, apart))
     return problem._replace(axes=tuple(axes)), tuple(cells)
 
 
