@@ -81,22 +81,19 @@ def _plain_mean(backend: Backend, problem: Problem, first: int, x: Array, along:
     return problem._replace(axes=left, reduction=weighted, dtype=dtype), means
 
 
-def _pooled_by_rows(
-    backend: Backend, problem: Problem, x: Array, y: Array, taps: Array, operands: Sequence[Array]
-) -> bool:
+def _by_rows(backend: Backend, problem: Problem, x: Array, operands: Sequence[Array]) -> list[Array] | None:
     """Operands that are the same along each row, as weights by latitude are, need not be spread for some kernels."""
     row = problem.axes[-1].size * problem.inner
     lead = next(dim for dim in range(x.ndim) if prod(x.shape[dim:]) == row)
     are_even = [prod(operand.shape[lead:]) == 1 for operand in operands]
     if row < SHORTEST_ROW:
-        return False
+        return None
     if not all(is_even or _is_whole(operand, x) for operand, is_even in zip(operands, are_even, strict=True)):
-        return False
-    own = [
+        return None
+    return [
         backend.dense(np.broadcast_to(operand, x.shape[:lead] + operand.shape[lead:])) if is_even else operand
         for operand, is_even in zip(operands, are_even, strict=True)
     ]
-    return backend.forward_by_rows(problem, x, y, taps, *own)
 
 
 def _is_whole(operand: Array, x: Array) -> bool:
@@ -111,7 +108,7 @@ def _blocks(problem: Problem, first: int, x: Array, operands: Sequence[Array], k
     block = x[next(cut(budget)).cells]
     if spread_bytes <= x.itemsize and 2 * block.size > x.size and not block.flags.c_contiguous:  # each would be a copy
         return cut(x.size + prod(problem.output_shape))
-    affordable_channels = block.shape[-1] * 2 * x.nbytes // (block.size * spread_bytes)
+    affordable_channels = block.shape[-1] * (1 + x.flags.c_contiguous) * x.nbytes // (block.size * spread_bytes)
     return cut(budget, row=min(SHORTEST_ROW, max(affordable_channels, 1)))
 
 
@@ -136,11 +133,13 @@ def pool_beside(
     forward: Callable[..., None] | None = None,
 ) -> None:
     """All arrays are in the problem's order, whose axes start at their dimension `first`."""
-    x = backend.dense(x)
     if backend.broadcasts or all(_is_whole(operand, x) for operand in operands):
-        return (forward or backend.forward)(problem.squeezed(), x, y, taps, *map(backend.dense, operands))
-    if not forward and _pooled_by_rows(backend, problem.squeezed(), x, y, taps, operands):
-        return None
+        x, *operands = map(backend.dense, (x, *operands))
+        return (forward or backend.forward)(problem.squeezed(), x, y, taps, *operands)
+    if not forward and (by_rows := _by_rows(backend, problem.squeezed(), x, operands)):
+        x = backend.dense(x)
+        if backend.forward_by_rows(problem.squeezed(), x, y, taps, *by_rows):
+            return None
     forward = forward or backend.forward
     spreads = [Spread(backend, operand) for operand in operands]
     unweighted = _unweighted_axes(problem, first, operands[-1])
