@@ -22,6 +22,7 @@ from .staged import progress
 
 MOST_COPIES, MOST_MEMORY, MOST_COMPILE = 15, 3, 2
 ROUNDS, SCALED_EVERY = 3, 10
+CLOSE = 4  # where NumPy takes less than this many times as long, it is timed in the same way and not just once
 
 
 def seconds(run):
@@ -58,15 +59,18 @@ def check(call, actual, expected, terms=1, cancels=False):
 
 def measure(call, is_scaled):
     with ndpool.use_backend("numpy"):
-        run, start = call.prepared()[0], time.perf_counter()
-        expected, plain = run(), time.perf_counter() - start
-        plain_memory = extra_bytes(run)
+        plain_run, start = call.prepared()[0], time.perf_counter()
+        expected, plain = plain_run(), time.perf_counter() - start
+        plain_memory = extra_bytes(plain_run)
     with ndpool.use_backend("numba"):
         run, numbers, size = call.prepared()
         first = seconds(run)
         problem = call.job().problem
         check(call, run(), expected, max(problem.taps, problem.windows_per_cell), call.cancels)
         own, copy = beside_a_copy(run, numbers)
+        if plain < CLOSE * own:
+            with ndpool.use_backend("numpy"):
+                plain = beside_a_copy(plain_run, numbers)[0]
         row = {
             "call": str(call),
             "ms": 1e3 * own,
