@@ -68,6 +68,15 @@ def spread_rows(task: Task, tuning: Tuning) -> Launch | None:
     return make_launch(spread.spread_rows, task, settings, scratch_bytes)
 
 
+def _gathers_sooner(task: Task, density: float, tuning: Tuning) -> bool:
+    """That takes a vector of channels at once, but looks for each cell's windows, which memory's pace hides in part."""
+    view = task.problem.flattened()
+    if view.inner < task.vector(tuning) or view.windows_per_cell > tuning.gather_windows:
+        return False
+    loops = sum(1 + (axis.den > 1) for axis in view.axes) * ceil_div(view.inner, channel_lanes(task, tuning))
+    return loops / view.inner <= tuning.hidden_loops + tuning.scattered_loops * density
+
+
 def scatter_taps(task: Task, tuning: Tuning) -> Launch | None:
     view = task.problem.flattened()
     first = view.axes[0]
@@ -83,9 +92,10 @@ def scatter_taps(task: Task, tuning: Tuning) -> Launch | None:
     most = max(1, allowed_scratch(task, tuning) // sum_bytes) if sum_bytes else first.size
     band = min(first.size, most, max(tuning.scatter_bytes // slice_bytes, least))
     visited = first.most_windows_over(band) * view.windows // first.count
-    is_sparse = tuning.sparse_cells * visited <= band * view.cells // first.size
-    if view.inner >= task.vector(tuning) and view.windows_per_cell <= tuning.gather_windows and not is_sparse:
-        return None  # gathering takes a vector of channels at once
+    density = visited / (band * view.cells // first.size)
+    is_sparse = tuning.sparse_cells * density <= 1
+    if not is_sparse and _gathers_sooner(task, density, tuning):
+        return None
     grid, lanes = (view.outer, ceil_div(first.size, band)), task.vector(tuning) * tuning.block_vectors
     settings = scatter.Bands(
         **common(task, view, tuning, grid), band=RunTime(band), lanes=lanes, has_few_sums=is_sparse and sum_bytes > 0
