@@ -63,6 +63,11 @@ class Axis(NamedTuple):
         return self.count > 1 and (self.den > 1 or self.span > self.step)
 
     @property
+    def shares_few_cells(self) -> bool:
+        """Whether taking each window by itself reads the axis little more than once."""
+        return self.count == 1 or 2 * self.count * self.taps <= 3 * self.size
+
+    @property
     def most_cells(self) -> int:
         """No window holds more."""
         return min(self.taps, ceil_div(self.size, self.dilation))

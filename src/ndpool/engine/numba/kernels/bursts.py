@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from ..axes import piece
 from ..vectors import Number, Pointer, Value, divide_up, larger, loop, select, smaller, when
-from .sweep import Sweep, Sweeper, each_group, targets_of
+from .sweep import Sweep, Sweeper, at_line, each_group, targets_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,8 +60,7 @@ def burst_channels(k: BurstSweep, *arrays: Pointer) -> None:
     burster = Burster(k)
     for line, number, slab in k.worker.units():
         burster.slab = piece(slab, k.block, divide_up(k.width, k.lanes))
-        own = [array.at(line * k.pitches[i >= k.sources]) for i, array in enumerate(arrays)]
-        burster.sweep(own, k.inner, *targets_of(k, number))
+        burster.sweep(at_line(k, arrays, line), k.inner, *targets_of(k, number))
 
 
 def burst_lines(k: BurstSweep, *arrays: Pointer) -> None:

@@ -179,11 +179,15 @@ def targets_of(k: Sweep, number: Value) -> tuple[Value, Value]:
     return k.worker.table.load(0) + first, k.worker.table.load(0) + stop
 
 
+def at_line(k: Sweep, arrays: Sequence[Pointer], line: Value) -> list[Pointer]:
+    return [array.at(line * k.pitches[i >= k.sources]) for i, array in enumerate(arrays)]
+
+
 def each_line(walker: Walker, arrays: Sequence[Pointer]) -> None:
     k = walker.k
     for line, number, vector in k.worker.units():
         channel = smaller(vector * k.lanes, k.width - k.lanes)
-        own = [array.at(line * k.pitches[i >= k.sources] + channel) for i, array in enumerate(arrays)]
+        own = [array.at(channel) for array in at_line(k, arrays, line)]
         walker.sweep(own, k.inner, *targets_of(k, number))
 
 

@@ -53,8 +53,7 @@ def _raises_once(task: Task, planner: Planner) -> bool:
     strategy = planner.plan(task).strategy.plan
     if strategy is not sweeps:
         return strategy is rolling
-    first = bands_for(task, planner.tuning).passes[0].direction.axis
-    return 2 * first.count * first.taps <= 3 * first.size
+    return bands_for(task, planner.tuning).passes[0].direction.axis.shares_few_cells
 
 
 @lru_cache(maxsize=256)

@@ -72,10 +72,9 @@ def has_many_short_rows(problem: Problem, tuning: Tuning) -> bool:
 def has_tall_blocks(problem: Problem, tuning: Tuning) -> bool:
     """Windows that share few rows, and have too many for the CPU to prefetch, each a short piece of a long one."""
     first, width, pixel_bytes = problem.axes[0], problem.axes[-1], problem.inner * problem.itemsize
-    share_few = first.count == 1 or 2 * first.taps * first.den <= 3 * first.step
     is_long = problem.cells // first.size * pixel_bytes > tuning.long_row_bytes
     is_short = width.taps * pixel_bytes <= tuning.burst_bytes
-    return share_few and is_long and is_short and problem.taps > tuning.sweep_lines * width.taps
+    return first.shares_few_cells and is_long and is_short and problem.taps > tuning.sweep_lines * width.taps
 
 
 def in_pieces(view: Problem, tuning: Tuning, extents: tuple[int, ...]) -> tuple[Grid, RunTime]:

@@ -88,7 +88,7 @@ def launch_along(own: Pass, lines: Lines, targets: int, piece: int, lanes: int, 
         targets=RunTime(targets),
     )
     write: Callable[..., None] = sweep_lines if strands is None else sweep_channels
-    if scanned == 1 and _shares_few(own, lanes):
+    if scanned == 1 and _goes_in_bursts(own, lanes):
         write = burst_lines if strands is None else burst_channels
         settings = BurstSweep(**vars(settings), burst=None) if strands is None else _in_slabs(own, settings, inner)
     scratch_bytes = stage_bytes + settings.block.value * lanes * state
@@ -111,7 +111,7 @@ def _as_scan(own: Pass, sweep: Sweep, positions: int) -> tuple[Scan, int]:
     return settings, (ceil_div(sweep.block.value, chunk) + 2 * table) * row_bytes
 
 
-def _shares_few(own: Pass, lanes: int) -> bool:
+def _goes_in_bursts(own: Pass, lanes: int) -> bool:
     """Whether to make each target by itself. Suffixes and prefixes take about two merges a source, and more loops."""
     direction, tuning = own.direction, own.tuning
     axis, stride = direction.axis, direction.strands[0]
