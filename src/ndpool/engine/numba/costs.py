@@ -50,7 +50,7 @@ TABLED_POWER = 3  # for each lane
 MOVING_MEANS = 3  # Chan's merge of two variances
 DIRECT_MEANS = 2.3  # more in a direct kernel, which has a count and a division for each lane
 DIVIDING = 4  # a direct gradient divides each share anew, where the windows' divisors differ
-DEVIATING = 4  # and across channels it reads three arrays for each share of a variance
+DEVIATING = 2, 4  # it reads three arrays for each share of a variance: along rows, and across channels
 ODD_LOADS = 1.5, 4  # three channels are loaded one by one, which is dearer for narrow ones
 PIXEL_SHUFFLES = 2  # more for three channels at a stride, where no instruction picks from two registers
 TILED_TAPS, SPILLED_TILE = 2, 1.5  # taps go through a tile's memory too; and it may leave the second-level cache
@@ -117,10 +117,8 @@ def direct(task: Task, plan: Plan[Any], tuning: Tuning) -> float:
         down = rows // prod(axis.step for axis in leading)
         doublings = last.bit_length() + 2 * (last // 128).bit_length()  # long ones leave the first-level cache
         across = 3 + 2 * doublings if isinstance(problem.reduction, Extreme) else across + down
-        written, rows = problem.outer * problem.cells * problem.inner / lanes, 1
-        if not settings.whole_pixels:  # such tiles are narrow, so their rims count, as does a slab that overlaps
-            written = plan.launch.units * settings.tile_elements.value / lanes
-            written *= SPILLED_TILE if 2 * plan.launch.scratch_bytes > tuning.band_bytes else 1
+        written, rows = plan.launch.units * settings.tile_elements.value / lanes, 1  # with the rims
+        written *= SPILLED_TILE if 2 * plan.launch.scratch_bytes > tuning.band_bytes else 1
         written *= TILED_TAPS if task.keeps_taps else 1
     elif "channel" in name:
         rows *= ceil_div(problem.inner, lanes)
@@ -138,7 +136,7 @@ def direct(task: Task, plan: Plan[Any], tuning: Tuning) -> float:
         written, lanes = written * problem.inner / (lanes * settings.inner), lanes * settings.inner
     merge = weights.merge * shuffles * _merge_weight(task, lanes, tuning) * (LIFTING if _lifts_dearly(task) else 1)
     merge *= DIVIDING if task.backward and task.divisor is None and task.problem.reduction.keeps is Keeps.NOTHING else 1
-    merge *= DEVIATING if name == "gather-channels" and isinstance(problem.reduction, Variance) else 1
+    merge *= DEVIATING[name != "gather-rows"] if task.backward and isinstance(problem.reduction, Variance) else 1
     row = weights.row + MISSED_ROW * (not task.backward and has_many_short_rows(problem, tuning))
     bounds = sum(weights.axis * (ADAPTING if axis.den > 1 else 1) for axis in problem.axes)
     return written * (rows * (across * merge + row) + bounds + folding) + _waiting(task, name, tuning)

@@ -95,6 +95,8 @@ class Tuning(NamedTuple):
     sparse_cells: int = 64  # and so it is with this many cells to a window
     hidden_loops: float = 1 / 8  # over windows, for each element of a gathered gradient
     scattered_loops: float = 1.5  # as many take as long as to scatter one share
+    loop_lanes: int = 40  # and one as long as to gather this many
+    few_sums: int = 16  # with this many cells to a window, wider sums are kept only at the winners
     scatter_bytes: int = 16384
     scatter_rims: int = 8  # a band is this many times the rows that it shares with the next
 

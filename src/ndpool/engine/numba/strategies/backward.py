@@ -73,8 +73,9 @@ def _gathers_sooner(task: Task, density: float, tuning: Tuning) -> bool:
     view = task.problem.flattened()
     if view.inner < task.vector(tuning) or view.windows_per_cell > tuning.gather_windows:
         return False
-    loops = sum(1 + (axis.den > 1) for axis in view.axes) * ceil_div(view.inner, channel_lanes(task, tuning))
-    return loops / view.inner <= tuning.hidden_loops + tuning.scattered_loops * density
+    lanes, further_windows = channel_lanes(task, tuning), max(view.windows * view.taps / view.cells - 1, 0)
+    loops = sum(1 + (axis.den > 1) for axis in view.axes) + further_windows * lanes / tuning.loop_lanes
+    return loops * ceil_div(view.inner, lanes) / view.inner <= tuning.hidden_loops + tuning.scattered_loops * density
 
 
 def scatter_taps(task: Task, tuning: Tuning) -> Launch | None:
@@ -93,12 +94,12 @@ def scatter_taps(task: Task, tuning: Tuning) -> Launch | None:
     band = min(first.size, most, max(tuning.scatter_bytes // slice_bytes, least))
     visited = first.most_windows_over(band) * view.windows // first.count
     density = visited / (band * view.cells // first.size)
-    is_sparse = tuning.sparse_cells * density <= 1
-    if not is_sparse and _gathers_sooner(task, density, tuning):
+    if tuning.sparse_cells * density > 1 and _gathers_sooner(task, density, tuning):
         return None
     grid, lanes = (view.outer, ceil_div(first.size, band)), task.vector(tuning) * tuning.block_vectors
+    has_few_sums = sum_bytes > 0 and tuning.few_sums * density <= 1
     settings = scatter.Bands(
-        **common(task, view, tuning, grid), band=RunTime(band), lanes=lanes, has_few_sums=is_sparse and sum_bytes > 0
+        **common(task, view, tuning, grid), band=RunTime(band), lanes=lanes, has_few_sums=has_few_sums
     )
     return make_launch(scatter.scatter_taps, task, settings, band * sum_bytes, visits=1)
 
