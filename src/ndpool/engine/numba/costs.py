@@ -51,7 +51,7 @@ MOVING_MEANS = 3  # Chan's merge of two variances
 DIRECT_MEANS = 2.3  # more in a direct kernel, which has a count and a division for each lane
 DIVIDING = 4  # a direct gradient divides each share anew, where the windows' divisors differ
 DEVIATING = 2, 4  # it reads three arrays for each share of a variance: along rows, and across channels
-ODD_LOADS = 1.5, 4  # three channels are loaded one by one, which is dearer for narrow ones
+ODD_LOADS = 4  # three narrow channels are loaded one by one
 PIXEL_SHUFFLES = 2  # more for three channels at a stride, where no instruction picks from two registers
 TILED_TAPS, SPILLED_TILE = 2, 1.5  # taps go through a tile's memory too; and it may leave the second-level cache
 ADAPTING = 2  # it takes divisions to find the ends of an uneven window
@@ -122,7 +122,7 @@ def direct(task: Task, plan: Plan[Any], tuning: Tuning) -> float:
         written *= TILED_TAPS if task.keeps_taps else 1
     elif "channel" in name:
         rows *= ceil_div(problem.inner, lanes)
-        shuffles = ODD_LOADS[problem.itemsize <= 2] if lanes == 3 and not task.backward else 1
+        shuffles = ODD_LOADS if lanes == 3 and problem.itemsize <= 2 and not task.backward else 1
     else:
         is_odd = name == "rows" and width.step > 1 and (width.step.bit_count() > 1 or problem.inner > 1)
         shuffles = ODD_SHUFFLES * (2 if ITEMSIZE[task.working] < 4 else 1) if is_odd else 1
