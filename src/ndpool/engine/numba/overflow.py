@@ -5,16 +5,23 @@ for tiny terms, and so supplies only the results that were not finite. A norm's 
 """
 
 from collections.abc import Sequence
+from functools import reduce
+from operator import add, or_
 
 import numpy as np
 
-from ndpool.model.dtypes import FLOAT32_TERMS, ITEMSIZE
+from ndpool.model.dtypes import FLOAT32_TERMS, FLOATS, ITEMSIZE
+from ndpool.model.reductions import Mean
 
 from .settings import Settings
 from .vectors import Value, folded, is_nan, math, when
 
 SHRINK = 2.0**-64
 REGISTER_BYTES = 32
+
+
+class Watched(Value):
+    """A sum that has been tested already."""
 
 
 def shrunk(k: Settings, term: Value) -> Value:
@@ -27,9 +34,22 @@ def quotient(k: Settings, total: Value, divisor: Value) -> Value:
         return total / divisor * (1 / SHRINK)
     if k.working == "float64" not in (k.dtype, k.result_dtype):  # the digits that this loses are rounded off anyway
         return total * (1 / divisor)
-    if k.dtype == k.working or (k.dtype, k.working) == ("bfloat16", "float32"):
+    if _may_overflow(k) and not isinstance(total, Watched):
         _watch(k, total)
     return total / divisor
+
+
+def watched_together(k: Settings, states: Sequence[tuple[Value, ...]]) -> Sequence[tuple[Value, ...]]:
+    """With one branch for the states of several means. Across a branch for each, their cells would be spilled."""
+    if not (isinstance(k.reduction, Mean) and _may_overflow(k) and states[1:]):
+        return states
+    _watch(k, *(total for total, *_ in states))
+    return [(Watched(total.llvm, total.dtype), *rest) for total, *rest in states]
+
+
+def _may_overflow(k: Settings) -> bool:
+    is_as_wide = k.dtype == k.working or (k.dtype, k.working) == ("bfloat16", "float32")
+    return is_as_wide and k.dtype in FLOATS and not (k.shrinks or k.summarise)
 
 
 def watch_terms(k: Settings, terms: Value) -> None:
@@ -51,13 +71,15 @@ def _is_widened(k: Settings, sums: Value) -> bool:
     return (sums.dtype, k.working) == ("float32", "float64") and k.dtype in ("float32", "bfloat16")
 
 
-def _watch(k: Settings, total: Value) -> None:
+def _watch(k: Settings, *totals: Value) -> None:
     # One register is cheaper to test than several, and adding them up keeps whatever is not finite.
-    sums = folded(Value.__add__, total, REGISTER_BYTES // ITEMSIZE[total.dtype])
+    dtype = totals[0].dtype
+    sums = folded(add, reduce(add, totals), REGISTER_BYTES // ITEMSIZE[dtype])
     with when(is_nan(sums - sums).any(), likely=False):
-        size, bits = math("fabs", total), f"uint{8 * ITEMSIZE[total.dtype]}"
+        bits = f"uint{8 * ITEMSIZE[dtype]}"
         # Opposite infinities give a NaN with this CPU's own bits. Any other NaN was in the data.
         with np.errstate(invalid="ignore"):
-            own_nan = np.add(np.inf, -np.inf, dtype=total.dtype).view(bits)
-        with when(((size == np.inf) | (total.bits_as(bits) == own_nan)).any()):
+            own_nan = np.add(np.inf, -np.inf, dtype=dtype).view(bits)
+        overflows = [(math("fabs", total) == np.inf) | (total.bits_as(bits) == own_nan) for total in totals]
+        with when(reduce(or_, overflows).any()):
             k.worker.report_overflow()

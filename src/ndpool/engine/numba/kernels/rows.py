@@ -16,6 +16,7 @@ from ndpool.model.reductions import Extreme
 
 from ..axes import Span, each_row, each_tap, first_tap, flat, piece
 from ..beside import input_and_outputs, row_of
+from ..overflow import watched_together
 from ..reducers import State, Term, reducer_for
 from ..vectors import (
     Number,
@@ -192,7 +193,7 @@ class Rows:
         k, reducer = self.k, self.reducer
         states = (self._down_then_across if k.down_first else self._across_then_down)(strip, columns)
         first_row = flat(strip.outer, strip.at, [axis.count for axis in self.leading])
-        for row, (state, spans) in enumerate(zip(states, strip.spans, strict=True)):
+        for row, (state, spans) in enumerate(zip(watched_together(k, states), strip.spans, strict=True)):
             divisors = (
                 splat(counted(spans), reducer.dtype) * columns.counted(reducer.dtype) if k.divisor is None else None
             )
