@@ -34,7 +34,8 @@ class Tuning(NamedTuple):
     short_row_bytes: int = 4096  # the CPU's own prefetcher follows only one row in a page
     long_row_bytes: int = 1024  # beyond this, tall blocks are quicker in bursts
     farthest_prefetch: int = 65536
-    strips: tuple[int, int] = (5, 2)  # rows of narrow windows made at once, at stride 1 and at others
+    strips: tuple[int, int] = (4, 2)  # rows of narrow windows made at once, where they share most rows and elsewhere
+    tall_strip: int = 5  # for windows at least as high, which are bound by arithmetic and not by memory
     cache_way_bytes: int = 4096  # where rows are a multiple of this long, strips are the lower
     strip_terms: int = 100  # the most that are written out for those, which bounds the time of a compile
 

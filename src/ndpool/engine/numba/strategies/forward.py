@@ -131,7 +131,8 @@ def _strip(task: Task, view: Problem, tuning: Tuning) -> int:
     is_large = height.taps > tuning.small_extent or height.step > tuning.small_stride
     if is_large or _takes_powers(task):
         return 0
-    strip = tuning.strips[height.step > 1 or rows_collide(view, tuning)]
+    is_low = height.step > 1 or height.taps == 1 or rows_collide(view, tuning)
+    strip = tuning.tall_strip if height.taps >= tuning.tall_strip and not is_low else tuning.strips[is_low]
     shares_no_rows = height.taps <= height.step > 1 or (height.taps > 1 and height.dilation >= strip * height.step)
     strip = 1 if shares_no_rows else strip
     terms = ((strip - 1) * height.step + height.taps) * width.taps * view.inner
