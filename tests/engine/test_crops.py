@@ -1,6 +1,7 @@
 """Views with gaps between their rows."""
 
 from contextlib import contextmanager
+from functools import partial
 from unittest import mock
 
 import ml_dtypes
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 
 import ndpool as nd
+from benchmarks.cliffs import extra_bytes
 from ndpool.engine import crops
 from ndpool.engine.host import HostAllocator
 from tests.support.mirror import CPU
@@ -84,3 +86,13 @@ def test_a_large_crop_is_never_copied_whole(cpu, function, options, monkeypatch)
     with cpu.active(), copies() as sizes:
         np.testing.assert_array_equal(function(x, **options), function(x.copy(), **options))
     assert 0 < max(sizes) < 2**15
+
+
+@pytest.mark.parametrize("cpu", CPU)
+def test_a_crop_beside_wide_weights_takes_at_most_three_times_its_memory(cpu):
+    x, weights = np.ones((800, 1700, 4), "f4")[..., :3], np.random.default_rng(0).random((800, 1, 3))
+    run = partial(nd.avg_pool, x, 73, 1, dilation=9, axes=(0, 1), nan="omit", weights=weights)
+    with cpu.active():
+        y = run()
+        assert extra_bytes(run) < 3 * (x.nbytes + y.nbytes)
+    assert (y == 1).all()

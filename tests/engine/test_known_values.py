@@ -167,6 +167,23 @@ def test_overflow_spoils_neither_tiny_means_nor_true_infinities(target, dtype, c
     assert_identical(y, np.array([[0], [tiny], [-INF], [NAN], [most]], dtype))
 
 
+@pytest.mark.parametrize("row", range(8, 13))
+def test_one_sum_that_overflows_is_mended_in_any_row_of_a_strip(target, row):
+    x = np.zeros((30, 70), np.float32)
+    x[row : row + 2, 20], x[0, 50] = 2.0**127, NAN
+    y = host(nd.avg_pool2d(target.put(x), 2, 1))
+    assert_identical(y[row - 1 : row + 2, 20], np.float32([2.0**125, 2.0**126, 2.0**125]))
+
+
+@pytest.mark.parametrize("window", [7, 31])
+def test_an_infinite_norm_shares_its_gradient_evenly_among_ties(target, window):
+    x = np.full((window + 40, window + 40), -3, np.float32)
+    y, pullback = nd.vjp(nd.lp_pool, target.put(x), INF, (window, window), 1)
+    windows_over = np.convolve(np.ones(41), np.ones(window))
+    expected = np.outer(windows_over, windows_over) / -(window**2)
+    np.testing.assert_allclose(host(pullback(target.put(np.ones(y.shape, np.float32)))), expected, 2**-20)
+
+
 @pytest.mark.parametrize("last", [False, True])
 def test_a_true_that_is_not_stored_as_one(target, last):
     """As in Pillow's 1-bit images."""

@@ -201,6 +201,13 @@ def test_channels_at_stride_one_are_pooled_along_the_row(function, channels, dty
         mirrored.check_all(NUMBA)
 
 
+@pytest.mark.linux
+@pytest.mark.parametrize("function", [nd.avg_pool2d, nd.max_pool2d])
+def test_channels_that_fill_double_blocks(function):
+    with NUMBA.active(plan.Planner(tuple(GENERAL))), guarded_kernels():
+        Mirrored(Case(function, (2, 128, 9, 8), (3, 2, 1), {}, F32, True), 0).check_all(NUMBA)
+
+
 def test_the_quick_cases_reach_every_strategy():
     uses = Counter(
         strategy

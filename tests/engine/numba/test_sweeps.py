@@ -97,6 +97,7 @@ def test_a_long_line_is_scanned_at_any_stride_and_dilation(case):
         (nd.var_pool, np.float64, {"kernel_size": (3, 7, 6), "stride": 1, "padding": "same", "correction": 1}),
         (nd.std_pool, np.float32, {"kernel_size": (1, 6, 9), "stride": (1, 2, 1), "padding": "same", "min_count": 40}),
         (nd.var_pool, np.float32, {"kernel_size": (2, 5, 8), "stride": 1}),
+        (nd.std_pool, np.float64, {"kernel_size": (3, 5, 8), "stride": 1, "padding": "same"}),
     ],
 )
 def test_variances_with_no_cell_missing_carry_no_count(function, dtype, options):
