@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import ndpool as nd
-from tests.support.mirror import FLOATS, assert_identical, host
+from tests.support.mirror import CPU, FLOATS, assert_identical, host
 
 NAN, INF = np.nan, np.inf
 
@@ -182,6 +182,14 @@ def test_an_infinite_norm_shares_its_gradient_evenly_among_ties(target, window):
     windows_over = np.convolve(np.ones(41), np.ones(window))
     expected = np.outer(windows_over, windows_over) / -(window**2)
     np.testing.assert_allclose(host(pullback(target.put(np.ones(y.shape, np.float32)))), expected, 2**-20)
+
+
+@pytest.mark.parametrize("cpu", CPU)
+@pytest.mark.parametrize(("shares", "total"), [([3e38, 3e38, -3e38], 3e38), ([1e8, 1, -1e8], 1)])
+def test_the_shares_of_an_infinite_norm_add_up_in_float64(cpu, shares, total):
+    with cpu.active():
+        pullback = nd.vjp(nd.lp_pool, np.float32([0, 0, 1, 0, 0]), INF, (3,), 1)[1]
+        assert pullback(np.float32(shares))[2] == np.float32(total)
 
 
 @pytest.mark.parametrize("last", [False, True])

@@ -92,9 +92,8 @@ class Task(NamedTuple):
             return "int32" if problem.taps << 8 * problem.itemsize <= 2**30 else "int64"
         if "float64" in (problem.dtype, problem.result_dtype) or (problem.dtype not in FLOATS and problem.itemsize > 2):
             return "float64"
-        if reduction == Norm(inf):  # its gradient counts ties, and adds the shares of tied windows
-            terms = problem.windows_per_cell if self.backward else 1
-            return "float64" if terms > FLOAT32_TERMS or problem.taps > 2**24 else "float32"
+        if reduction == Norm(inf):  # which forward only selects, and for a gradient counts ties
+            return "float64" if self.backward or problem.taps > 2**24 else "float32"
         terms = problem.windows_per_cell if self.backward else 1 if selects else problem.taps // self.sums
         is_exact = problem.dtype not in FLOATS and problem.taps << 8 * problem.itemsize <= 2**24
         is_integer_sum = isinstance(reduction, Mean) and problem.dtype not in FLOATS and not reduction.omit_nan
@@ -121,7 +120,7 @@ class Task(NamedTuple):
         spare_digits = DIGITS["float64"] - 2 * DIGITS.get(problem.dtype, 8 * problem.itemsize)
         if problem.itemsize == 8 or problem.taps >= SUMMED_TAPS:
             return 0
-        if spare_digits < 0:  # 32-bit integers, whose result has a pivot beside its mean
+        if spare_digits < 0:  # 32-bit integers; a state with a mean and its pivot would be as long
             return 2
         return 1 if problem.taps < 2**spare_digits else 0 if self._sweeps_all_cells else 2
 
@@ -182,7 +181,7 @@ class Task(NamedTuple):
         reduction = self.problem.reduction
         needs_no_count = isinstance(reduction, Variance) and reduction.correction == 0 and not self.summarise
         if needs_no_count and self.has_even_parts and missing_of(reduction).min_count <= 1:
-            return 1  # its states are for each cell already
+            return 1  # `PooledEvenly` has divided by the cells already
         if not isinstance(reduction, Mean):
             is_told = self.has_even_parts or (self.square_parts and not self.looks_for_missing)
             return self.problem.fixed_divisor if is_told else 1
