@@ -45,7 +45,7 @@ def uncropped(problem: Problem, first: int, x: Array) -> tuple[Problem, Array] |
 
 def _pooled_in_blocks(backend: Backend, problem: Problem, first: int, x: Array, y: Array, taps: Array) -> bool:
     """Each block is copied, and pooled from the cache."""
-    if x.nbytes < 4 * COPIED_BYTES or x.strides[-1] > min(map(abs, x.strides)):
+    if not _is_crop(x) or x.nbytes < 4 * COPIED_BYTES or x.strides[-1] > min(map(abs, x.strides)):
         return False
     parts = list(blocks(problem, x.shape, first, COPIED_BYTES // x.itemsize, taps is not None))
     if 4 * sum(x[part.cells].size for part in parts) > 5 * x.size or not y[parts[0].windows].flags.c_contiguous:
@@ -57,8 +57,6 @@ def _pooled_in_blocks(backend: Backend, problem: Problem, first: int, x: Array, 
 
 def pool_crop(backend: Backend, problem: Problem, first: int, x: Array, y: Array, taps: Array) -> bool:
     """Returns False if x is to be copied whole. The problem's axes start at the arrays' dimension `first`."""
-    if not _is_crop(x):
-        return False
     if whole := uncropped(problem, first, x):
         backend.forward(*whole, y, taps)
         return True

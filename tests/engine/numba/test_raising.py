@@ -49,3 +49,10 @@ def test_cells_that_no_window_reads_are_not_raised(raising, padding):
             results.append(nd.lp_pool(x, 2.5, (4, 5), (3, 4), padding=[padding] * 2, dilation=(3, 2)))
     assert np.isfinite(results[0]).all()
     np.testing.assert_allclose(*results, 1e-14)
+
+
+@pytest.mark.parametrize(("stride", "dilation"), [(20, 1), (21, 3)])
+def test_nor_are_those_beyond_the_last_window(raising, stride, dilation):
+    case = Case(nd.lp_pool, (2, 1, 60, 36), (2.5, (6, 18 // dilation), (2, stride)), {"dilation": (1, dilation)})
+    with guarded_kernels(), mock.patch.object(numba, "raises_first", return_value=True):
+        Mirrored(case).check_values(NUMBA)

@@ -71,7 +71,7 @@ class NumbaBackend(HostAllocator, Backend):
             raise RuntimeError("NUMBA_DISABLE_JIT is set")
 
     def _run(self, launch: Launch | Steps, *arrays: Array) -> bool:
-        """Returns whether a sum may have overflowed."""
+        """Returns whether a number may have left the range of the kernel's arithmetic."""
         return self._launch(launch, [*map(self.address, arrays)])
 
     def _launch(self, launch: Launch | Steps, addresses: Sequence[int]) -> bool:

@@ -59,10 +59,8 @@ class Tuning(NamedTuple):
     ring_bytes: int = 3 * 2**19
     rolling_rims: int = 3  # a piece is at least this many windows wide, and twice that if the ring has room
 
-    running_taps: tuple[int, int] = (
-        13,
-        5,
-    )  # across, from which sums of bytes and of wider integers keep running
+    # From this many across, the sums of bytes and of wider integers keep running.
+    running_taps: tuple[int, int] = (13, 5)
     running_bytes: int = 128  # of sums side by side
     running_line_bytes: int = 65536
 

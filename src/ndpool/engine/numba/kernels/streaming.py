@@ -32,6 +32,12 @@ class Made(NamedTuple):
 
 
 class Streamer:
+    # Of the unit at hand: its plane, its first element in an output row, their number, and the first under those.
+    outer: Value
+    first: Value
+    count: Value
+    left: Value
+
     def __init__(self, k: Stream, arrays: Sequence[Pointer]) -> None:
         self.k, (self.x, self.outputs), (self.height, self.width) = k, input_and_outputs(k, arrays), k.axes
         self.reducer, self.narrow = reducer_for(k), reducer_for(k, k.line_precision)

@@ -18,7 +18,7 @@ from .states import state_dtypes
 def _exact_dtype(task: Task, line: int) -> str | None:
     """For the sums of a window and of so many elements of a row. The latter may wrap around, if they are integers."""
     problem, is_variance = task.problem, isinstance(task.problem.reduction, Variance)
-    if problem.dtype in FLOATS or task.adds_halves or task.square_parts != is_variance:
+    if problem.dtype in FLOATS or task.adds_halves or (is_variance and task.square_parts != 1):
         return None
     term = 256 ** (problem.itemsize * (1 + is_variance))
     if term * problem.taps <= 2**31:
