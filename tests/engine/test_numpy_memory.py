@@ -136,3 +136,11 @@ def test_the_gradient_of_a_variance_makes_no_whole_arrays_of_float64():
     with nd.use_backend("numpy"):
         y, pullback = nd.vjp(nd.std_pool, x, (4, 4))
         assert extra_bytes(lambda: pullback(y)) < 2 * x.nbytes
+
+
+def test_that_of_float16_at_stride_1_takes_at_most_three_times_its_arrays():
+    x = (1000 + np.random.default_rng(0).integers(0, 2, (1500, 1500))).astype(np.float16)
+    with nd.use_backend("numpy"):
+        (y, pullback), (_, exact) = (nd.vjp(nd.std_pool, own, (7, 7), 1, "same") for own in (x, x.astype(float)))
+        assert extra_bytes(lambda: pullback(y)) < 3 * (2 * x.nbytes + y.nbytes)
+        np.testing.assert_allclose(pullback(y), exact(y.astype(float)), 2**-10, 2**-24)

@@ -18,6 +18,11 @@ def float_for(dtype: str) -> str:
     return dtype if dtype in FLOATS else "float32" if ITEMSIZE[dtype] <= 2 else "float64"
 
 
+def scale_dtype(dtype: str) -> str:
+    """Of what a variance's gradient keeps for each window beside its mean, which needs float64 whatever the cells."""
+    return "float32" if dtype == "float16" else "float64"
+
+
 def integer_range(dtype: str) -> tuple[int, int]:
     values = 2 if dtype == "bool" else 2 ** (8 * ITEMSIZE[dtype])
     return (-values // 2, values // 2 - 1) if dtype.startswith("int") else (0, values - 1)

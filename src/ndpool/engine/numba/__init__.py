@@ -18,7 +18,7 @@ from ndpool.engine.backend import Backend, Shortcut
 from ndpool.engine.host import TILED_ELEMENTS, HostAllocator, check_range, is_worth_tiling
 from ndpool.engine.operands import pool_beside
 from ndpool.engine.rewrites import ties_show
-from ndpool.model.dtypes import float_for
+from ndpool.model.dtypes import float_for, scale_dtype
 from ndpool.model.geometry import UNIT, round_up
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Extreme, Keeps, Norm, Quantile, Variance, is_classic, operands_of
@@ -186,7 +186,7 @@ class NumbaBackend(HostAllocator, Backend):
             self._plan_and_run(part, *arrays, operands=len(operands), summarise=True)
 
         x, dy, means = self.dense(x), self.dense(dy), self.empty(dy.shape, np.float64)
-        scales = self.empty(dy.shape, np.float32 if x.dtype == np.float16 else np.float64)
+        scales = self.empty(dy.shape, scale_dtype(problem.dtype))
         pool_beside(self, problem, first, x, scales, means, operands, summarise)
         dx = self.empty(x.shape, dy.dtype)
         spreading = problem.squeezed()._replace(reduction=Variance(), dtype=dx.dtype.name)

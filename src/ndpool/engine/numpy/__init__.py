@@ -15,7 +15,7 @@ from ndpool.engine.arrays import Array
 from ndpool.engine.backend import Backend, Shortcut
 from ndpool.engine.host import HostAllocator, MemoryFrom, check_range
 from ndpool.engine.operands import pool_beside
-from ndpool.model.dtypes import float_for
+from ndpool.model.dtypes import float_for, scale_dtype
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Keeps, Variance, is_classic
 from ndpool.model.regions import Regions
@@ -50,11 +50,12 @@ class NumpyBackend(HostAllocator, Backend):
     def variance_gradient(self, problem: Problem, first: int, dy: Array, x: Array, operands: Sequence[Array]) -> Array:
         rule, x = cast(Variance, problem.reduction), self.dense(x)
         problem = problem._replace(reduction=replace(rule, missing=replace(rule.missing, fill=0)))
-        summaries, dx = np.empty(dy.shape, np.complex128), np.empty(x.shape, dy.dtype)
+        scales, means = np.empty(dy.shape, scale_dtype(problem.dtype)), np.empty(dy.shape)
         summarise = partial(shaped_forward, partial(present.pool, variances.summary, variances.WIDTHS))
-        pool_beside(self, problem, first, x, summaries, None, operands, summarise)
-        variances.weigh(summaries, dy)
-        shaped_backward(variances.gradient, problem.squeezed(), summaries, x, dx, False)
+        pool_beside(self, problem, first, x, scales, means, operands, summarise)
+        np.multiply(scales, dy, out=scales, where=scales != 0)  # a window with no scale passes nothing on
+        dx = np.empty(x.shape, dy.dtype)
+        shaped_backward(partial(variances.gradient, means), problem.squeezed(), scales, x, dx, False)
         return dx
 
     def scatter(self, problem: Problem, dy: Array, indices: Array, dx: Array, accumulate: bool) -> None:

@@ -33,30 +33,26 @@ def variance(source: Source) -> Outcome:
 
 
 def summary(source: Source, wants_taps: bool) -> Outcome:
-    """A cell's slope is its window's scale times its distance from the mean. They are paired as a complex number."""
+    """A cell's slope is its window's scale times its distance from the mean, which takes the place of the taps."""
     rule = cast(Variance, source.rule)
     roots, (totals, counts) = variance(source).values if rule.root else None, source.sums(lambda own: [own.x], float)
     scales, means = 2 / (counts - rule.correction), source.means(totals, counts)
-    pairs = np.empty_like(means, np.complex128)
-    pairs.real = scales if roots is None else np.where(roots == 0, 0, scales / (2 * roots))
-    pairs.imag = np.where(np.isfinite(means), means, np.nan)
-    return Outcome(pairs, counts)
+    scales = scales if roots is None else np.where(roots == 0, 0, scales / (2 * roots))
+    return Outcome(scales, counts, np.where(np.isfinite(means), means, np.nan))
 
 
-def weigh(summaries: Array, dy: Array) -> None:
-    """Makes each pair into dy * scale, and that times the mean. A window with no scale passes nothing on."""
-    np.multiply(summaries.real, dy, out=summaries.real, where=summaries.real != 0)
-    summaries.imag *= summaries.real
-
-
-def gradient(problem: Problem, weighed: Array, x: Array, dx: Array, accumulate: bool) -> None:
+def gradient(means: Array, problem: Problem, shares: Array, x: Array, dx: Array, accumulate: bool) -> None:
     """A cell that is not finite gets NaN from its windows' means, and so nothing if it is under none."""
+    means = means.reshape(shares.shape)
+
+    def read(index: Index) -> State:
+        return shares[index], shares[index] * means[index]
 
     def make(box: Box) -> list[Array]:
-        (sums,), cells = swept(box, lambda index: (weighed[index],), adding(complex)), x[box.targets].astype(np.float64)
-        return [np.where(np.isfinite(cells), cells, 0) * sums.real - sums.imag]
+        (slopes, offsets), cells = swept(box, read, adding(float, float)), x[box.targets].astype(np.float64)
+        return [np.where(np.isfinite(cells), cells, 0) * slopes - offsets]
 
-    fill_boxes(problem, True, Widths(state=48, source=0), make, [dx], accumulate)
+    fill_boxes(problem, True, Widths(state=48, source=8), make, [dx], accumulate)
 
 
 def _merge(earlier: State, later: State) -> State:
