@@ -365,6 +365,16 @@ def test_so_does_the_weighted_gradient_of_float16_pixels(cpu):
 
 
 @pytest.mark.parametrize("cpu", CPU)
+def test_and_at_stride_1_when_a_view_is_pulled_back(cpu):
+    x, weights = np.ones((2000, 2000), "f2"), np.random.default_rng(0).random((2000, 1))
+    with cpu.active():
+        y, pullback = nd.vjp(nd.avg_pool, x, (2, 2), 1, "same", weights=weights, nan="omit")
+        view = y.repeat(2, 1)[:, ::2]
+        np.testing.assert_array_equal(pullback(view), pullback(y))
+        assert extra_bytes(lambda: pullback(view)) < 3 * (2 * x.nbytes + y.nbytes)
+
+
+@pytest.mark.parametrize("cpu", CPU)
 @pytest.mark.parametrize("shape", [(0, 3, 8, 8), (2, 0, 8, 8)])
 @pytest.mark.parametrize(
     "operand", [{"weights": np.eye(8)}, {"where": np.eye(8, dtype=bool)}], ids=["weights", "where"]

@@ -82,11 +82,12 @@ class LocalSlopes(Slopes):
         return counts, counts >= max(self.rule.missing.min_count, 1)
 
     def _shares(self, dy: Array, present: Array, divides: bool) -> Array:
+        dy = self._laid_out(dy, dy.shape)  # here, so that a copy is freed before the shares are spread
         # With no minimum, an empty window lies over missing cells alone, which are cleared anyway.
         if not divides and self.rule.missing.min_count <= 1:
             return self._working(dy)
         (counts, filled), xp = self._counts(present), self.library.xp
-        dy = dy if counts.itemsize >= dy.itemsize > 2 else self._working(dy)
+        dy = dy if dy.itemsize > 2 else self.library.converted(dy, "float32")
         shares = counts if counts.itemsize >= dy.itemsize else xp.empty_like(dy)
         return self._keep(filled, xp.divide(dy, counts if divides else 1, shares))
 
@@ -106,6 +107,10 @@ class LocalSlopes(Slopes):
 
     def gradient(self, dy: Array) -> Array:
         job, rule = self.job, self.rule
+        if isinstance(rule, Sum):
+            return self._of_mean(dy, 1)
+        if isinstance(rule, Mean) and not rule.count_padding and self.unrounded.operation.keeps is not Keeps.NOTHING:
+            return self._of_mean(dy, rule.divisor)
         dy = self._laid_out(dy, dy.shape)
         if dy.size and isinstance(rule, Variance) and type(job) is Pooling:  # which has no padding mode
             shares, x, *operands = map(
@@ -113,10 +118,6 @@ class LocalSlopes(Slopes):
             )
             if (dx := self.backend.variance_gradient(job.problem, job.first_dim, shares, x, operands)) is not None:
                 return self._keep(self._present(), job.layout.restore(dx))
-        if isinstance(rule, Sum):
-            return self._of_mean(dy, 1)
-        if isinstance(rule, Mean) and not rule.count_padding and self.unrounded.operation.keeps is not Keeps.NOTHING:
-            return self._of_mean(dy, rule.divisor)
         return super().gradient(dy)
 
 
