@@ -144,3 +144,10 @@ def test_that_of_float16_at_stride_1_takes_at_most_three_times_its_arrays():
         (y, pullback), (_, exact) = (nd.vjp(nd.std_pool, own, (7, 7), 1, "same") for own in (x, x.astype(float)))
         assert extra_bytes(lambda: pullback(y)) < 3 * (2 * x.nbytes + y.nbytes)
         np.testing.assert_allclose(pullback(y), exact(y.astype(float)), 2**-10, 2**-24)
+
+
+def test_so_does_the_gradient_of_a_line_whose_windows_all_pass_an_end():
+    x = np.ones(2**22, np.float16)
+    with nd.use_backend("numpy"):
+        y, pullback = nd.vjp(nd.avg_pool, x, (2_600_001,), 3, "same", nodata=7)
+        assert extra_bytes(lambda: pullback(y)) < 3 * (2 * x.nbytes + y.nbytes)

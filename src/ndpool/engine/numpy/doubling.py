@@ -35,13 +35,22 @@ def _runs(direction: Direction, targets: Array) -> tuple[Array, Array]:
     return first, np.where(cells % (d // period) == 0, lengths, 0)
 
 
+def _in_slices(direction: Direction) -> range:
+    return direction.interior if direction.interior and direction.period[1] <= MOST_SLICES else range(0)
+
+
+def indexed_targets(direction: Direction) -> int:
+    """How many go by arrays of positions, which on a single line take more memory than its states."""
+    return direction.targets - len(_in_slices(direction)) if overlaps_much(direction.axis) else 0
+
+
 def _picker(direction: Direction) -> Callable[[int], Iterator[tuple[Any, Any]]]:
     """Gives a function from a bit to the targets that take a run of that length, and to where those runs start.
 
     Bit 0 stands for each target's first source. The interior goes by slices, which are several times quicker.
     """
     (advance, period), spacing = direction.period, _spacing(direction)
-    interior = direction.interior if direction.interior and period <= MOST_SLICES else range(0)
+    interior = _in_slices(direction)
     edges = np.r_[: interior.start, interior.stop : direction.targets]
     (starts, lengths), phases = _runs(direction, edges), interior[:period]
     regular = list(zip(phases, *_runs(direction, np.array(phases, np.int64)), strict=True))

@@ -15,7 +15,7 @@ from ndpool.model.windows import resized
 
 from .boxes import Box, Index, shape_of
 from .chunks import in_chunks, is_mostly_core
-from .doubling import State
+from .doubling import State, indexed_targets
 from .folding import Merging
 
 Read = Callable[[Index], State]  # gives the states of those sources
@@ -50,7 +50,7 @@ def _lines(read: Read, group: Index, dim: int, at: Any) -> State:
 
 def _pass(merging: Merging, direction: Direction, dim: int, read: Read, sources: Index, room: int) -> State:
     extent, shape, results = max(direction.sources, direction.targets), shape_of(sources), State()
-    goes_in_chunks = extent > 2 * room or is_mostly_core(direction)
+    goes_in_chunks = extent + 2 * indexed_targets(direction) > 2 * room or is_mostly_core(direction)
     if not goes_in_chunks and prod(shape) // shape[dim] * extent <= 2 * room:
         return _turned(merging.along(direction, *_turned(read(sources), dim)), dim)
     for group in groups(sources, room // extent, dim):
