@@ -437,3 +437,12 @@ def test_the_limits_of_ranking(target):
 def test_explain_takes_each(backend, kind):
     case = draw(np.random.default_rng(1), kind, np.float32, FEATURES)
     assert "forward: " in nd.explain(case.function, backend.put(case.x), **case.options)
+
+
+@pytest.mark.parametrize("cpu", CPU)
+def test_the_gradient_of_a_variance_takes_dy_in_any_order(cpu):
+    x, dy = np.random.default_rng(0).random((2, 3, 40, 50))
+    with cpu.active():
+        pullback = nd.vjp(nd.var_pool, x, (3, 4), 1, "same")[1]
+        for view in np.asfortranarray(dy), dy[:, ::-1], np.broadcast_to(dy[0, 0], dy.shape):
+            np.testing.assert_array_equal(pullback(view), pullback(view.copy()))

@@ -111,14 +111,13 @@ class LocalSlopes(Slopes):
             return self._of_mean(dy, 1)
         if isinstance(rule, Mean) and not rule.count_padding and self.unrounded.operation.keeps is not Keeps.NOTHING:
             return self._of_mean(dy, rule.divisor)
-        dy = self._laid_out(dy, dy.shape)
         if dy.size and isinstance(rule, Variance) and type(job) is Pooling:  # which has no padding mode
             shares, x, *operands = map(
                 job.layout.arrange, (dy, self.x, *job.compact(self.x, [*self.operands.values()]))
             )
             if (dx := self.backend.variance_gradient(job.problem, job.first_dim, shares, x, operands)) is not None:
                 return self._keep(self._present(), job.layout.restore(dx))
-        return super().gradient(dy)
+        return super().gradient(self._laid_out(dy, dy.shape))
 
 
 def pull_back(job: Job, backend: Backend, dy: Array, kept: Any, out: Any, accumulate: bool, ordered: bool) -> Array:

@@ -53,7 +53,7 @@ class NumpyBackend(HostAllocator, Backend):
         scales, means = np.empty(dy.shape, scale_dtype(problem.dtype)), np.empty(dy.shape)
         summarise = partial(shaped_forward, partial(present.pool, variances.summary, variances.WIDTHS))
         pool_beside(self, problem, first, x, scales, means, operands, summarise)
-        np.multiply(scales, dy, out=scales, where=scales != 0)  # a window with no scale passes nothing on
+        np.multiply(scales, self.dense(dy), out=scales, where=scales != 0)  # no scale passes nothing on
         dx = np.empty(x.shape, dy.dtype)
         shaped_backward(partial(variances.gradient, means), problem.squeezed(), scales, x, dx, False)
         return dx
