@@ -118,6 +118,16 @@ def test_so_do_the_divisors_of_a_long_dilated_line():
         assert (run() == 1).all()
 
 
+@pytest.mark.parametrize("stride", [2, 26])
+def test_so_do_the_positions_of_a_strided_and_dilated_line_of_bytes(stride):
+    x = np.random.default_rng(0).integers(0, 256, 2**22, np.uint8)
+    with nd.use_backend("numpy"):
+        run = partial(nd.max_pool1d, x, 200, stride, dilation=8001)
+        y = run()
+        assert extra_bytes(run) < 3 * (x.nbytes + y.nbytes)
+    np.testing.assert_array_equal(y[::997], [x[o * stride :: 8001][:200].max() for o in range(0, len(y), 997)])
+
+
 def test_chunks_leave_no_cycle_that_holds_the_input():
     x = np.ones(2**21, np.uint8)
     reference = weakref.ref(x)

@@ -21,6 +21,7 @@ from .folding import Merging
 
 Lines = Callable[[Any], State]  # gives the states of a range of the sources, or of an array of them
 FEW_TAPS = 24  # up to so many, dilated windows share nothing: each has a column of its own
+MOST_POSITIONS = 2**17  # sources that are read by arrays of positions take some 40 bytes each, however narrow
 
 
 class Runs(NamedTuple):
@@ -111,6 +112,7 @@ class Columns:
 
 def _chunks(merging: Merging, lines: Lines, runs: Runs, room: int) -> Iterator[tuple[Any, State]]:
     offsets = range(0, runs.starts[-1] - runs.starts[0] + 1, runs.starts.step)
+    room = room if runs.dilation == runs.places.step == 1 else min(room, MOST_POSITIONS)
     if runs.dilation == 1:
         columns = Columns(merging, lines, runs, range(1), height := max(room // 2, 1))
         for own in runs_of(len(offsets), max(height // offsets.step, 1)):
