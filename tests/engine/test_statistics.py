@@ -446,3 +446,11 @@ def test_the_gradient_of_a_variance_takes_dy_in_any_order(cpu):
         pullback = nd.vjp(nd.var_pool, x, (3, 4), 1, "same")[1]
         for view in np.asfortranarray(dy), dy[:, ::-1], np.broadcast_to(dy[0, 0], dy.shape):
             np.testing.assert_array_equal(pullback(view), pullback(view.copy()))
+
+
+@pytest.mark.parametrize("cpu", CPU)
+def test_two_close_cells_share_the_gradient_of_their_deviation_equally(cpu):
+    low, dy = np.random.default_rng(0).integers(2**20, 2**21, 5000), np.random.default_rng(1).random(5000)
+    with cpu.active():
+        dx = nd.vjp(nd.std_pool, np.stack([low, low + 3 / 1024], 1).ravel(), (2,))[1](dy)
+    np.testing.assert_allclose(dx, np.outer(dy, [-0.5, 0.5]).ravel(), 4 * np.finfo(float).eps)

@@ -42,15 +42,19 @@ def summary(source: Source, wants_taps: bool) -> Outcome:
 
 
 def gradient(means: Array, problem: Problem, shares: Array, x: Array, dx: Array, accumulate: bool) -> None:
-    """A cell that is not finite gets NaN from its windows' means, and so nothing if it is under none."""
-    means = means.reshape(shares.shape)
+    """A cell that is not finite gets NaN from its windows' means, and so nothing if it is under none.
+
+    One that has a single window gets the mean itself, since to subtract before multiplying keeps more digits.
+    """
+    means, overlaps = means.reshape(shares.shape), problem.overlaps
 
     def read(index: Index) -> State:
-        return shares[index], shares[index] * means[index]
+        return shares[index], shares[index] * means[index] if overlaps else means[index]
 
     def make(box: Box) -> list[Array]:
         (slopes, offsets), cells = swept(box, read, adding(float, float)), x[box.targets].astype(np.float64)
-        return [np.where(np.isfinite(cells), cells, 0) * slopes - offsets]
+        cells = np.where(np.isfinite(cells), cells, 0)
+        return [cells * slopes - offsets if overlaps else (cells - offsets) * slopes]
 
     fill_boxes(problem, True, Widths(state=48, source=8), make, [dx], accumulate)
 
