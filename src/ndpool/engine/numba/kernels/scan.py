@@ -7,8 +7,9 @@ each chunk: the suffix from which its scan starts. So a window of any length sta
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
-from ndpool.model.dtypes import ITEMSIZE
+from ndpool.model.dtypes import FLOATS, ITEMSIZE
 from ndpool.model.reductions import Extreme
 
 from ..axes import piece
@@ -25,6 +26,7 @@ from ..vectors import (
     loop,
     moved,
     section,
+    smaller,
     transpose,
     when,
 )
@@ -82,20 +84,28 @@ class Scanner(Walker):
         self.reached.set(split)
         for back in loop(1, chunks + 1):
             start = self.strand.start(begin + piece(chunks - back, k.chunk, end - begin)[1] - 1)
-            self._take(start, self._take_unordered(start, self.reached.value), is_later=False)
+            self._skim(start, self.reached.value, is_later=False)
             self.marks.store((chunks - back) * k.lanes, self.running.values)
             self.reached.set(start)
 
-    def _take_unordered(self, low: Value, high: Value) -> Value:
-        """The last whole vectors of those sources, lane by lane, unless that could change a tie. Gives their start."""
-        k, merge, count = self.k, self.partials.merge, self.k.positions
-        if isinstance(k.reduction, Extreme):
-            return high
-        totals, whole = Variable(*self.partials.start(count * k.lanes)), larger(high - low, 0) & -count
-        for done in loop(0, whole, count):
-            totals.set(*merge(self._states(high - done - count, count, heading=-1), totals.values))
-        self.running.set(*merge(across_lanes(merge, totals.values, k.lanes), self.running.values))
-        return high - whole
+    def _skim(self, low: Value, high: Value, is_later: bool) -> None:
+        """As `_take` with no table. Whole vectors go lane by lane, unless that could change a tie."""
+        k, count, skimmed = self.k, self.k.positions, Variable(0)
+        if not k.keeps_taps:
+            with when((whole := (high - low) & -count) > count):
+                totals, heading = Variable(*self.partials.start(count * k.lanes)), 1 if is_later else -1
+                for done in loop(0, whole, count):
+                    states = self._states(low + done if is_later else high - done - count, count, heading)
+                    totals.set(*self.partials.merge(totals.values, states))
+                total = across_lanes(self.partials.merge, totals.values, k.lanes)
+                has_two_zeros = isinstance(k.reduction, Extreme) and k.dtype in FLOATS
+                with when(~(total[0] == 0).any() if has_two_zeros else True):
+                    self.running.set(*self._merge(self.running.values, total, is_later))
+                    skimmed.set(whole)
+        self._take(*((low + skimmed.value, high) if is_later else (low, high - skimmed.value)), is_later)
+
+    def _merge(self, near: State, far: State, is_later: bool) -> State:
+        return self.partials.merge(near, far) if is_later else self.partials.merge(far, near)
 
     def _each(self, first: Value, count: int) -> Value:
         """In each lane, the number of its position."""
@@ -110,7 +120,7 @@ class Scanner(Walker):
     def _load(self, array: Pointer, position: Value, spacing: Number, count: int, heading: int = 1) -> Value:
         prefetch(array, (position + heading * self.k.lead * spacing) * self.k.lanes, count * self.k.lanes)
         if isinstance(spacing, Value) and count > 1:
-            with when(self.k.line.axis.step * ITEMSIZE[array.dtype] >= CACHE_LINE):
+            with when(smaller(self.k.line.axis.step, spacing) * ITEMSIZE[array.dtype] >= CACHE_LINE):
                 for n in range(count):  # for the next strand, whose cells lie a stride further on
                     array.prefetch((position + n * spacing + self.k.line.axis.step) * self.k.lanes)
             return array.at(position * self.k.lanes).gather(self._offsets([n * spacing for n in range(count)]))
@@ -134,11 +144,7 @@ class Scanner(Walker):
 
     def _take_vector(self, source: Value, count: int, is_later: bool, heading: int = 1) -> State:
         """Merges that many sources into the running state, and gives what it was after each."""
-        lanes, before = self.k.lanes, self.running.values
-
-        def merge(near: State, far: State) -> State:
-            return self.partials.merge(near, far) if is_later else self.partials.merge(far, near)
-
+        lanes, before, merge = self.k.lanes, self.running.values, partial(self._merge, is_later=is_later)
         state = self._states(source, count, heading)
         for doubling in range(count.bit_length() - 1):
             places, empty = (-lanes if is_later else lanes) << doubling, self.partials.start(count * lanes)
@@ -180,7 +186,7 @@ class Scanner(Walker):
         k, low, high = self.k, self.reached.value, self.strand.stop(target + count - 1)
         self.reached.set(high)
         if count == 1:
-            self._take(low, high, is_later=True)
+            self._skim(low, high, is_later=True)
             return self.running.values
         state = Variable(*self.partials.start(count * k.lanes))
         with section() as found:
