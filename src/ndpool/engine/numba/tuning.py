@@ -86,7 +86,8 @@ class Tuning(NamedTuple):
     transposed_rim_bytes: int = 3 * 2**19  # under a window of each lane; beyond it, segments leave the cache
     segmented_elements: int = 16384  # a line this long is worth cutting into a segment for each lane
     segmented_spans: int = 64  # and if it is dilated and strided, this many windows long
-    unwoven_strands: range = range(4, 160)  # so many are first copied apart, if their line is less than
+    fewest_unwoven: tuple[int, int] = (4, 6)  # strands, and more where a scan only skims them
+    most_unwoven: int = 160  # between those they are first copied apart, if their line is less than
     unwoven_spans: int = 16  # this many windows long
 
     spread_band: int = 64  # rows of a mean's gradient that are copied from one, if they lie under the same windows
