@@ -143,6 +143,17 @@ def test_means_of_integers_are_exact_on_both_sides_of_32_bit_sums(dtype, window)
             assert (nd.avg_pool2d(np.full((140, 270), value, dtype), window, 1) == value).all()
 
 
+@pytest.mark.parametrize("dilation", [1, 2])
+@pytest.mark.parametrize("missing", [{}, {"nan": "omit"}, {"nodata": -3}], ids=str)
+def test_the_first_zero_wins_in_the_long_stretches_that_a_scan_skims(dilation, missing):
+    x = np.random.default_rng(0).choice(np.float32([-1, -2, -3, 0.0, -0.0]), 400_000, p=[0.33] * 3 + [0.005] * 2)
+    x[::70_001] = 5
+    with NUMBA.active(plan.Planner((*SWEEPS, *GENERAL))):
+        y = nd.max_pool(x, (9000,), 5001, dilation=dilation, **missing)
+    windows = [x[o * 5001 :: dilation][:9000] for o in range(len(y))]
+    np.testing.assert_array_equal(y.view("u4"), np.array([own[own.argmax()] for own in windows]).view("u4"))
+
+
 def planned(calls):
     """Their forward passes, and those of their gradients that do not read the input."""
     for call in calls:
