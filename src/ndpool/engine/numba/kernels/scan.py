@@ -91,18 +91,19 @@ class Scanner(Walker):
     def _skim(self, low: Value, high: Value, is_later: bool) -> None:
         """As `_take` with no table. Whole vectors go lane by lane, unless that could change a tie."""
         k, count, skimmed = self.k, self.k.positions, Variable(0)
+        has_two_zeros = isinstance(k.reduction, Extreme) and k.dtype in FLOATS
         if not k.keeps_taps:
-            with when((whole := (high - low) & -count) > count):
+            with when((whole := (high - low) & -count) > 0):
                 totals, heading = Variable(*self.partials.start(count * k.lanes)), 1 if is_later else -1
                 for done in loop(0, whole, count):
                     states = self._states(low + done if is_later else high - done - count, count, heading)
                     totals.set(*self.partials.merge(totals.values, states))
                 total = across_lanes(self.partials.merge, totals.values, k.lanes)
-                has_two_zeros = isinstance(k.reduction, Extreme) and k.dtype in FLOATS
                 with when(~(total[0] == 0).any() if has_two_zeros else True):
                     self.running.set(*self._merge(self.running.values, total, is_later))
                     skimmed.set(whole)
-        self._take(*((low + skimmed.value, high) if is_later else (low, high - skimmed.value)), is_later)
+        rest = (low + skimmed.value, high) if is_later else (low, high - skimmed.value)
+        self._take(*rest, is_later, are_few=not (k.keeps_taps or has_two_zeros))
 
     def _merge(self, near: State, far: State, is_later: bool) -> State:
         return self.partials.merge(near, far) if is_later else self.partials.merge(far, near)
@@ -153,12 +154,12 @@ class Scanner(Walker):
         self.running.set(*merge(before, _picked(state, range(last, last + lanes))))
         return merge(self._repeated(before, count), state)
 
-    def _take(self, low: Value, high: Value, is_later: bool, table: Room | None = None) -> None:
+    def _take(self, low: Value, high: Value, is_later: bool, table: Room | None = None, are_few: bool = False) -> None:
         """The same for any number. The table gets the running state at each bound from low to high."""
-        k, whole = self.k, larger(high - low, 0) & -self.k.positions
+        k, whole = self.k, 0 if are_few else larger(high - low, 0) & -self.k.positions
         if table:
             table.store(0 if is_later else (high - low) * k.lanes, self.running.values)
-        for first, stop, count in (0, whole, k.positions), (whole, high - low, 1):
+        for first, stop, count in [(0, whole, k.positions), (whole, high - low, 1)][are_few:]:
             for done in loop(first, stop, count):
                 source = low + done if is_later else high - done - count
                 states = self._take_vector(source, count, is_later, 1 if is_later or table else -1)
