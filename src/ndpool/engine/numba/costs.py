@@ -12,9 +12,10 @@ from ndpool.model.dtypes import FLOATS, ITEMSIZE
 from ndpool.model.geometry import ceil_div
 from ndpool.model.reductions import Extreme, Keeps, Norm, Variance
 
+from .kernels.common import CACHE_LINE
 from .strategies.common import has_many_short_rows, has_tall_blocks, lines_as_rows
 from .strategies.lanes import likely_lanes
-from .strategies.passes import footprint
+from .strategies.passes import Pass, footprint
 from .strategies.states import bytes_of
 from .strategies.sweeps import bands_for
 from .task import COMPILED_POWERS, Steps, Task
@@ -57,6 +58,7 @@ TILED_TAPS, SPILLED_TILE = 2, 1.5  # taps go through a tile's memory too; and it
 ADAPTING = 2  # it takes divisions to find the ends of an uneven window
 MISSED_ROW = 3  # nanoseconds more, for each of a window's many short rows
 UNORDERED_BYTE = 0.03  # and for each byte of tall blocks, which a sweep reads in order
+FAR_SOURCE = 1  # and for each source of a sweep that has a cache line to itself
 FOLDING = 2  # for each halving of a window's lanes, which waits for the one before
 STRETCH = 1  # nanoseconds to take a vector of a window's stretch from a line
 SEARCHED_BYTE = 0.02  # in a search of the input for a negative zero, which is made if a result is zero
@@ -142,11 +144,19 @@ def direct(task: Task, plan: Plan[Any], tuning: Tuning) -> float:
     return written * (rows * (across * merge + row) + bounds + folding) + _waiting(task, name, tuning)
 
 
+def _has_far_sources(own: Pass, inner: int) -> bool:
+    """Neither its own strand nor the next then comes back to a cache line. Pixels and masks hide that wait."""
+    task, axis = own.task, own.direction.axis
+    is_far = min(axis.step, axis.dilation) * task.problem.itemsize >= CACHE_LINE
+    return is_far and inner == 1 and not (task.backward or task.looks_for_missing)
+
+
 def swept(task: Task, tuning: Tuning) -> float:
     shape, total = list(task.problem.output_shape if task.backward else task.problem.input_shape), 0.0
     task = (bands := bands_for(task, tuning)).task
     for own in bands.passes:
-        lanes, transposes = likely_lanes(own, prod(shape[: own.dim + 1]), prod(shape[own.dim + 2 :]))
+        inner = prod(shape[own.dim + 2 :])
+        lanes, transposes = likely_lanes(own, prod(shape[: own.dim + 1]), inner)
         sources, shape[own.dim + 1] = prod(shape), own.direction.targets
         targets = prod(shape)
         taken = sources * (2 if own.direction.axis.overlaps and not task.backward else 1)
@@ -155,6 +165,7 @@ def swept(task: Task, tuning: Tuning) -> float:
         bounds = SWEEP_TARGET * (ADAPTING if own.direction.axis.den > 1 else 1)
         total += LAUNCH + (merges * SWEEP_MERGE + targets * bounds) / lanes
         total += (sources + targets) * TRANSPOSED_ELEMENT * min(1, ITEMSIZE[task.working] / 2) if transposes else 0
+        total += sources * FAR_SOURCE if not transposes and _has_far_sources(own, inner) else 0
         total += 0 if own.is_last else targets * bytes_of(own.dtypes[1]) * STATE_BYTE
     is_greedy = sum(bands.buffer_bytes) > max(2 * footprint(task), 2 * tuning.band_bytes)
     return total * MARGIN * (GREED if is_greedy else 1)
