@@ -128,6 +128,13 @@ def test_so_do_the_positions_of_a_strided_and_dilated_line_of_bytes(stride):
     np.testing.assert_array_equal(y[::997], [x[o * stride :: 8001][:200].max() for o in range(0, len(y), 997)])
 
 
+def test_the_indices_of_large_windows_over_four_axes_take_at_most_twice():
+    x = np.ones((64, 44, 28, 18, 3), np.float32)
+    with nd.use_backend("numpy"):
+        run = partial(nd.min_pool, x, (29, 31, 17, 4), (1, 1, 1, 3), "same", axes=(0, 1, 2, 3), return_indices=True)
+        assert extra_bytes(run) < 2 * (x.nbytes + sum(own.nbytes for own in run()))
+
+
 def test_chunks_leave_no_cycle_that_holds_the_input():
     x = np.ones(2**21, np.uint8)
     reference = weakref.ref(x)

@@ -21,7 +21,6 @@ from ndpool.model.reductions import Keeps, Variance, is_classic
 from ndpool.model.regions import Regions
 
 from . import extremes, present, variances
-from .boxes import Widths, fill_boxes
 from .filling import LONG_ELEMENTS, fill, largest_array, store
 from .indexed import added_up, each_block, elements
 from .plan import Planner, Task
@@ -38,9 +37,7 @@ class NumpyBackend(HostAllocator, Backend):
 
     def indices(self, problem: Problem, taps: Array, indices: Array, whole: bool) -> None:
         taps, indices = (array.reshape(problem.output_shape) for array in (taps, indices))
-        fill_boxes(
-            problem, False, Widths(state=8, source=40), partial(extremes.indices, problem, taps, whole), [indices]
-        )
+        extremes.indices(problem, taps, whole, indices)
 
     def backward(
         self, problem: Problem, dy: Array, kept: Array, dx: Array, accumulate: bool, deterministic: bool

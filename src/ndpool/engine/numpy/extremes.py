@@ -20,6 +20,7 @@ from .folding import Merging, by_ufunc, fold, window_bounds
 from .passes import groups, swept
 
 TAP_BYTES = 12  # what winners add to a state, with their share of the arithmetic at the end
+LOCATED_AT_ONCE = 2**16  # windows, each of which takes an int64 for every axis
 
 
 def rule(problem: Problem) -> tuple[np.ufunc, Any]:
@@ -134,10 +135,11 @@ def _cells_at(problem: Problem, taps: Array, windows: Index) -> tuple[list[Array
     return [outer, *cells, inner], taps != ~taps.dtype.type(0)
 
 
-def indices(problem: Problem, taps: Array, whole: bool, box: Box) -> list[Array]:
+def indices(problem: Problem, taps: Array, whole: bool, out: Array) -> None:
     """Row-major positions within a plane, or among all planes, and -1 for none."""
-    (outer, *cells, _), found = _cells_at(problem, taps[box.targets], box.targets)
-    return [np.where(found, _flat([outer * whole, *cells], problem.input_shape[:-1]), -1)]
+    for windows in groups(tuple(slice(0, n) for n in out.shape), LOCATED_AT_ONCE):
+        (outer, *cells, _), found = _cells_at(problem, taps[windows], windows)
+        out[windows] = np.where(found, _flat([outer * whole, *cells], problem.input_shape[:-1]), -1)
 
 
 def gradient(problem: Problem, dy: Array, taps: Array, dx: Array, accumulate: bool) -> None:
