@@ -129,9 +129,11 @@ def test_so_do_the_positions_of_a_strided_and_dilated_line_of_bytes(stride):
 
 
 def test_the_indices_of_large_windows_over_four_axes_take_at_most_twice():
-    x = np.ones((64, 44, 28, 18, 3), np.float32)
+    x = np.ones((44, 64, 28, 18, 3), np.float32).swapaxes(0, 1)
     with nd.use_backend("numpy"):
-        run = partial(nd.min_pool, x, (29, 31, 17, 4), (1, 1, 1, 3), "same", axes=(0, 1, 2, 3), return_indices=True)
+        run = partial(
+            nd.min_pool, x, (29, 31, 17, 4), (1, 1, 1, 3), "same", (1, 1, 1, 2), axes=(0, 1, 2, 3), return_indices=True
+        )
         assert extra_bytes(run) < 2 * (x.nbytes + sum(own.nbytes for own in run()))
 
 
