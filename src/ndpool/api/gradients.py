@@ -37,12 +37,14 @@ def vjp(function: Callable[..., Any], input: A | Nested, /, *args: Any, **kwargs
         job = prepare(builder.call(x.shape, args, kwargs), x.shape, x.strides, x.dtype)
         if job.keeps is Keeps.NO_GRADIENT:
             raise TypeError(f"mode_pool has no gradient (input shape {x.shape})")
-        (backend, _), where, arguments = dispatch.select(x, job), location(x), Arguments(x.shape)
-        result, kept = job.forward(backend, x, arrays, y_out, keep=True)
+        is_plain, where, arguments = dispatch.takes_shortcuts(x), location(x), Arguments(x.shape)
+        backend, _ = dispatch.unforced(False, job) if is_plain else dispatch.select(x, job)
+        made = is_plain and y_out is None and job.forward_by_shortcut(backend, x, keep=True)
+        result, kept = made or job.forward(backend, x, arrays, y_out, keep=True)
         result = exported(home, result, y_out)
 
     def pullback(dy: Any, /, *, out: Any = None, accumulate: bool = False, deterministic: bool = False) -> Any:
-        flags = arguments.flag("accumulate", accumulate), arguments.flag("deterministic", deterministic)
+        accumulate, ordered = arguments.flag("accumulate", accumulate), arguments.flag("deterministic", deterministic)
         with viewing(home, out, dy=dy) as (dy,):
             check_matches("dy", dy, job.output_shape, where, arguments.shape)
             if dy.dtype != (dtype := job.gradient_dtype):
@@ -50,7 +52,11 @@ def vjp(function: Callable[..., Any], input: A | Nested, /, *args: Any, **kwargs
                     raise TypeError(f"dy has dtype {dy.dtype}, but needs {dtype} (input shape {arguments.shape})")
                 with backend.device_of(dy):
                     dy = backend.converted(dy, dtype)
-            return exported(home, pull_back(job, backend, dy, kept, out, *flags), out)
+            is_quick = is_plain and out is None and not accumulate
+            dx = job.backward_by_shortcut(backend, dy, kept, ordered) if is_quick else None
+            return exported(
+                home, pull_back(job, backend, dy, kept, out, accumulate, ordered) if dx is None else dx, out
+            )
 
     return result, pullback
 

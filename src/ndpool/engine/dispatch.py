@@ -133,9 +133,12 @@ def sharing() -> Any:
     return sharing
 
 
+def takes_shortcuts(array: Array) -> bool:
+    return not (on_gpu(array) or forced_name())
+
+
 def run(call: Call, x: Array, operands: Sequence[Array] = (), out: Any = None) -> Any:
     job = prepare(call, x.shape, x.strides, x.dtype)
-    is_plain = out is None and not on_gpu(x) and not forced_name()
-    if is_plain and (y := job.by_shortcut(unforced(False, job)[0], x)) is not None:
-        return y
+    if out is None and takes_shortcuts(x) and (made := job.forward_by_shortcut(unforced(False, job)[0], x)):
+        return made[0]
     return job.forward(select(x, job)[0], x, operands, out)[0]

@@ -34,7 +34,7 @@ class Job(ABC):
             dtype if name == dtype.name else numpy_dtype(name) for name in (values.dtype, float_for(dtype.name))
         )
         self.index_dtype = np.dtype(indices[0].dtype) if indices else None
-        self._shortcuts: dict[Backend, Shortcut | None] = {}
+        self._shortcuts: dict[tuple[Backend, bool, bool, bool], Shortcut | None] = {}
 
     @abstractmethod
     def forward(
@@ -56,17 +56,30 @@ class Job(ABC):
         """What may stand in for `compute` or `spread`, on dense arrays."""
         return None
 
-    def by_shortcut(self, backend: Backend, x: Array) -> Array | None:
-        """The plain `forward` of a NumPy array in half the interpreter's time, or None."""
-        if backend not in self._shortcuts:
-            self._shortcuts[backend] = None if self.call.indices else self.shortcut(backend, False, False, False)
-        shortcut, flags = self._shortcuts[backend], self.layout.arrange(x).flags
+    def _by_shortcut(self, backend: Backend, backward: bool, source: Array, taps: Array, ordered: bool) -> Array | None:
+        if (step := (backend, backward, taps is not None, ordered)) not in self._shortcuts:
+            self._shortcuts[step] = self.shortcut(*step)
+        shortcut, flags = self._shortcuts[step], self.layout.arrange(source).flags
         if shortcut and flags.c_contiguous and flags.aligned:
-            y = self.empty(backend, self.output_shape, self.result_dtype)
-            if shortcut(0, 0, backend.address(x), backend.address(y), 0):
-                return y
-            self._shortcuts[backend] = None  # more such data is likely to follow
+            spec = (self.input_shape, source.dtype) if backward else (self.output_shape, self.result_dtype)
+            target, address = self.empty(backend, *spec), backend.address
+            if shortcut(0, 0, address(source), address(target), 0 if taps is None else address(taps)):
+                return target
+            self._shortcuts[step] = None  # more such data is likely to follow
         return None
+
+    def forward_by_shortcut(self, backend: Backend, x: Array, keep: bool = False) -> tuple[Array, Array] | None:
+        """The plain `forward` of a NumPy array in half the interpreter's time, or None."""
+        keeps_taps = keep and self.keeps is not Keeps.NOTHING
+        if self.call.indices or (keeps_taps and self.keeps is not Keeps.TAPS):
+            return None
+        taps = self.empty(backend, self.output_shape, self.tap_dtype) if keeps_taps else None
+        return None if (y := self._by_shortcut(backend, False, x, taps, False)) is None else (y, taps)
+
+    def backward_by_shortcut(self, backend: Backend, dy: Array, kept: Array, ordered: bool) -> Array | None:
+        """The same for `backward`, with what either `forward` kept."""
+        is_light = self.keeps in (Keeps.NOTHING, Keeps.TAPS)
+        return self._by_shortcut(backend, True, dy, kept, ordered) if is_light else None
 
     def backward(self, backend: Backend, dy: Array, kept: Array, out: Any, accumulate: bool, ordered: bool) -> Array:
         with backend.device_of(dy):

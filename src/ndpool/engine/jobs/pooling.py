@@ -79,7 +79,8 @@ class Pooling(Job):
     def shortcut(self, backend: Backend, backward: bool, with_taps: bool, ordered: bool) -> Shortcut | None:
         is_one_step = not self.call.operands and (is_classic(self.problem.reduction) or not backward)
         has_work = 0 not in self.input_shape + self.output_shape
-        return backend.shortcut(self.squeezed, backward, with_taps, ordered) if is_one_step and has_work else None
+        problem = self.gradient_problem if backward else self.squeezed
+        return backend.shortcut(problem, backward, with_taps, ordered) if is_one_step and has_work else None
 
     def compact(self, x: Array, operands: Sequence[Array]) -> list[Array]:
         return [compact(name, operand, x) for name, operand in zip(self.call.operands, operands, strict=True)]
