@@ -47,7 +47,7 @@ def _rows_ahead(view: Problem, tuning: Tuning, strip: int = 1) -> RunTime:
 
 def _band_ahead(view: Problem, tuning: Tuning, strip: int, cells: int) -> Ahead:
     """Short rows are fetched in the order of memory, as the loads go down a band, so many `cells` at a time."""
-    *_, height, width = UNIT, *view.axes
+    *_, depth, height, width = UNIT, UNIT, *view.axes
     rows, length = strip * height.step // height.den, width.size * view.inner
     is_dense = height.dilation == 1 and height.step <= height.span and rows > 1
     is_middling = len(view.axes) == 2 and tuning.small_stride < rows <= tuning.small_extent  # which gains nothing
@@ -55,6 +55,8 @@ def _band_ahead(view: Problem, tuning: Tuning, strip: int, cells: int) -> Ahead:
         zero = RunTime(0) if view.axes[1:] else 0  # so that images of all sizes share a compile
         return Ahead(_rows_ahead(view, tuning, strip), zero, zero)
     first = max((rows + height.taps - height.step // height.den) * length, tuning.run_prefetch_bytes // view.itemsize)
+    layer = depth.step // depth.den * height.size * length  # small planes end too soon to be followed one by one
+    first = max(first, layer) if depth.step > depth.den and layer * view.itemsize <= tuning.farthest_prefetch else first
     return Ahead(*map(RunTime, (first, cells * view.inner - length, rows - 1)))
 
 
