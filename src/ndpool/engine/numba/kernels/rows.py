@@ -32,7 +32,7 @@ from ..vectors import (
     splat,
     when,
 )
-from .common import Ahead, Boxes, counted, prefetch, sweep
+from .common import Ahead, Boxes, blocks, counted, prefetch, sweep
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,14 +42,17 @@ class Strips(Boxes):
     column_square_parts: int  # going down first
     per_row: tuple[bool, ...]  # which operands have one element for each row
     ahead: Ahead
+    blank: Number  # the elements of a row that a box may read, or 0 if no row lies in the padding
 
 
 class Columns:
     """A vector of windows along the width, from window `o`."""
 
-    def __init__(self, k: Strips, x: Pointer, o: Number, lanes: int, is_interior: bool) -> None:
-        self.k, self.o, self.lanes, self.is_interior, self.width = k, o, lanes, is_interior, k.axes[-1]
-        self.start, step, half = self.width.start(o), self.width.step, 16 // ITEMSIZE[x.dtype]
+    def __init__(self, k: Strips, o: Number, lanes: int, leftmost: Number | None = None) -> None:
+        """In the interior, `leftmost` is a window at or before all the vectors of the box."""
+        self.k, self.o, self.lanes, self.is_interior, self.width = k, o, lanes, leftmost is not None, k.axes[-1]
+        self.start, step, half = self.width.start(o), self.width.step, 16 // ITEMSIZE[k.dtype]
+        self.first_blank = self.start if leftmost is None else self.width.start(leftmost)
         # Where a stride is as wide as a sum, shifts take its cells apart with no shuffle at all.
         is_plain = k.inner == 1 and k.dtype.startswith("uint") and not k.absent
         self.are_words = is_plain and step > 1 and step * ITEMSIZE[k.dtype] == ITEMSIZE[k.working] <= 4
@@ -118,51 +121,52 @@ class Rows:
         self.k, self.x, self.outputs, self.reducer = k, x, outputs, reducer_for(k)
         *self.leading, self.width = k.axes
         self.reach = max(_shifts(self.width)) + k.lanes * self.width.step
-        # What rows in the padding are read from.
-        self.blank = k.worker.allocate(x.dtype, self.reach * k.inner)
-        for at in () if self.reducer.neutral is None else loop(0, self.reach * k.inner):
-            self.blank.store(
-                at, splat(self.reducer.neutral, self.reducer.dtype if isinstance(k.reduction, Extreme) else "uint8")
-            )
+        # What rows in the padding are read from. It is as long as a box, so that a row is chosen once for all vectors.
+        self.blank = k.worker.allocate(x.dtype, k.blank)
+        for at in () if self.reducer.neutral is None else blocks(k.blank, k.lanes):
+            dtype = self.reducer.dtype if isinstance(k.reduction, Extreme) else "uint8"
+            self.blank.store(at, splat(self.reducer.neutral, dtype, k.lanes))
 
     def strip(self, outer: Number, at: Sequence[Number], height: int) -> Strip:
         spans = [axis.span(o) for axis, o in zip(self.leading, at, strict=True)][:-1]
         return Strip(outer, at, [[*spans, self.leading[-1].span(at[-1] + row)] for row in range(height)])
 
-    def _row(self, line: Number, start: Number) -> Pointer:
-        return row_of(self.x, line, self.width.size * self.k.inner, self.k.per_row).at(start * self.k.inner)
+    def _row(self, line: Number) -> Pointer:
+        return row_of(self.x, line, self.width.size * self.k.inner, self.k.per_row)
 
-    def _fetched(self, line: Number, tap: Number, columns: Columns) -> Pointer:
-        """That row of the input from the vector's start on, with a prefetch."""
-        k, row = self.k, self._row(line, columns.start)
+    def _prefetch(self, row: Pointer, tap: Number, columns: Columns) -> None:
+        """What depends on the row is kept apart from what depends on the column, so that each is made once."""
+        k, start = self.k, columns.start * self.k.inner
         if columns.lanes > 1:
-            prefetch(row, k.ahead.of(tap, columns.start * k.inner), columns.lanes * self.width.step * k.inner)
-        return row
+            across = start + start * k.ahead.per_column
+            prefetch(row.at(k.ahead.of(tap, 0)), across, columns.lanes * self.width.step * k.inner)
 
     def _each_line(self, strip: Strip, columns: Columns) -> Iterator[tuple[Pointer, dict[int, Number], Any]]:
         """Each input row under the strip, its tap on the leading axes for each output row, and whether it counts."""
-        (*others, height), spans = self.leading, strip.spans[0]
+        (*others, height), spans, start = self.leading, strip.spans[0], columns.start * self.k.inner
         if columns.lanes == 1 or isinstance(height.taps, Value):
             for line, tap, own in each_row(self.leading, spans, strip.outer):
-                yield self._fetched(line, own, columns), {0: tap}, True
+                self._prefetch(row := self._row(line), own, columns)
+                yield row.at(start), {0: tap}, True
             return
         users: dict[int, dict[int, int]] = {}
-        for row in range(len(strip.spans)):
+        for number in range(len(strip.spans)):
             for tap in range(height.taps):
-                users.setdefault(row * height.step + tap * height.dilation, {})[row] = tap
+                users.setdefault(number * height.step + tap * height.dilation, {})[number] = tap
+        top, blank = height.start(strip.at[-1]), self.blank.at(0 - columns.first_blank * self.k.inner)
         for plane, taps_before in each_tap(others, spans[:-1], strip.outer):
             for offset, taps in sorted(users.items()):
-                line = height.start(strip.at[-1]) + offset
-                is_real, takers = (
-                    (line >= 0) & (line < height.size),
-                    {r: taps_before * height.taps + t for r, t in taps.items()},
-                )
-                line = smaller(larger(line, 0), height.size - 1) if self.reducer.neutral is None else line
-                real = self._fetched(plane * height.size + line, offset, columns)
+                is_real: Value | bool = splat(top + offset, "uint64") < splat(height.size, "uint64")
+                takers = {number: taps_before * height.taps + tap for number, tap in taps.items()}
                 if self.reducer.neutral is None:
-                    yield real, takers, is_real
+                    row = self._row(plane * height.size + smaller(larger(top + offset, 0), height.size - 1))
                 else:
-                    yield Pointer(select(is_real, real.address, self.blank.address), real.dtype), takers, True
+                    row = self._row(plane * height.size + top).at(offset * (self.width.size * self.k.inner))
+                if offset + len(strip.spans) * height.step not in users:  # or else the strip before has fetched it
+                    self._prefetch(row, offset, columns)
+                if self.reducer.neutral is not None:
+                    row, is_real = Pointer(select(is_real, row.address, blank.address), row.dtype), True
+                yield row.at(start), takers, is_real
 
     def _across_then_down(self, strip: Strip, columns: Columns) -> list[State]:
         reducer, taps, lanes = self.reducer, self.width.taps, columns.lanes * self.k.inner
@@ -220,19 +224,19 @@ class Rows:
         )
 
         def inside(strip: Strip, o: Number) -> None:
-            self.pool(strip, Columns(k, self.x, o, k.lanes, True))
+            self.pool(strip, Columns(k, o, k.lanes, windows[0] - k.lanes))
 
         def edge(o: Number) -> None:
             first, stop = top * width.size + width.start(o), bottom * width.size + width.start(o) + self.reach
             is_safe = (first >= 0) & (stop <= k.outer * prod(sizes) * width.size)
             with when(is_safe):
-                columns = Columns(k, self.x, o, k.lanes, False)
+                columns = Columns(k, o, k.lanes)
                 for number in loop(*strips):
                     self.pool(strip_of(number), columns)
             with when(~is_safe):
                 for row in loop(first_row, last_row + 1):
                     for single in loop(o, o + k.lanes):
-                        self.pool(self.strip(outer, [*at, row], 1), Columns(k, self.x, single, 1, False))
+                        self.pool(self.strip(outer, [*at, row], 1), Columns(k, single, 1))
 
         room = width.size + width.pad - max(_shifts(width)) - width.step
         interior = divide_up(width.pad, width.step), select(room < 0, 0, larger(room, 0) // width.step + 1)

@@ -155,6 +155,8 @@ def rows(task: Task, tuning: Tuning) -> Launch | None:
     strip = max(written, 1)
     extents = *(axis.count for axis in others), ceil_div(height.count, strip), width.count
     grid, band, piece = in_boxes(view, tuning, extents, lanes, strip)
+    reads_padding = written > 0 and (height.pad_lo > 0 or height.window(height.count - 1).stop > height.size)
+    blank = ((int(piece.value) + lanes) * width.step + width.span) * view.inner * reads_padding
     settings = Strips(
         **common(task, view, tuning, grid, fixed_axes=1 + (written > 0)),
         band=band,
@@ -165,8 +167,9 @@ def rows(task: Task, tuning: Tuning) -> Launch | None:
         column_square_parts=task.of_part(view.taps // width.taps).square_parts if down_first else 0,
         per_row=task.per_row,
         ahead=_band_ahead(view, tuning, strip, lanes * width.step),
+        blank=RunTime(blank),
     )
-    return make_launch(rows_kernel, task, settings)
+    return make_launch(rows_kernel, task, settings, blank * view.itemsize)
 
 
 def separable(task: Task, tuning: Tuning) -> Launch | None:
