@@ -20,6 +20,8 @@ class Tuning(NamedTuple):
     few_channels: int = 4  # up to this many, vectors run along the row
     some_channels: int = 32  # and with fewer than this, at stride 1
 
+    windows_abreast: int = 8  # where no other kernel takes a single channel
+
     small_plane: int = 1024  # cells; such planes can be transposed in groups
     plane_group: int = 16
     short_row: int = 8  # that is needless from this many narrow windows in a row,

@@ -7,7 +7,7 @@ from typing import Any
 from ..axes import each_tap, first_tap, flat, piece
 from ..beside import input_and_outputs
 from ..reducers import Term, reducer_for
-from ..vectors import Number, Pointer, Variable, divide_up, loop, smaller
+from ..vectors import Number, Pointer, Value, Variable, divide_up, loop, select, smaller
 from .common import Pieces, blocks, counted, prefetch, reduce_window
 
 
@@ -16,15 +16,37 @@ class Bursts(Pieces):
     burst: Number  # taps
 
 
-def each_output(k: Pieces) -> Iterator[Any]:
-    """Loops over this thread's windows. Gives the plane, the window's spans, and its flat position."""
+@dataclass(frozen=True, kw_only=True)
+class Abreast(Pieces):
+    windows: int  # that go side by side
+
+
+class Spaced(Pointer):
+    """The same memory, with a vector's lanes so many elements apart."""
+
+    def __init__(self, memory: Pointer, spacing: Number) -> None:
+        super().__init__(memory.address, memory.dtype)
+        self.memory, self.spacing = memory, spacing
+
+    def load(self, offset: Number, lanes: int = 1) -> Value:
+        return self.memory.at(offset).gather([lane * self.spacing for lane in range(lanes)])
+
+
+def _each_piece(k: Pieces) -> Iterator[Any]:
+    """Gives the plane, the spans on the leading axes, the flat position of the row, and the piece's ends in it."""
     *leading, width = k.axes
     for outer, *at, number in k.worker.units():
         spans = [axis.span(o) for axis, o in zip(leading, at, strict=True)]
-        row = flat(outer, at, [axis.count for axis in leading])
-        for o in loop(*piece(number, k.piece, width.count)):
+        row = flat(outer, at, [axis.count for axis in leading]) * width.count
+        yield outer, spans, row, piece(number, k.piece, width.count)
+
+
+def each_output(k: Pieces) -> Iterator[Any]:
+    """Loops over this thread's windows. Gives the plane, the window's spans, and its flat position."""
+    for outer, spans, row, ends in _each_piece(k):
+        for o in loop(*ends):
             k.worker.stop_if_asked()
-            yield outer, [*spans, width.span(o)], row * width.count + o
+            yield outer, [*spans, k.axes[-1].span(o)], row + o
 
 
 def channels(k: Pieces, *arrays: Pointer) -> None:
@@ -34,6 +56,23 @@ def channels(k: Pieces, *arrays: Pointer) -> None:
         for channel in blocks(k.inner, k.lanes):
             state = reduce_window(k, reducer, x, outer, spans, channel, k.lanes, k.ahead)
             reducer.store(outputs, pixel * k.inner + channel, state, counted(spans))
+
+
+def abreast(k: Abreast, *arrays: Pointer) -> None:
+    """With one channel, lanes hold neighbouring windows that are cut alike, so that no load waits for another."""
+    reducer, (x, outputs), width = reducer_for(k), input_and_outputs(k, arrays), k.axes[-1]
+    for outer, leading, row, (first, stop) in _each_piece(k):
+        for group in loop(first, stop, k.windows):
+            k.worker.stop_if_asked()
+            end = smaller(group + k.windows, stop)
+            left, right = width.span(group), width.span(end - 1)
+            are_alike = (end - group == k.windows) & (left.tap == right.tap) & (left.length == right.length)
+            are_alike &= left.counted == right.counted
+            for lanes, applies in (k.windows, are_alike), (1, ~are_alike):
+                for o in loop(group, select(applies, end, group), lanes):
+                    spans = [*leading, width.span(o)]
+                    state = reduce_window(k, reducer, Spaced(x, width.step), outer, spans, 0, lanes)
+                    reducer.store(outputs, row + o, state, counted(spans))
 
 
 def channel_bursts(k: Bursts, *arrays: Pointer) -> None:

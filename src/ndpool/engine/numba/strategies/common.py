@@ -77,10 +77,10 @@ def has_tall_blocks(problem: Problem, tuning: Tuning) -> bool:
     return first.shares_few_cells and is_long and is_short and problem.taps > tuning.sweep_lines * width.taps
 
 
-def in_pieces(view: Problem, tuning: Tuning, extents: tuple[int, ...]) -> tuple[Grid, RunTime]:
+def in_pieces(view: Problem, tuning: Tuning, extents: tuple[int, ...], multiple: int = 1) -> tuple[Grid, RunTime]:
     """Cuts the rows of an array that has these extents between `outer` and `inner`. Also gives a piece's length."""
     bytes_each = max(view.cells, view.windows) * view.inner * view.itemsize // prod(extents)
-    piece = max(1, tuning.unit_bytes // bytes_each)
+    piece = round_up(max(1, tuning.unit_bytes // bytes_each), multiple)
     return (view.outer, *extents[:-1], ceil_div(extents[-1], piece)), RunTime(piece)
 
 

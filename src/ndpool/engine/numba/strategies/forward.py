@@ -307,6 +307,10 @@ def channel_bursts(task: Task, tuning: Tuning) -> Launch | None:
 
 def channels(task: Task, tuning: Tuning) -> Launch:
     view, lanes = task.problem.flattened(), channel_lanes(task, tuning)
-    grid, piece = in_pieces(view, tuning, view.output_shape[1:-1])
+    is_single = view.inner == view.axes[-1].den == 1 and view.axes[-1].count >= tuning.windows_abreast
+    windows = tuning.windows_abreast if is_single else 1
+    grid, piece = in_pieces(view, tuning, view.output_shape[1:-1], windows)
     settings = Pieces(**common(task, view, tuning, grid), piece=piece, lanes=lanes, ahead=_windows_ahead(view, tuning))
+    if windows > 1:
+        return make_launch(channel_kernels.abreast, task, channel_kernels.Abreast(**vars(settings), windows=windows))
     return make_launch(channel_kernels.channels, task, settings)
