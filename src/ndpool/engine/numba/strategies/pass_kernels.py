@@ -117,7 +117,8 @@ def _goes_in_bursts(own: Pass, lanes: int) -> bool:
     axis, stride = direction.axis, direction.strands[0]
     if own.task.backward:
         return ceil_div(axis.taps * axis.den, stride) <= tuning.burst_taps and lanes >= tuning.fewest_lanes
-    return axis.count == 1 or axis.taps <= tuning.burst_taps + tuning.burst_strides * (stride / axis.den - 1)
+    shares_nothing = axis.count <= own.strands
+    return shares_nothing or axis.taps <= tuning.burst_taps + tuning.burst_strides * (stride / axis.den - 1)
 
 
 def _in_slabs(own: Pass, sweep: Sweep, inner: int) -> BurstSweep:
