@@ -19,10 +19,10 @@ def must_call(name):
     assert run.called
 
 
-def random_lines(kind, is_wanted, count=4):
+def random_lines(kind, is_wanted, suits=lambda job: True, count=4):
     """Statistics over one axis, which is_wanted(axis) chooses."""
     rng, cases = np.random.default_rng(0), []
     while len(cases) < count:
-        if is_wanted((case := draw(rng, kind, rank=1)).job.problem.axes[0]):
+        if is_wanted((case := draw(rng, kind, rank=1)).job.problem.axes[0]) and suits(case.job):
             cases.append(case)
     return cases

@@ -1,9 +1,12 @@
 """Lines with a stride and a dilation, pooled at stride 1: the windows in between must leave no trace."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
 import ndpool as nd
+from benchmarks.cliffs import extra_bytes
 from ndpool.engine import numba
 from ndpool.engine.numba import plan
 from ndpool.engine.numba.rewrites import unstriding
@@ -16,6 +19,10 @@ from .test_sweeps import SWEEPS
 pytestmark = pytest.mark.linux
 
 
+def is_strided_and_dilated(axis):
+    return axis.step > 1 and 1 < axis.dilation < axis.size
+
+
 @pytest.fixture
 def unstrided():
     with must_call("run_unstrided"):
@@ -24,7 +31,7 @@ def unstrided():
 
 @pytest.fixture
 def whatever_it_costs(monkeypatch):
-    monkeypatch.setattr(numba, "at_unit_stride", unstriding.at_unit_stride.__wrapped__)
+    monkeypatch.setattr(numba, "is_unstrided", unstriding.is_unstrided.__wrapped__)
     monkeypatch.setattr(unstriding, "_pays", lambda *_: True)
 
 
@@ -41,6 +48,24 @@ def test_a_long_line_goes_at_stride_1(case, unstrided):
         Mirrored(case).check_all(NUMBA)
 
 
+def test_a_line_of_bytes_has_room_for_a_spread_mask():
+    x, where = np.random.default_rng(0).integers(0, 255, 2**22, np.uint8), np.ones(1, bool)
+    run = partial(nd.avg_pool, x, (196,), 26, dilation=8127, where=where)
+    with nd.use_backend("numpy"):
+        expected = run()
+    with nd.use_backend("numba"):
+        np.testing.assert_array_equal(run(), expected)
+        assert extra_bytes(run) <= 3 * (x.nbytes + expected.nbytes)
+
+
+@pytest.mark.parametrize("kind", ["max", "avg", "var"])
+def test_halves_match_the_mirror(kind, unstrided, whatever_it_costs, monkeypatch):
+    monkeypatch.setattr(unstriding, "_spare_bytes", lambda *_: 0)
+    for case in random_lines(kind, is_strided_and_dilated, lambda job: job.problem.outer == 1 and job.call.operands):
+        with NUMBA.active():
+            case.check_all(NUMBA)
+
+
 def test_a_gradient_whose_windows_stop_far_short_of_the_end(unstrided, whatever_it_costs):
     case = Case(nd.avg_pool1d, (1, 1, 60_000), (5, 25_000), {"dilation": 3})
     with NUMBA.active(plan.Planner((*SWEEPS, *GENERAL))):
@@ -50,7 +75,7 @@ def test_a_gradient_whose_windows_stop_far_short_of_the_end(unstrided, whatever_
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["max", "avg", "sum", "var", "std"])
 def test_random_statistics_match_the_mirror(kind, unstrided, whatever_it_costs):
-    for case in random_lines(kind, lambda axis: axis.step > 1 and 1 < axis.dilation < axis.size):
+    for case in random_lines(kind, is_strided_and_dilated):
         with NUMBA.active():
             case.check_all(NUMBA)
 

@@ -29,7 +29,7 @@ from .compiling import address_of
 from .kernels import pointwise, scatter
 from .plan import Planner
 from .rewrites.raising import pool_raised, raises_first
-from .rewrites.unstriding import at_unit_stride, run_unstrided
+from .rewrites.unstriding import is_unstrided, run_unstrided
 from .rewrites.unweaving import is_unwoven, run_unwoven
 from .strategies.backward import by_index, taps_to_indices
 from .strategies.copying import copying
@@ -115,7 +115,7 @@ class NumbaBackend(HostAllocator, Backend):
             return None
         if backward and (transposed := rewrites.transposed(problem)):
             problem, backward = transposed, False
-        if is_unwoven(task := Task(problem, dtypes, backward), tuning) or at_unit_stride(task, tuning):
+        if is_unwoven(task := Task(problem, dtypes, backward), tuning) or is_unstrided(task, tuning):
             return None
         return self._by_address(self.planner.plan(task).launch, backward, with_taps)
 
@@ -138,8 +138,8 @@ class NumbaBackend(HostAllocator, Backend):
         if problem.axes[0].dilation > 1:
             if is_unwoven(task, tuning):
                 return run_unwoven(self, self._run_task, task, *arrays)
-            if unstrided := at_unit_stride(task, tuning):
-                return run_unstrided(self, self._run_task, task, unstrided, *arrays)
+            if is_unstrided(task, tuning):
+                return run_unstrided(self, self._run_task, task, tuning, *arrays)
         if isinstance(problem.reduction, Norm) and raises_first(task, self.planner):
             overflowed = pool_raised(self, self._run, task, tuning, *arrays)
         else:

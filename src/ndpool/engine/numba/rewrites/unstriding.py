@@ -12,6 +12,8 @@ import numpy as np
 
 from ndpool.engine.arrays import Array
 from ndpool.engine.backend import Backend
+from ndpool.engine.cutting import runs_of
+from ndpool.model.geometry import ceil_div
 from ndpool.model.reductions import Extreme, Mode, Norm, Quantile
 
 from ..strategies.lanes import likely_lanes
@@ -21,39 +23,60 @@ from ..task import Task
 from ..tuning import Tuning
 
 
-def _pays(task: Task, longer: Task, tuning: Tuning) -> bool:
+def _longer(task: Task) -> Task:
+    (axis,) = task.problem.axes
+    axis = axis._replace(step=1, count=(axis.count - 1) * axis.step + 1)
+    return task._replace(problem=task.problem._replace(axes=(axis,)))
+
+
+def _spare_bytes(task: Task, tuning: Tuning) -> int:
+    """Of the memory allowed, what the arrays at stride 1 leave."""
+    problem, window_bytes = task.problem, bytes_of(tuple(task.dtypes[i] for i in task.by_window))
+    keeps_input = task.summarise or Pass(task, tuning, 0, (), True).reads_cells
+    given = footprint(task) + keeps_input * prod(problem.input_shape) * problem.itemsize
+    return 5 * given // 2 - prod(_longer(task).problem.output_shape) * window_bytes
+
+
+def _pays(task: Task, tuning: Tuning) -> bool:
     """Whether that is quicker, and its arrays are affordable."""
     problem, axis = task.problem, task.problem.axes[0]
     skips_cells = axis.step >= axis.taps or (gcd(axis.step, axis.dilation) > 1 and not task.backward)
     if axis.step > tuning.small_stride and skips_cells:
         return False
     (before, is_transposed), (after, stays_transposed) = (
-        likely_lanes(Pass(own, tuning, 0, (), True), problem.outer, problem.inner) for own in (task, longer)
+        likely_lanes(Pass(own, tuning, 0, (), True), problem.outer, problem.inner) for own in (task, _longer(task))
     )
     # A line is cut into segments only between its ends, which are a window long and go in one lane.
     has_long_ends = is_transposed and not stays_transposed and axis.span * tuning.segmented_spans > axis.size
-    window_bytes = bytes_of(tuple(task.dtypes[i] for i in task.by_window))
-    keeps_input = task.summarise or Pass(task, tuning, 0, (), True).reads_cells
-    given = footprint(task) + keeps_input * prod(problem.input_shape) * problem.itemsize
-    is_affordable = 2 * prod(longer.problem.output_shape) * window_bytes <= 5 * given
+    is_affordable = _spare_bytes(task, tuning) >= 0
     return (before < tuning.fewest_lanes or has_long_ends) and after >= tuning.fewest_lanes and is_affordable
 
 
 @lru_cache(maxsize=256)
-def at_unit_stride(task: Task, tuning: Tuning) -> Task | None:
-    problem, rule, (axis, *others) = task.problem, task.problem.reduction, task.problem.axes
+def is_unstrided(task: Task, tuning: Tuning) -> bool:
+    rule, (axis, *others) = task.problem.reduction, task.problem.axes
     if others or axis.step == 1 or not 1 < axis.dilation < axis.size or isinstance(rule, (Quantile, Mode)):
-        return None
+        return False
     if task.backward and (isinstance(rule, Extreme) or (isinstance(rule, Norm) and not task.has_plain_powers)):
-        return None  # a share of zero is not all that such a window gives
-    axis = axis._replace(step=1, count=(axis.count - 1) * axis.step + 1)
-    longer = task._replace(problem=problem._replace(axes=(axis,)))
-    return longer if _pays(task, longer, tuning) else None
+        return False  # a share of zero is not all that such a window gives
+    return _pays(task, tuning)
 
 
-def run_unstrided(backend: Backend, run: Callable[..., None], task: Task, own: Task, *arrays: Array) -> None:
-    """`own` is the task at stride 1, for run(own, *arrays)."""
-    step, shape, longer = task.problem.axes[0].step, task.problem.output_shape, list(arrays)
+def run_unstrided(backend: Backend, run: Callable[..., None], task: Task, tuning: Tuning, *arrays: Array) -> None:
+    """run(task, *arrays) does it at stride 1. Beside operands, which may be spread copies, a line may go in halves."""
+    problem, (axis,) = task.problem, task.problem.axes
+    spread_bytes = sum(array.nbytes for array in arrays[len(arrays) - task.operands :])
+    if problem.outer > 1 or spread_bytes <= max(_spare_bytes(task, tuning), 0):
+        return _run_whole(backend, run, task, *arrays)
+    for windows in runs_of(axis.count, ceil_div(axis.count, 2)):
+        cells, half = axis.part(windows)
+        runs = [windows if i in task.by_window else cells for i in range(len(arrays))]
+        parts = (array.reshape(-1, problem.inner)[at.start : at.stop] for array, at in zip(arrays, runs, strict=True))
+        _run_whole(backend, run, task._replace(problem=problem._replace(axes=(half,))), *parts)
+
+
+def _run_whole(backend: Backend, run: Callable[..., None], task: Task, *arrays: Array) -> None:
+    own, step, shape, longer = _longer(task), task.problem.axes[0].step, task.problem.output_shape, list(arrays)
     for i in task.by_window:
         longer[i] = (np.zeros if task.backward else np.empty)(own.problem.output_shape, arrays[i].dtype)
         if task.backward:
