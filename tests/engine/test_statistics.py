@@ -82,6 +82,15 @@ def test_a_variance_is_right_to_rounding_on_a_large_offset(target, dtype, offset
     assert (y >= 0).all() and not y[100 : 201 - window].any()
 
 
+def test_numpy_adds_a_long_window_in_parts():
+    """Each small term is lost in a sum that holds the large one."""
+    x = np.full((1000, 1000), 2.0**-53)
+    x[:, 0] = 1
+    with nd.use_backend("numpy"):
+        sums = nd.sum_pool(x.ravel(), (1000,))
+    np.testing.assert_allclose(sums, 1 + 999 * 2.0**-53, 16 * 2.0**-52)
+
+
 def exact_variance(cells):
     cells = [Fraction(float(cell)) for cell in cells]
     return float((len(cells) * sum(cell * cell for cell in cells) - sum(cells) ** 2) / len(cells) ** 2)

@@ -4,7 +4,9 @@ The loop runs over the axis's taps or over its windows, whichever are fewer. dou
 """
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import partial, reduce
+from itertools import islice
+from operator import iadd
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +18,7 @@ from ndpool.model.geometry import Axis, ceil_div
 from .doubling import State, doubled, overlaps_much
 
 Term = Callable[[Any, Any], Array]  # term(targets, sources) gives what those sources bring to those targets
+TAPS_IN_A_SUM = 32  # more are added in parts, since the error of a running sum grows with its length
 
 
 class Merging(NamedTuple):
@@ -56,9 +59,21 @@ def fold(ufunc: np.ufunc, initial: Any, direction: Direction, values: Array, ter
     if term is None and overlaps_much(axis):
         (result,) = doubled(direction, (values.astype(dtype, copy=False),), lambda a, b: (ufunc(*a, *b),), (initial,))
         return ufunc(result, initial, out=result)
-    term = term or (lambda targets, sources: values[sources])
-    result = np.full_like(values, initial, dtype, shape=(direction.targets, *values.shape[1:]))
-    for pair in _each_window(axis) if axis.taps > axis.count else _each_tap(axis):
+    folded = partial(_fold_pairs, ufunc, initial, direction, values, term or (lambda targets, sources: values[sources]))
+    if axis.taps > axis.count:
+        return folded(_each_window(axis))
+    if direction.backward or ufunc is not np.add or dtype.kind != "f":
+        return folded(_each_tap(axis))
+    taps = _each_tap(axis)
+    parts = (folded(islice(taps, TAPS_IN_A_SUM)) for _ in range(0, axis.taps, TAPS_IN_A_SUM))
+    return reduce(iadd, parts)
+
+
+def _fold_pairs(
+    ufunc: np.ufunc, initial: Any, direction: Direction, values: Array, term: Term, pairs: Iterator[tuple[Any, Any]]
+) -> Array:
+    result = np.full_like(values, initial, dtype := initial.dtype, shape=(direction.targets, *values.shape[1:]))
+    for pair in pairs:
         targets, sources = pair[::-1] if direction.backward else pair
         terms = term(targets, sources)
         if isinstance(targets, int):
