@@ -1,11 +1,12 @@
 """Looks for calls that cost more than their size explains: python -m benchmarks.cliffs [--seed N].
 
 Each random call runs on one thread, beside a copy of as many float32 numbers as go in and out, and beside the NumPy
-backend, whose result it must match.
+backend, whose result it must match. If one does not, the run goes on, and fails at its end.
 """
 
 import argparse
 import os
+import sys
 import tempfile
 import time
 import tracemalloc
@@ -57,6 +58,16 @@ def check(call, actual, expected, terms=1, cancels=False):
         np.testing.assert_allclose(own, right, slack * eps, floor, err_msg=str(call))
 
 
+def _agrees(call, actual, expected):
+    problem = call.job().problem
+    try:
+        check(call, actual, expected, max(problem.taps, problem.windows_per_cell), call.cancels)
+    except AssertionError as difference:
+        print(difference, file=sys.stderr)
+        return False
+    return True
+
+
 def measure(call, is_scaled):
     with ndpool.use_backend("numpy"):
         plain_run, start = call.prepared()[0], time.perf_counter()
@@ -65,14 +76,12 @@ def measure(call, is_scaled):
     with ndpool.use_backend("numba"):
         run, numbers, size = call.prepared()
         first = seconds(run)
-        problem = call.job().problem
-        check(call, run(), expected, max(problem.taps, problem.windows_per_cell), call.cancels)
+        agrees = _agrees(call, run(), expected)
         own, copy = beside_a_copy(run, numbers)
         if plain < CLOSE * own:
             with ndpool.use_backend("numpy"):
                 plain = beside_a_copy(plain_run, numbers)[0]
         row = {
-            "call": str(call),
             "ms": 1e3 * own,
             "copies": own / copy,
             "numpy": plain / own,
@@ -90,7 +99,7 @@ def measure(call, is_scaled):
             larger, more, _ = call._replace(shape=shape, options=call.options | grown).prepared()
             larger()
             row["tenfold_copies"] = np.divide(*beside_a_copy(larger, more))
-    return {key: value if isinstance(value, str) else round(float(value), 2) for key, value in row.items()}
+    return {"call": str(call), "agrees": agrees} | {key: round(float(value), 2) for key, value in row.items()}
 
 
 def tables(result):
@@ -111,6 +120,7 @@ def tables(result):
         line("memory beyond input and output, over them", column("memory"), MOST_MEMORY),
         line("the same on the NumPy backend", column("numpy_memory"), MOST_MEMORY),
         line("seconds that a first call compiles", column("compile_s"), MOST_COMPILE),
+        ["results that differ from NumPy's", "", "", "0", f"{column('agrees').count(False)} of {len(rows)}"],
     ]
     worst = [[row["call"], f"{row['copies']:.1f}"] for row in sorted(rows, key=lambda row: -row["copies"])[:5]]
     return [
@@ -142,6 +152,7 @@ def main():
         }
     record.save(result, record.path_for(RESULTS, f"cliffs {result['device']}"))
     print(*tables(result), sep="\n\n")
+    sys.exit(not all(row["agrees"] for row in result["rows"]))
 
 
 if __name__ == "__main__":

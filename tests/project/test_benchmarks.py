@@ -118,8 +118,16 @@ def test_the_cliff_finder_checks_what_it_times():
     rows = cliffs.find(0, 6, 2**12)
     assert ["tenfold_copies" in row for row in rows] == [True] + [False] * 5
     assert max(rows, key=lambda row: row["copies"])["call"] in cliffs.tables({"rows": rows})[1].splitlines()[2]
+    assert all(row["agrees"] for row in rows)
     with pytest.raises(AssertionError):
         cliffs.check("a call", np.float32([1.0001]), np.float32([1]))
+
+
+def test_the_cliff_finder_counts_a_result_that_differs_and_goes_on(monkeypatch, capsys):
+    monkeypatch.setattr(cliffs, "check", lambda call, *_: np.testing.assert_equal(0, 1, str(call)))
+    rows = cliffs.find(0, 2, 2**8)
+    assert "2 of 2" in cliffs.tables({"rows": rows})[0].splitlines()[-1]
+    assert rows[1]["call"] in capsys.readouterr().err
 
 
 @pytest.mark.nvrtc
