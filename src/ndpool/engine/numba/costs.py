@@ -12,7 +12,7 @@ from ndpool.model.dtypes import FLOATS, ITEMSIZE
 from ndpool.model.geometry import ceil_div
 from ndpool.model.reductions import Extreme, Keeps, Norm, Variance
 
-from .kernels.common import CACHE_LINE
+from .kernels.scan import lie_far_apart
 from .strategies.common import has_many_short_rows, has_tall_blocks, lines_as_rows
 from .strategies.lanes import likely_lanes
 from .strategies.passes import Pass, footprint
@@ -145,9 +145,9 @@ def direct(task: Task, plan: Plan[Any], tuning: Tuning) -> float:
 
 
 def _has_far_sources(own: Pass, inner: int) -> bool:
-    """Neither its own strand nor the next then comes back to a cache line. Pixels and masks hide that wait."""
+    """Pixels and masks hide the wait for them."""
     task, axis = own.task, own.direction.axis
-    is_far = min(axis.step, axis.dilation) * task.problem.itemsize >= CACHE_LINE
+    is_far = lie_far_apart(axis.step, axis.dilation, task.problem.dtype)
     return is_far and inner == 1 and not (task.backward or task.looks_for_missing)
 
 

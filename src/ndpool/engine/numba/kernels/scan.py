@@ -8,6 +8,7 @@ each chunk: the suffix from which its scan starts. So a window of any length sta
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from ndpool.model.dtypes import FLOATS, ITEMSIZE
 from ndpool.model.reductions import Extreme
@@ -48,6 +49,11 @@ class Scan(Sweep):
 
 def _picked(state: State, lanes: Sequence[int]) -> State:
     return tuple(part.pick(lanes) for part in state)
+
+
+def lie_far_apart(step: Number, dilation: Number, dtype: str) -> Any:
+    """Whether neither a source's own strand nor the next comes back to its cache line."""
+    return smaller(step, dilation) * ITEMSIZE[dtype] >= CACHE_LINE
 
 
 class Scanner(Walker):
@@ -103,7 +109,10 @@ class Scanner(Walker):
                     self.running.set(*self._merge(self.running.values, total, is_later))
                     skimmed.set(whole)
         rest = (low + skimmed.value, high) if is_later else (low, high - skimmed.value)
-        self._take(*rest, is_later, are_few=not (k.keeps_taps or has_two_zeros))
+        if k.keeps_taps or has_two_zeros:
+            self._take(*rest, is_later)
+        else:  # less than a vector is left
+            self._take_run(*rest, is_later, None, (0, rest[1] - rest[0], 1))
 
     def _merge(self, near: State, far: State, is_later: bool) -> State:
         return self.partials.merge(near, far) if is_later else self.partials.merge(far, near)
@@ -121,7 +130,7 @@ class Scanner(Walker):
     def _load(self, array: Pointer, position: Value, spacing: Number, count: int, heading: int = 1) -> Value:
         prefetch(array, (position + heading * self.k.lead * spacing) * self.k.lanes, count * self.k.lanes)
         if isinstance(spacing, Value) and count > 1:
-            with when(smaller(self.k.line.axis.step, spacing) * ITEMSIZE[array.dtype] >= CACHE_LINE):
+            with when(lie_far_apart(self.k.line.axis.step, spacing, array.dtype)):
                 for n in range(count):  # for the next strand, whose cells lie a stride further on
                     array.prefetch((position + n * spacing + self.k.line.axis.step) * self.k.lanes)
             return array.at(position * self.k.lanes).gather(self._offsets([n * spacing for n in range(count)]))
@@ -154,17 +163,22 @@ class Scanner(Walker):
         self.running.set(*merge(before, _picked(state, range(last, last + lanes))))
         return merge(self._repeated(before, count), state)
 
-    def _take(self, low: Value, high: Value, is_later: bool, table: Room | None = None, are_few: bool = False) -> None:
+    def _take(self, low: Value, high: Value, is_later: bool, table: Room | None = None) -> None:
         """The same for any number. The table gets the running state at each bound from low to high."""
-        k, whole = self.k, 0 if are_few else larger(high - low, 0) & -self.k.positions
+        k, whole = self.k, larger(high - low, 0) & -self.k.positions
         if table:
             table.store(0 if is_later else (high - low) * k.lanes, self.running.values)
-        for first, stop, count in [(0, whole, k.positions), (whole, high - low, 1)][are_few:]:
-            for done in loop(first, stop, count):
-                source = low + done if is_later else high - done - count
-                states = self._take_vector(source, count, is_later, 1 if is_later or table else -1)
-                if table:
-                    table.store((source - low + is_later) * k.lanes, states)
+        self._take_run(low, high, is_later, table, (0, whole, k.positions))
+        self._take_run(low, high, is_later, table, (whole, high - low, 1))
+
+    def _take_run(self, low: Value, high: Value, is_later: bool, table: Room | None, run: tuple[Any, Any, int]) -> None:
+        """`run` counts from the end where the taking starts: its first source, its stop, and how many go at once."""
+        first, stop, count = run
+        for done in loop(first, stop, count):
+            source = low + done if is_later else high - done - count
+            states = self._take_vector(source, count, is_later, 1 if is_later or table else -1)
+            if table:
+                table.store((source - low + is_later) * self.k.lanes, states)
 
     def _look_up(self, table: Room, bound: Bound, low: Value, target: Value, count: int) -> State:
         """The table's first row is for the bound `low`."""
