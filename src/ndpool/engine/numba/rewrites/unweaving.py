@@ -21,22 +21,23 @@ from ..task import Task
 from ..tuning import Tuning
 
 
-def _is_worth_copying(task: Task, tuning: Tuning) -> bool:
-    """All strands are copied, though forward a stride may pass over most of them, or of their cells."""
+def _has_middling_strands(task: Task, tuning: Tuning) -> bool:
+    """Enough to be worth a copy of all, though forward a stride may pass over most, and too few to be lanes."""
     problem, axis = task.problem, task.problem.axes[0]
     used = axis.dilation if task.backward else Direction(axis, False).strands[1]
-    is_sparse = not task.backward and 4 * axis.count * axis.taps < axis.size
     skims = axis.step >= tuning.scan_taps and not task.keeps_taps
-    return problem.outer * used >= tuning.fewest_unwoven[skims] and not is_sparse
+    return problem.outer * used >= tuning.fewest_unwoven[skims] and problem.outer * axis.dilation < tuning.most_unwoven
 
 
 def _pays(task: Task, tuning: Tuning) -> bool:
     problem, axis = task.problem, task.problem.axes[0]
     has_long_windows = axis.overlaps and axis.taps >= tuning.scan_taps and axis.span * tuning.unwoven_spans > axis.size
     has_long_strands = axis.size >= axis.dilation * tuning.segmented_elements
-    are_few = problem.outer * axis.dilation < tuning.most_unwoven and problem.inner <= tuning.few_channels
-    fill_lanes = strand_lanes(Pass(task, tuning, 0, (), True), problem.inner)
-    return has_long_windows and has_long_strands and are_few and not fill_lanes and _is_worth_copying(task, tuning)
+    is_sparse = not task.backward and 4 * axis.count * axis.taps < axis.size
+    fill_lanes = problem.inner > tuning.few_channels or strand_lanes(Pass(task, tuning, 0, (), True), problem.inner)
+    return (
+        has_long_windows and has_long_strands and _has_middling_strands(task, tuning) and not (is_sparse or fill_lanes)
+    )
 
 
 @lru_cache(maxsize=256)
