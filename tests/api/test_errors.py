@@ -202,3 +202,15 @@ def test_no_mask_is_ignored(library):
             call()
     with raises(TypeError, "out must be"):
         nd.avg_pool2d(X.copy(), 1, out=masked)
+
+
+def test_lists_are_read_anew_and_never_taken_for_an_equal_one():
+    x, kernel, padding = np.zeros((1, 6, 6)), [2, 1], [[0, 1], [0, 0]]
+    assert nd.max_pool2d(x, kernel, 1, padding).shape == (1, 6, 6)
+    for equal in [2.0, 1], [2, True]:
+        with pytest.raises(TypeError, match=re.escape(f"kernel_size={equal} must be made of integers")):
+            nd.max_pool2d(x, equal, 1, padding)
+    kernel[1], padding[0][1] = 3, 0
+    assert nd.max_pool2d(x, kernel, 1, padding).shape == (1, 5, 4)
+    with pytest.raises(ValueError, match=re.escape("kernel_size=[0, 1] must be")):
+        nd.max_pool2d(x, kernel_size=[0, 1])

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache, partial
 from types import NoneType
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
@@ -13,7 +14,7 @@ from ndpool.adapters.visit import exported, viewing
 from ndpool.engine import dispatch
 from ndpool.model.call import Call
 from ndpool.model.messages import brief
-from ndpool.model.windows import Shape
+from ndpool.model.windows import MOST_DIMENSIONS, Shape
 
 from .arguments import Arguments
 from .signatures import PoolingFunction
@@ -30,6 +31,15 @@ PLAIN_ITEMS = {int, NoneType}
 def _is_plain(value: Any) -> bool:
     """Others may be mutable, or equal an integer without being one."""
     return type(value) in PLAIN or (type(value) is tuple and PLAIN_ITEMS.issuperset(map(type, value)))
+
+
+def _frozen(value: Any, depth: int = 2) -> Any:
+    """Lists, and pairs such as those of a padding, as tuples. Raises TypeError for what is not made of plain items."""
+    if type(value) in (PLAIN if depth == 2 else PLAIN_ITEMS):
+        return value
+    if depth and type(value) in (tuple, list) and len(value) <= MOST_DIMENSIONS:
+        return tuple([_frozen(item, depth - 1) for item in value])
+    raise TypeError
 
 
 def _with_stand_in(name: str, operand: Any) -> tuple[Any, Any]:
@@ -83,8 +93,13 @@ class Builder:
     def call(self, shape: Shape, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         for value in (*args, *kwargs.values()) if kwargs else args:
             if type(value) is not int and not _is_plain(value):
-                return self.afresh(shape, *args, **kwargs)
+                return self._of_sequences(shape, args, kwargs)
         return self._remembered(shape, *args, **kwargs)
+
+    def _of_sequences(self, shape: Shape, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+        with suppress(TypeError, ValueError):  # an error is to show the arguments as they were given
+            return self._remembered(shape, *map(_frozen, args), **{key: _frozen(own) for key, own in kwargs.items()})
+        return self.afresh(shape, *args, **kwargs)
 
     def run(self, input: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         adapter = adapter_for(input)
