@@ -134,7 +134,8 @@ def separable(k: Tiles, x: Pointer, *outputs: Pointer) -> None:
             tile.scan_blocks(lines)
 
         for o in loop(*rows):
-            k.worker.stop_if_asked()
+            if not k.van_herk:  # a row then takes a merge for each line under it
+                k.worker.stop_if_asked()
             span = height.span(o)
             state_at = tile.reducing_height(span.cell - top, span.cell - top + span.length - 1)
             target = ((outer * height.count + o) * width.count + columns[0]) * k.inner + channel
