@@ -208,6 +208,19 @@ def test_channels_that_fill_double_blocks(function):
         Mirrored(Case(function, (2, 128, 9, 8), (3, 2, 1), {}, F32, True), 0).check_all(NUMBA)
 
 
+@pytest.mark.linux
+@pytest.mark.parametrize("dilation", [1, 7, 61])
+@pytest.mark.parametrize(
+    ("function", "options"), [(nd.max_pool1d, {}), (nd.avg_pool1d, {}), (nd.avg_pool1d, {"count_include_pad": False})]
+)
+def test_windows_abreast_are_those_that_the_ends_cut_alike(function, options, dilation):
+    case = Case(function, (1, 2, 311), (5, 3, 2 * dilation), options | {"dilation": dilation, "ceil_mode": True})
+    problem, planner = job_of(function, np.zeros(case.shape, F32), *case[2:4]).squeezed, plan.Planner(tuple(GENERAL))
+    assert planner.plan(Task(problem, ("float32", "float32"))).launch.kernel.write.__name__ == "abreast"
+    with guarded_kernels(), NUMBA.active(planner):
+        Mirrored(case).check_all(NUMBA)
+
+
 def test_the_quick_cases_reach_every_strategy():
     uses = Counter(
         strategy

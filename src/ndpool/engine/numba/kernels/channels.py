@@ -1,13 +1,13 @@
-"""Forward, for any windows, with a vector across channels. A unit is a piece of one row of the output."""
+"""Forward, for any windows, with a vector across channels, or windows. A unit is a piece of one row of the output."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..axes import each_tap, first_tap, flat, piece
+from ..axes import Span, each_tap, first_tap, flat, piece
 from ..beside import input_and_outputs
 from ..reducers import Term, reducer_for
-from ..vectors import Number, Pointer, Value, Variable, divide_up, loop, select, smaller
+from ..vectors import Number, Pointer, Value, Variable, divide_up, loop, smaller, when
 from .common import Pieces, blocks, counted, prefetch, reduce_window
 
 
@@ -61,18 +61,25 @@ def channels(k: Pieces, *arrays: Pointer) -> None:
 def abreast(k: Abreast, *arrays: Pointer) -> None:
     """With one channel, lanes hold neighbouring windows that are cut alike, so that no load waits for another."""
     reducer, (x, outputs), width = reducer_for(k), input_and_outputs(k, arrays), k.axes[-1]
+
+    def pool(outer: Number, spans: Sequence[Span], at: Number, lanes: int) -> None:
+        state = reduce_window(k, reducer, Spaced(x, width.step), outer, spans, 0, lanes)
+        reducer.store(outputs, at, state, counted(spans))
+
     for outer, leading, row, (first, stop) in _each_piece(k):
         for group in loop(first, stop, k.windows):
             k.worker.stop_if_asked()
-            end = smaller(group + k.windows, stop)
-            left, right = width.span(group), width.span(end - 1)
-            are_alike = (end - group == k.windows) & (left.tap == right.tap) & (left.length == right.length)
-            are_alike &= left.counted == right.counted
-            for lanes, applies in (k.windows, are_alike), (1, ~are_alike):
-                for o in loop(group, select(applies, end, group), lanes):
-                    spans = [*leading, width.span(o)]
-                    state = reduce_window(k, reducer, Spaced(x, width.step), outer, spans, 0, lanes)
-                    reducer.store(outputs, row + o, state, counted(spans))
+            end, left = smaller(group + k.windows, stop), width.span(group)
+            are_alike = Variable(end - group == k.windows)
+            with when((width.start(group) < 0) | (width.stop(end - 1) > width.size)):
+                right = width.span(end - 1)
+                is_same = (left.tap == right.tap) & (left.length == right.length) & (left.counted == right.counted)
+                are_alike.set(are_alike.value & is_same)
+            with when(are_alike.value):
+                pool(outer, [*leading, left], row + group, k.windows)
+            with when(~are_alike.value):
+                for o in loop(group, end):
+                    pool(outer, [*leading, width.span(o)], row + o, 1)
 
 
 def channel_bursts(k: Bursts, *arrays: Pointer) -> None:
