@@ -8,10 +8,12 @@ from math import inf, prod
 from typing import Any, NamedTuple
 
 from ndpool.engine.planning import Plan
+from ndpool.engine.sweeping import Direction
 from ndpool.model.dtypes import FLOATS, ITEMSIZE
 from ndpool.model.geometry import ceil_div
 from ndpool.model.reductions import Extreme, Keeps, Norm, Variance
 
+from .kernels.channels import Abreast
 from .kernels.scan import lie_far_apart
 from .strategies.common import has_many_short_rows, has_tall_blocks, lines_as_rows
 from .strategies.lanes import likely_lanes
@@ -59,6 +61,7 @@ ADAPTING = 2  # it takes divisions to find the ends of an uneven window
 MISSED_ROW = 3  # nanoseconds more, for each of a window's many short rows
 UNORDERED_BYTE = 0.03  # and for each byte of tall blocks, which a sweep reads in order
 FAR_SOURCE = 1  # and for each source of a sweep that has a cache line to itself
+GATHERED_CELL = 0.35  # nanoseconds to load one of a vector's cells by itself
 FOLDING = 2  # for each halving of a window's lanes, which waits for the one before
 STRETCH = 1  # nanoseconds to take a vector of a window's stretch from a line
 SEARCHED_BYTE = 0.02  # in a search of the input for a negative zero, which is made if a result is zero
@@ -94,6 +97,16 @@ def _waiting(task: Task, name: str, tuning: Tuning) -> float:
     if is_ahead or task.backward or isinstance(problem.reduction, Variance) or not has_tall_blocks(problem, tuning):
         return 0
     return UNORDERED_BYTE * prod(problem.input_shape) * problem.itemsize
+
+
+def _abreast(task: Task, alone: float, windows: int, tuning: Tuning) -> float:
+    """A window's time, from that `alone`. Only groups that the ends of the line cut alike gain."""
+    (axis,) = task.problem.flattened().axes
+    if axis.step == 1 or (axis.taps < tuning.scan_taps and axis.span < tuning.segmented_elements):
+        return alone  # a sweep then loads or transposes its vectors more cheaply
+    inside = len(Direction(axis, False).interior) // windows * windows
+    share = max(inside / axis.count, 1 - windows * axis.step / axis.dilation)
+    return share * (axis.taps * GATHERED_CELL * (1 + task.operands) + alone / windows) + (1 - share) * alone
 
 
 def direct(task: Task, plan: Plan[Any], tuning: Tuning) -> float:
@@ -141,14 +154,17 @@ def direct(task: Task, plan: Plan[Any], tuning: Tuning) -> float:
     merge *= DEVIATING[name != "gather-rows"] if task.backward and isinstance(problem.reduction, Variance) else 1
     row = weights.row + MISSED_ROW * (not task.backward and has_many_short_rows(problem, tuning))
     bounds = sum(weights.axis * (ADAPTING if axis.den > 1 else 1) for axis in problem.axes)
-    return written * (rows * (across * merge + row) + bounds + folding) + _waiting(task, name, tuning)
+    each = rows * (across * merge + row) + bounds + folding
+    if isinstance(settings, Abreast) and not leading:
+        each = _abreast(task, each, settings.windows, tuning)
+    return written * each + _waiting(task, name, tuning)
 
 
 def _has_far_sources(own: Pass, inner: int) -> bool:
-    """Pixels and masks hide the wait for them."""
+    """Pixels hide the wait for them."""
     task, axis = own.task, own.direction.axis
     is_far = lie_far_apart(axis.step, axis.dilation, task.problem.dtype)
-    return is_far and inner == 1 and not (task.backward or task.looks_for_missing)
+    return is_far and inner == 1 and not task.backward
 
 
 def swept(task: Task, tuning: Tuning) -> float:
@@ -158,7 +174,9 @@ def swept(task: Task, tuning: Tuning) -> float:
         inner = prod(shape[own.dim + 2 :])
         lanes, transposes = likely_lanes(own, prod(shape[: own.dim + 1]), inner)
         sources, shape[own.dim + 1] = prod(shape), own.direction.targets
-        targets = prod(shape)
+        targets, axis = prod(shape), own.direction.axis
+        is_scanned = inner == 1 and not (transposes or task.backward) and axis.taps >= tuning.scan_taps
+        sources //= axis.dilation // own.strands if is_scanned else 1  # the others are under no window
         taken = sources * (2 if own.direction.axis.overlaps and not task.backward else 1)
         taking, joining = (_merge_weight(task, lanes, tuning, lifts) for lifts in (own.is_first, False))
         merges = taken * taking + targets * joining
