@@ -29,15 +29,20 @@ def _has_middling_strands(task: Task, tuning: Tuning) -> bool:
     return problem.outer * used >= tuning.fewest_unwoven[skims] and problem.outer * axis.dilation < tuning.most_unwoven
 
 
+def _reads_little(task: Task, tuning: Tuning) -> bool:
+    """Whether the windows, each by itself, take less time than the copy."""
+    axis = task.problem.axes[0]
+    are_near = axis.shares_few_cells and axis.dilation <= tuning.near_strands and not task.keeps_taps
+    return not task.backward and (are_near or 4 * axis.count * axis.taps < axis.size)
+
+
 def _pays(task: Task, tuning: Tuning) -> bool:
     problem, axis = task.problem, task.problem.axes[0]
     has_long_windows = axis.overlaps and axis.taps >= tuning.scan_taps and axis.span * tuning.unwoven_spans > axis.size
     has_long_strands = axis.size >= axis.dilation * tuning.segmented_elements
-    is_sparse = not task.backward and 4 * axis.count * axis.taps < axis.size
     fill_lanes = problem.inner > tuning.few_channels or strand_lanes(Pass(task, tuning, 0, (), True), problem.inner)
-    return (
-        has_long_windows and has_long_strands and _has_middling_strands(task, tuning) and not (is_sparse or fill_lanes)
-    )
+    gains = _has_middling_strands(task, tuning) and not (fill_lanes or _reads_little(task, tuning))
+    return has_long_windows and has_long_strands and gains
 
 
 @lru_cache(maxsize=256)
