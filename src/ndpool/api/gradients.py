@@ -38,7 +38,7 @@ def vjp(function: Callable[..., Any], input: A | Nested, /, *args: Any, **kwargs
         if job.keeps is Keeps.NO_GRADIENT:
             raise TypeError(f"mode_pool has no gradient (input shape {x.shape})")
         is_plain, where, arguments = dispatch.takes_shortcuts(x), location(x), Arguments(x.shape)
-        backend, _ = dispatch.unforced(False, job) if is_plain else dispatch.select(x, job)
+        backend, _ = dispatch.select(x, job)
         made = is_plain and y_out is None and job.forward_by_shortcut(backend, x, keep=True)
         result, kept = made or job.forward(backend, x, arrays, y_out, keep=True)
         result = exported(home, result, y_out)
@@ -53,10 +53,9 @@ def vjp(function: Callable[..., Any], input: A | Nested, /, *args: Any, **kwargs
                 with backend.device_of(dy):
                     dy = backend.converted(dy, dtype)
             is_quick = is_plain and out is None and not accumulate
-            dx = job.backward_by_shortcut(backend, dy, kept, ordered) if is_quick else None
-            return exported(
-                home, pull_back(job, backend, dy, kept, out, accumulate, ordered) if dx is None else dx, out
-            )
+            if not is_quick or (dx := job.backward_by_shortcut(backend, dy, kept, ordered)) is None:
+                dx = pull_back(job, backend, dy, kept, out, accumulate, ordered)
+            return exported(home, dx, out)
 
     return result, pullback
 
