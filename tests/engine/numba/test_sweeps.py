@@ -301,3 +301,19 @@ def test_float16_stays_within_that_memory_too(call):
         run, _, size = call.prepared()
         run()
         assert extra_bytes(run) <= 3 * size
+
+
+@pytest.mark.parametrize(
+    ("function", "shape", "options"),
+    [
+        (nd.adaptive_avg_pool, (3, 30_011), {"output_size": (29_989,)}),
+        (nd.avg_pool, (90_001,), {"kernel_size": (700,), "stride": 1, "dilation": 47, "nan": "omit"}),
+    ],
+)
+def test_few_lines_or_strands_that_half_fill_a_vector(function, shape, options):
+    x, results = np.random.default_rng(0).integers(0, 99, shape).astype("f8"), []
+    for backend in "numba", "numpy":
+        with nd.use_backend(backend):
+            y, pullback = nd.vjp(function, x, **options)
+            results.append(np.concatenate([y, pullback(y)], axis=-1))
+    np.testing.assert_allclose(*results, 1e-14)

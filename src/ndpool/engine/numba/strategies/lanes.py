@@ -26,6 +26,11 @@ def _has_enough_channels(own: Pass, inner: int) -> bool:
     return is_enough and own.direction.axis.overlaps and not strand_lanes(own, inner)
 
 
+def _has_enough_lines(own: Pass, lines: int) -> bool:
+    """To be worth transposing. Two are if windows are uneven, whose ends take longer to find than their merges."""
+    return 4 * lines >= own.tuning.sweep_lines or (lines > 1 and own.direction.axis.den > 1)
+
+
 def _scans(own: Pass, lines: int, inner: int, targets: range) -> bool:
     """Whether that beats transposing segments. Only at stride 1 does it need no gathers."""
     axis, lanes = own.direction.axis, line_lanes(own.task, own.tuning)
@@ -84,7 +89,8 @@ def _segments(own: Pass, lines: int, inner: int, targets: range) -> tuple[int, r
 def strand_lanes(own: Pass, inner: int) -> int:
     """At stride 1, neighbouring strands lie side by side as channels do. 0 if that is of no use."""
     axis = own.direction.axis
-    if axis.step > 1 or axis.den > 1 or axis.dilation * inner < 4 * own.tuning.sweep_lines:
+    is_scan_slower = own.task.working == "float64" and len(partial_dtypes(own.task)) > 1 and not _is_cached(own, inner)
+    if axis.step > 1 or axis.den > 1 or axis.dilation * inner < (2 if is_scan_slower else 4) * own.tuning.sweep_lines:
         return 0
     return power_of_two_up_to(axis.dilation * inner // 8, channel_lanes(own))
 
@@ -113,13 +119,13 @@ def likely_lanes(own: Pass, lines: int, inner: int) -> tuple[int, bool]:
     if _scans(own, lines, inner, range(own.direction.targets)):  # each doubling is one more merge
         return max(1, scanned_positions(own, inner) // 4) * inner, False
     lines = (_segments(own, lines, inner, range(own.direction.targets)) or (lines,))[0]
-    if 4 * lines >= own.tuning.sweep_lines and _transposed_piece(own, inner):
+    if _has_enough_lines(own, lines) and _transposed_piece(own, inner):
         return min(lines, line_lanes(own.task, own.tuning)), True
     return power_of_two_up_to(inner), False
 
 
 def steps_along(own: Pass, lines: Lines, targets: range, places: Places) -> Iterator[Step]:
-    inner, are_many = lines.inner, 4 * lines.count >= own.tuning.sweep_lines
+    inner, are_many = lines.inner, _has_enough_lines(own, lines.count)
     if _has_enough_channels(own, inner):
         yield Step(_by_channels(own, lines, targets, likely_lanes(own, lines.count, inner)[0]), places)
     elif lanes := strand_lanes(own, inner):
