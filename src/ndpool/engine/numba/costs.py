@@ -62,6 +62,7 @@ MISSED_ROW = 3  # nanoseconds more, for each of a window's many short rows
 UNORDERED_BYTE = 0.03  # and for each byte of tall blocks, which a sweep reads in order
 FAR_SOURCE = 1  # and for each source of a sweep that has a cache line to itself
 GATHERED_CELL = 0.35  # nanoseconds to load one of a vector's cells by itself
+TESTED_WINDOW = 1  # and to ask whether a dilated window has a tap on a cell
 FOLDING = 2  # for each halving of a window's lanes, which waits for the one before
 STRETCH = 1  # nanoseconds to take a vector of a window's stretch from a line
 SEARCHED_BYTE = 0.02  # in a search of the input for a negative zero, which is made if a result is zero
@@ -152,6 +153,7 @@ def direct(task: Task, plan: Plan[Any], tuning: Tuning) -> float:
     merge = weights.merge * shuffles * _merge_weight(task, lanes, tuning) * (LIFTING if _lifts_dearly(task) else 1)
     merge *= DIVIDING if task.backward and task.divisor is None and task.problem.reduction.keeps is Keeps.NOTHING else 1
     merge *= DEVIATING[name != "gather-rows"] if task.backward and isinstance(problem.reduction, Variance) else 1
+    merge += TESTED_WINDOW * (name == "gather-channels" and width.dilation > 1)
     row = weights.row + MISSED_ROW * (not task.backward and has_many_short_rows(problem, tuning))
     bounds = sum(weights.axis * (ADAPTING if axis.den > 1 else 1) for axis in problem.axes)
     each = rows * (across * merge + row) + bounds + folding
