@@ -109,6 +109,35 @@ def test_variances_with_no_cell_missing_carry_no_count(function, dtype, options)
         Statistic(function, x, options).check_all(NUMBA)
 
 
+@pytest.mark.linux
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case(nd.adaptive_avg_pool1d, (1, 1, 2503), (2477,)),
+        Case(nd.adaptive_avg_pool1d, (1, 3, 211), (1009,), {"nan": "omit"}, last=True),
+        Case(nd.adaptive_max_pool1d, (1, 2, 3001), (503,)),
+        Case(nd.adaptive_avg_pool2d, (1, 1, 5, 307), ((3, 11 * 9),)),
+        Case(nd.adaptive_max_pool1d, (1, 1, 11), (7,)),
+    ],
+    ids=["nearly as many", "more", "fewer", "second pass", "under a vector"],
+)
+def test_short_uneven_windows_on_few_lines_have_a_lane_each(case):
+    pass_kernels.launch_along.cache_clear()
+    with mock.patch.object(pass_kernels, "_as_picked", wraps=pass_kernels._as_picked) as planning:
+        check(case)
+    assert planning.called
+
+
+@pytest.mark.parametrize(("size", "count"), [(300_007, 299_993), (300_007, 44_001), (70_001, 300_007)])
+def test_uneven_windows_end_where_they_should_far_along_a_line(size, count):
+    starts, stops = np.arange(count) * size // count, -(-np.arange(1, count + 1) * size // count)
+    with NUMBA.active(plan.Planner((*SWEEPS, *GENERAL))):
+        _, firsts = nd.adaptive_max_pool(np.zeros(size, np.uint8), (count,), return_indices=True)
+        means = nd.adaptive_avg_pool(np.arange(float(size)), (count,))
+    np.testing.assert_array_equal(firsts, starts)
+    np.testing.assert_array_equal(means, (starts + stops - 1) / 2)
+
+
 BURSTING = DEFAULT._replace(burst_bytes=256, slab_bytes=512)
 
 

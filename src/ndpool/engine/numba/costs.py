@@ -14,7 +14,7 @@ from ndpool.model.geometry import ceil_div
 from ndpool.model.reductions import Extreme, Keeps, Norm, Variance
 
 from .kernels.channels import Abreast
-from .kernels.scan import lie_far_apart
+from .kernels.neighbours import lie_far_apart
 from .strategies.common import has_many_short_rows, has_tall_blocks, lines_as_rows
 from .strategies.lanes import likely_lanes
 from .strategies.passes import Pass, footprint

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from .axes import AxisCode
-from .vectors import Number, Value, divide_up, larger, select, smaller, splat
+from .vectors import Number, Value, constant, divide_up, larger, select, smaller, splat
 
 
 class Strand(NamedTuple):
@@ -30,6 +30,20 @@ class Strand(NamedTuple):
 
     def stop(self, j: Value) -> Value:
         return self._bound(j * self.rise + self.high)
+
+    def runs(self, first: Value, count: int, origin: Value) -> tuple[Value, Value]:
+        """The starts and stops of so many neighbours, counted from a source just before them.
+
+        The numbers are then small enough to be divided in float64, for which vectors have an instruction.
+        """
+        rises = constant(range(count), "float64") * splat(self.rise, "float64") + 0.5
+        inverse, most = 1 / splat(self.fall, "float64"), splat(smaller(self.sources - origin, 2**30), "int32")
+
+        def bounds(offset: Number) -> Value:
+            numbers = rises + splat(first * self.rise + offset - origin * self.fall, "float64")
+            return smaller(larger((numbers * inverse).to("int32"), 0), most)
+
+        return bounds(self.low), bounds(self.high)
 
     def corner(self, j: Value) -> Value:
         """Where a window would start if the padding were there."""

@@ -24,6 +24,11 @@ class Place(NamedTuple):
 
     position: Number  # on the axis
     tap: Number  # in its strand; for a target, that of its window's corner
+    counted: Value | None = None  # of a window, if the kernel has a quicker way to it
+
+    def divisor(self, k: Any, lanes: int = 1) -> Value:
+        counted = k.line.axis.span(self.position).counted if self.counted is None else self.counted
+        return splat(counted, k.working, lanes)
 
 
 class Pooled:
@@ -50,7 +55,7 @@ class Pooled:
         return self.reducer.finish(state, counted) if k.is_last else (*state, counted)[: len(state) + self.counts]
 
     def _counted(self, place: Place, any_source: Callable[[], Sequence[Value]], lanes: int) -> Number:
-        own = splat(self.k.line.axis.span(place.position).counted, self.k.working, lanes)
+        own = place.divisor(self.k, lanes)
         return own if self.k.is_first else own * any_source()[-1].to(self.k.working)
 
 
@@ -110,7 +115,7 @@ class Spread:
         if k.reduction.keeps is Keeps.INPUT:
             return (share * loaded[1].to(k.working) if k.is_first else share,)
         if k.divisor is None:
-            return (share * (1 / splat(k.line.axis.span(place.position).counted, k.working)),)
+            return (share * (1 / place.divisor(k)),)
         return (shrunk(k, share) if k.is_first else share,)
 
     def target(self, state: State, place: Place, any_source: Callable[[], Sequence[Value]], cells: Any) -> State:

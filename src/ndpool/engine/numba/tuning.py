@@ -85,6 +85,8 @@ class Tuning(NamedTuple):
     scan_bytes: int = 256  # of states that a scan takes at once
     scan_table_bytes: int = 8192
     scan_positions: int = 16
+    picked_sources: int = 8  # up to this many, each uneven run has a lane of its own,
+    picked_lines: int = 4  # on up to this many lines
     transposed_rim_bytes: int = 3 * 2**19  # under a window of each lane; beyond it, segments leave the cache
     segmented_elements: int = 16384  # a line this long is worth cutting into a segment for each lane
     segmented_spans: int = 64  # and if it is dilated and strided, this many windows long

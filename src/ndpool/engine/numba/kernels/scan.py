@@ -1,23 +1,20 @@
-"""The sweep of a few long lines, which have nothing to put side by side. Lanes hold neighbouring positions instead.
+"""The sweep of a few long lines under long windows, with neighbouring positions in the lanes.
 
 A block of targets goes chunk by chunk. The suffix at every source of a chunk is scanned into a small table, in which
 each target then looks up its own, and so are the prefixes of each vector of targets. A first pass leaves a mark for
 each chunk: the suffix from which its scan starts. So a window of any length stays within the first-level cache.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ndpool.model.dtypes import FLOATS, ITEMSIZE
+from ndpool.model.dtypes import FLOATS
 from ndpool.model.reductions import Extreme
 
 from ..axes import piece
-from ..partials import Place
 from ..reducers import State, across_lanes
 from ..vectors import (
-    Number,
     Pointer,
     Value,
     Variable,
@@ -27,39 +24,18 @@ from ..vectors import (
     loop,
     moved,
     section,
-    smaller,
     transpose,
     when,
 )
-from .common import CACHE_LINE, Room, prefetch
-from .sweep import Sweep, Walker, each_line
+from .common import Room
+from .neighbours import Neighbours, NeighbourWalker, picked
+from .sweep import each_line
 
 Bound = Callable[[Value], Value]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Scan(Sweep):
-    """`lanes` are all the channels."""
-
-    positions: int  # that are taken at once
-    lead: Number  # how many of them ahead to prefetch
-    chunk: Number  # targets
-    table: Number  # the most rows that those need
-
-
-def _picked(state: State, lanes: Sequence[int]) -> State:
-    return tuple(part.pick(lanes) for part in state)
-
-
-def lie_far_apart(step: Number, dilation: Number, dtype: str) -> Any:
-    """Whether neither a source's own strand nor the next comes back to its cache line."""
-    return smaller(step, dilation) * ITEMSIZE[dtype] >= CACHE_LINE
-
-
-class Scanner(Walker):
-    k: Scan
-
-    def __init__(self, k: Scan) -> None:
+class Scanner(NeighbourWalker):
+    def __init__(self, k: Neighbours) -> None:
         super().__init__(k)
         self.running, self.reached = Variable(*self.empty), Variable(0)
         self.marks = Room(k, self.empty, divide_up(k.block, k.chunk) * k.lanes)
@@ -117,41 +93,6 @@ class Scanner(Walker):
     def _merge(self, near: State, far: State, is_later: bool) -> State:
         return self.partials.merge(near, far) if is_later else self.partials.merge(far, near)
 
-    def _each(self, first: Value, count: int) -> Value:
-        """In each lane, the number of its position."""
-        return first + constant([lane // self.k.lanes for lane in range(count * self.k.lanes)])
-
-    def _repeated(self, state: State, count: int) -> State:
-        return _picked(state, [*range(self.k.lanes)] * count)
-
-    def _offsets(self, positions: Sequence[Number]) -> list[Number]:
-        return [position * self.k.lanes + channel for position in positions for channel in range(self.k.lanes)]
-
-    def _load(self, array: Pointer, position: Value, spacing: Number, count: int, heading: int = 1) -> Value:
-        prefetch(array, (position + heading * self.k.lead * spacing) * self.k.lanes, count * self.k.lanes)
-        if isinstance(spacing, Value) and count > 1:
-            with when(lie_far_apart(self.k.line.axis.step, spacing, array.dtype)):
-                for n in range(count):  # for the next strand, whose cells lie a stride further on
-                    array.prefetch((position + n * spacing + self.k.line.axis.step) * self.k.lanes)
-            return array.at(position * self.k.lanes).gather(self._offsets([n * spacing for n in range(count)]))
-        return array.load(position * self.k.lanes, count * self.k.lanes)
-
-    def _store(self, array: Pointer, position: Value, spacing: Number, count: int, values: Value) -> None:
-        prefetch(array, (position + self.k.lead * spacing) * self.k.lanes, count * self.k.lanes)
-        if not isinstance(spacing, Value):
-            return array.store(position * self.k.lanes, values)
-        offsets = self._offsets([n * spacing for n in range(count)])
-        for offset, value in zip(offsets, transpose([values.to(array.dtype)]), strict=True):
-            array.at(position * self.k.lanes).store(offset, value)
-
-    def _read(self, source: Value, count: int, heading: int = 1) -> State:
-        position, spacing = self.strand.position(source), self.strand.source_step
-        return tuple(self._load(array, position, spacing, count, heading) for array in self.arrays[: self.k.sources])
-
-    def _states(self, source: Value, count: int, heading: int) -> State:
-        sources = self._each(source, count)
-        return self.partials.source(self._read(source, count, heading), Place(self.strand.position(sources), sources))
-
     def _take_vector(self, source: Value, count: int, is_later: bool, heading: int = 1) -> State:
         """Merges that many sources into the running state, and gives what it was after each."""
         lanes, before, merge = self.k.lanes, self.running.values, partial(self._merge, is_later=is_later)
@@ -160,7 +101,7 @@ class Scanner(Walker):
             places, empty = (-lanes if is_later else lanes) << doubling, self.partials.start(count * lanes)
             state = merge(tuple(moved(part, places, none) for part, none in zip(state, empty, strict=True)), state)
         last = (count - 1) * lanes if is_later else 0
-        self.running.set(*merge(before, _picked(state, range(last, last + lanes))))
+        self.running.set(*merge(before, picked(state, range(last, last + lanes))))
         return merge(self._repeated(before, count), state)
 
     def _take(self, low: Value, high: Value, is_later: bool, table: Room | None = None) -> None:
@@ -212,19 +153,6 @@ class Scanner(Walker):
             state.set(*self._look_up(self.prefixes, self.strand.stop, low, target, count))
         return state.values
 
-    def _finish(self, target: Value, count: int, state: State) -> None:
-        k, targets, spacing = self.k, self._each(target, count), self.k.line.strands
-        position = self.first + target * spacing
-        place = Place(self.first + targets * spacing, self.strand.corner(targets))
-        cells = self._load(self.arrays[k.sources], position, spacing, count).to(k.working) if k.reads_cells else None
 
-        def any_source() -> State:
-            return self._repeated(self._read(self.strand.stop(target) - 1, 1), count)
-
-        results = self.partials.target(state, place, any_source, cells)
-        for array, values in zip(self.arrays[k.sources + k.reads_cells :], results, strict=True):
-            self._store(array, position, spacing, count, values)
-
-
-def scan(k: Scan, *arrays: Pointer) -> None:
+def scan(k: Neighbours, *arrays: Pointer) -> None:
     each_line(Scanner(k), arrays)

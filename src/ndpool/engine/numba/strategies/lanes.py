@@ -7,7 +7,7 @@ from ndpool.model.dtypes import ITEMSIZE
 from ndpool.model.geometry import ceil_div
 
 from ..task import Launch, Step, power_of_two_up_to
-from .pass_kernels import launch_along, scanned_positions, starting_at
+from .pass_kernels import launch_along, picks, scanned_positions, starting_at
 from .passes import Lines, Pass, Places, channel_lanes, footprint, line_lanes
 from .states import bytes_of, partial_dtypes
 
@@ -36,6 +36,8 @@ def _scans(own: Pass, lines: int, inner: int, targets: range) -> bool:
     axis, lanes = own.direction.axis, line_lanes(own.task, own.tuning)
     if scanned_positions(own, inner) == 1:
         return False
+    if picks(own):
+        return (_segments(own, lines, inner, targets) or (lines,))[0] <= own.tuning.picked_lines
     # To scan one part of a state takes about as long as to transpose 8 bytes.
     is_light = bytes_of(own.dtypes[0]) < 8 * len(partial_dtypes(own.task))
     if axis.step > axis.den or axis.dilation > 1 or (is_light and _is_cached(own, inner)):
@@ -116,8 +118,11 @@ def likely_lanes(own: Pass, lines: int, inner: int) -> tuple[int, bool]:
         return power_of_two_up_to(inner, channel_lanes(own)), False
     if lanes := strand_lanes(own, inner):
         return lanes, False
-    if _scans(own, lines, inner, range(own.direction.targets)):  # each doubling is one more merge
-        return max(1, scanned_positions(own, inner) // 4) * inner, False
+    if _scans(
+        own, lines, inner, range(own.direction.targets)
+    ):  # each lane is loaded by itself, or each doubling is one more merge
+        positions = scanned_positions(own, inner)
+        return positions // 2 if picks(own) else max(1, positions // 4) * inner, False
     lines = (_segments(own, lines, inner, range(own.direction.targets)) or (lines,))[0]
     if _has_enough_lines(own, lines) and _transposed_piece(own, inner):
         return min(lines, line_lanes(own.task, own.tuning)), True

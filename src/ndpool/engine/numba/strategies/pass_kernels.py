@@ -12,7 +12,8 @@ from ndpool.model.reductions import Norm
 
 from ..compiling import Kernel
 from ..kernels.bursts import BurstSweep, burst_channels, burst_lines
-from ..kernels.scan import Scan, scan
+from ..kernels.neighbours import Neighbours, pick
+from ..kernels.scan import scan
 from ..kernels.sweep import Sweep, sweep_channels, sweep_lines
 from ..lines import Line
 from ..settings import RunTime
@@ -31,10 +32,17 @@ def _ahead(own: Pass, inner: int, lanes: int) -> RunTime:
     return RunTime(window * is_near + tuning.run_prefetch_bytes // itemsize)
 
 
+def picks(own: Pass) -> bool:
+    """Whether runs are short and uneven, so that finding their ends one by one would take longer than merging them."""
+    axis = own.direction.axis
+    is_exact = axis.den < 2**32  # in the float64 of `Strand.runs`
+    return is_exact and axis.den > 1 and max(axis.taps, axis.most_windows_over(1)) <= own.tuning.picked_sources
+
+
 def scanned_positions(own: Pass, inner: int) -> int:
     """The positions that a scan along the line takes at once, or 1 where there is none."""
     tuning, axis = own.tuning, own.direction.axis
-    if inner > tuning.few_channels or axis.taps < tuning.scan_taps:
+    if inner > tuning.few_channels or (axis.taps < tuning.scan_taps and not picks(own)):
         return 1
     if isinstance(rule := own.task.problem.reduction, Norm) and not (
         rule.p in COMPILED_POWERS or own.task.has_plain_powers
@@ -93,13 +101,15 @@ def launch_along(own: Pass, lines: Lines, targets: int, piece: int, lanes: int, 
         settings = BurstSweep(**vars(settings), burst=None) if strands is None else _in_slabs(own, settings, inner)
     scratch_bytes = stage_bytes + settings.block.value * lanes * state
     if scanned > 1:
-        write, (settings, scratch_bytes) = scan, _as_scan(own, settings, scanned)
+        write, (settings, scratch_bytes) = (
+            (pick, _as_picked(own, settings, scanned)) if picks(own) else (scan, _as_scan(own, settings, scanned))
+        )
     kernel = Kernel(write, sources + results, settings)
     elements = lines.count * inner * (direction.most_sources(targets) + targets) * (strands or apart) // apart
     return launch_of(kernel, scratch_bytes, 2 * elements * state, 2 * elements * step_cost(task))
 
 
-def _as_scan(own: Pass, sweep: Sweep, positions: int) -> tuple[Scan, int]:
+def _as_scan(own: Pass, sweep: Sweep, positions: int) -> tuple[Neighbours, int]:
     """Also gives its scratch, in bytes."""
     axis, row_bytes = own.direction.axis, sweep.lanes * bytes_of(partial_dtypes(own.task))
     stride = own.direction.strands[0]
@@ -107,8 +117,21 @@ def _as_scan(own: Pass, sweep: Sweep, positions: int) -> tuple[Scan, int]:
     rows = own.tuning.scan_table_bytes // row_bytes
     chunk = rows * fall // rise // positions * positions + 1
     table = ceil_div(chunk * rise, fall) + 1 if chunk > 1 else 1
-    settings = Scan(**vars(sweep), positions=positions, lead=RunTime(rows), chunk=RunTime(chunk), table=RunTime(table))
+    settings = Neighbours(
+        **vars(sweep), positions=positions, lead=RunTime(rows), chunk=RunTime(chunk), table=RunTime(table)
+    )
     return settings, (ceil_div(sweep.block.value, chunk) + 2 * table) * row_bytes
+
+
+def _as_picked(own: Pass, sweep: Sweep, positions: int) -> tuple[Neighbours, int]:
+    (advance, period), row_bytes = own.direction.period, sweep.lanes * bytes_of(partial_dtypes(own.task))
+    rows = own.tuning.scan_table_bytes // row_bytes
+    chunk = round_up(ceil_div(rows * period, advance), positions)
+    table = own.direction.most_sources(chunk)
+    settings = Neighbours(
+        **vars(sweep), positions=positions, lead=RunTime(rows), chunk=RunTime(chunk), table=RunTime(table)
+    )
+    return settings, (table + 1) * row_bytes
 
 
 def _goes_in_bursts(own: Pass, lanes: int) -> bool:
