@@ -221,6 +221,20 @@ def test_windows_abreast_are_those_that_the_ends_cut_alike(function, options, di
         Mirrored(case).check_all(NUMBA)
 
 
+@pytest.mark.parametrize(
+    ("shape", "window", "strategy"),
+    [
+        ((40, 19, 6, 13, 18), (4, 4), "scatter-taps"),
+        ((8, 300, 300), (7, 3), "scatter-taps"),
+        ((8, 300, 300), (3, 2), "gather-rows"),
+    ],
+)
+def test_the_gradient_of_few_winners_is_scattered(shape, window, strategy):
+    with NUMBA.active():
+        explained = nd.explain(nd.max_pool, np.empty(shape, F32), *window, axes=tuple(range(1, len(shape))))
+    assert f"backward: {strategy}" in explained
+
+
 def test_the_quick_cases_reach_every_strategy():
     uses = Counter(
         strategy

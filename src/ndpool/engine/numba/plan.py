@@ -77,7 +77,9 @@ REGISTRY: tuple[Strategy[Launch | Steps], ...] = (
         backward.gather_planes,
         backward.is_long_or_sparse,
     ),
-    Strategy("gather-rows", True, BACKWARD, "narrow windows, channels first", backward.gather_rows),
+    Strategy(
+        "gather-rows", True, BACKWARD, "narrow windows, channels first", backward.gather_rows, backward.has_few_winners
+    ),
     Strategy("spread-rows", True, MEANS, "wide and adaptive averages, channels first", backward.spread_rows),
     Strategy("scatter-taps", True, ANY_TAPS, "maxima with few channels or much overlap", backward.scatter_taps),
     Strategy("gather-channels", True, BACKWARD, "any problem", backward.gather_channels),

@@ -98,6 +98,8 @@ class Tuning(NamedTuple):
     spread_band: int = 64  # rows of a mean's gradient that are copied from one, if they lie under the same windows
     gather_windows: int = 9  # with more over a cell, a maximum's gradient is scattered
     sparse_cells: int = 64  # and so it is with this many cells to a window
+    gathered_cells: int = 24  # or this many, with channels first,
+    gathered_vectors: int = 4  # or with more taps than this many vectors have lanes
     hidden_loops: float = 1 / 8  # over windows, for each element of a gathered gradient
     scattered_loops: float = 1.5  # as many take as long as to scatter one share
     loop_lanes: int = 40  # and one as long as to gather this many

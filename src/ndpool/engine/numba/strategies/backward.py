@@ -3,7 +3,8 @@
 from collections.abc import Callable
 
 from ndpool.model.dtypes import ITEMSIZE
-from ndpool.model.geometry import ceil_div
+from ndpool.model.geometry import ceil_div, round_up
+from ndpool.model.problem import Problem
 from ndpool.model.reductions import Extreme, Keeps
 
 from ..kernels import gather, planes, scatter, spread
@@ -33,6 +34,15 @@ def is_long_or_sparse(task: Task, tuning: Tuning) -> bool:
     view, width = task.problem, task.problem.axes[-1]
     is_sparse = isinstance(view.reduction, Extreme) and max(view.taps, view.windows_per_cell) > tuning.gather_windows
     return bool(is_sparse or (width.size // width.step >= tuning.short_row and gather_rows(task, tuning)))
+
+
+def has_few_winners(task: Task, tuning: Tuning) -> bool:
+    """Against the taps that a gather compares, or the cells for which it looks for windows."""
+    view = task.problem
+    are_few = (
+        view.taps > tuning.gathered_vectors * task.vector(tuning) or view.cells > tuning.gathered_cells * view.windows
+    )
+    return isinstance(view.reduction, Extreme) and are_few
 
 
 def gather_rows(task: Task, tuning: Tuning) -> Launch | None:
@@ -78,20 +88,26 @@ def _gathers_sooner(task: Task, density: float, tuning: Tuning) -> bool:
     return loops * ceil_div(view.inner, lanes) / view.inner <= tuning.hidden_loops + tuning.scattered_loops * density
 
 
+def _scattered_rows(view: Problem, slice_bytes: int, tuning: Tuning) -> int:
+    """A window is visited by each band that it reaches into, which matters unless windows are few."""
+    first = view.axes[0]
+    roomy = ceil_div(
+        tuning.sparse_cells * first.most_windows_over(2) * view.windows * first.size, first.count * view.cells
+    )
+    rim = (first.span - first.step) // first.den + (first.pad_lo % first.step > 0)
+    rows = max(
+        tuning.scatter_bytes // slice_bytes, tuning.scatter_rims * rim, min(roomy, ceil_div(first.span, first.den))
+    )
+    return round_up(rows, first.step) if first.den == 1 and first.step <= 2 * rows else rows
+
+
 def scatter_taps(task: Task, tuning: Tuning) -> Launch | None:
     view = task.problem.flattened()
     first = view.axes[0]
     slice_bytes = view.cells // first.size * view.inner * ITEMSIZE[task.working]
-    # A window is visited by each band that it reaches into, which matters unless windows are few.
-    roomy = ceil_div(
-        tuning.sparse_cells * first.most_windows_over(2) * view.windows * first.size, first.count * view.cells
-    )
-    least = max(
-        tuning.scatter_rims * (first.span - first.step) // first.den, min(roomy, ceil_div(first.span, first.den))
-    )
     sum_bytes = slice_bytes * (task.dtypes[0] != task.working)  # of wider sums, which are kept in scratch
     most = max(1, allowed_scratch(task, tuning) // sum_bytes) if sum_bytes else first.size
-    band = min(first.size, most, max(tuning.scatter_bytes // slice_bytes, least))
+    band = min(first.size, most, _scattered_rows(view, slice_bytes, tuning))
     visited = first.most_windows_over(band) * view.windows // first.count
     density = visited / (band * view.cells // first.size)
     if tuning.sparse_cells * density > 1 and _gathers_sooner(task, density, tuning):
