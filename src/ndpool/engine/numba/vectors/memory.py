@@ -33,6 +33,8 @@ class Pointer:
         return smaller(Value(loaded, "uint8"), 1) if self.dtype == "bool" else Value(loaded, self.dtype)
 
     def gather(self, offsets: Sequence[Number]) -> Value:
+        if self.dtype == "float16":  # LLVM would convert each by itself
+            return Pointer(self.address, "uint16").gather(offsets).bits_as(self.dtype)
         loaded = [self.load(offset) for offset in offsets]
         if not loaded[1:]:
             return loaded[0]
