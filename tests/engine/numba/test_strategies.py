@@ -46,6 +46,8 @@ CRAMPED = Tuning(
     band_bytes=512,
     scan_table_bytes=256,
     segmented_elements=32,
+    woven_taps=2,
+    woven_visit=3,
 )
 
 # Widths on both sides of one, two and three vectors of outputs, at strides 1 and 2.
@@ -86,6 +88,7 @@ POOLS = [
     (nd.avg_pool1d, (5, 4), {}, LINES, F32),
     (nd.avg_pool1d, (6, 11, 2), {}, LINES, F32),
     (nd.max_pool1d, (24, 8, 20), {}, LINES, F32),
+    (nd.min_pool1d, (19, 17, 9), {"dilation": 3}, LINES, F32),
 ]
 # (channels last, batch, channels): few channels, and more than a block of them.
 BATCHES = {"first": [(False, 1, 1), (False, 3, 7)], "last": [(True, 2, 3), (True, 2, 37)]}
@@ -113,6 +116,7 @@ QUICK = {
     "max_pool2d(3,2,1)-float32",
     "max_pool2d(5,1,2)-float16",
     "avg_pool2d((4,6),1,(1,3))-uint8",
+    "min_pool1d(19,17,9)-float32",
     "adaptive_avg_pool2d(1,)-float32",
     "adaptive_max_pool2d((3,5),)-float16",
     "adaptive_avg_pool2d((11,3),)-float32",

@@ -17,7 +17,7 @@ from ndpool.engine.planning import (
 )
 
 from . import costs
-from .strategies import backward, forward, ranks, rolling, running, sweeps
+from .strategies import backward, forward, ranks, rolling, running, sweeps, woven
 from .task import Launch, Steps, Task
 from .tuning import Tuning
 
@@ -39,6 +39,7 @@ def _is_dearer(task: Task, tuning: Tuning) -> bool:
 REGISTRY: tuple[Strategy[Launch | Steps], ...] = (
     Strategy("running", False, TOTALS | VARIANCES, "sums of integers at stride 1", running.running, running.is_dearer),
     Strategy("rolling", False, FORWARD, "windows of stride 1 over long rows", rolling.rolling, rolling.is_dearer),
+    Strategy("woven", False, UNORDERED | MERGEABLE, "long dilated windows that share few cells", woven.woven),
     Strategy("sweeps", False, FORWARD, "large windows that overlap", sweeps.sweeps, _is_dearer),
     Strategy(
         "planes", False, ONE_WORD | MERGEABLE, "small planes, channels first", forward.planes, forward.fills_vectors

@@ -93,7 +93,11 @@ class Tuning(NamedTuple):
     fewest_unwoven: tuple[int, int] = (4, 6)  # strands, and more where a scan only skims them
     most_unwoven: int = 160  # between those they are first copied apart, if their line is less than
     unwoven_spans: int = 16  # this many windows long
-    near_strands: int = 8  # but up to this many are read where they lie, by windows that share few cells
+
+    woven_taps: int = 1024  # from this many on, a dilated window on a line fills vectors by itself,
+    woven_strides: tuple[int, int] = (2, 6)  # if those are at most this many strides, gathered and loaded whole,
+    woven_windows: int = 6  # and at most this many windows share a cell
+    woven_visit: int = 256  # taps that it takes before the next window has its turn
 
     spread_band: int = 64  # rows of a mean's gradient that are copied from one, if they lie under the same windows
     gather_windows: int = 9  # with more over a cell, a maximum's gradient is scattered

@@ -19,6 +19,7 @@ from ndpool.model.reductions import Extreme, Mode, Norm, Quantile
 from ..strategies.lanes import likely_lanes
 from ..strategies.passes import Pass, footprint
 from ..strategies.states import bytes_of
+from ..strategies.woven import is_woven
 from ..task import Task
 from ..tuning import Tuning
 
@@ -41,7 +42,7 @@ def _pays(task: Task, tuning: Tuning) -> bool:
     """Whether that is quicker, and its arrays are affordable."""
     problem, axis = task.problem, task.problem.axes[0]
     skips_cells = axis.step >= axis.taps or (gcd(axis.step, axis.dilation) > 1 and not task.backward)
-    if axis.step > tuning.small_stride and skips_cells:
+    if (axis.step > tuning.small_stride and skips_cells) or is_woven(task, tuning):
         return False
     (before, is_transposed), (after, stays_transposed) = (
         likely_lanes(Pass(own, tuning, 0, (), True), problem.outer, problem.inner) for own in (task, _longer(task))

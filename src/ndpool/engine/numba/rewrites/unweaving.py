@@ -13,10 +13,11 @@ from ndpool.engine.arrays import Array
 from ndpool.engine.backend import Backend
 from ndpool.engine.sweeping import Direction
 from ndpool.model.geometry import Axis, ceil_div
-from ndpool.model.reductions import Mode, Quantile
+from ndpool.model.reductions import Extreme, Mode, Quantile
 
 from ..strategies.lanes import strand_lanes
 from ..strategies.passes import Pass
+from ..strategies.woven import is_woven
 from ..task import Task
 from ..tuning import Tuning
 
@@ -32,8 +33,10 @@ def _has_middling_strands(task: Task, tuning: Tuning) -> bool:
 def _reads_little(task: Task, tuning: Tuning) -> bool:
     """Whether the windows, each by itself, take less time than the copy."""
     axis = task.problem.axes[0]
-    are_near = axis.shares_few_cells and axis.dilation <= tuning.near_strands and not task.keeps_taps
-    return not task.backward and (are_near or 4 * axis.count * axis.taps < axis.size)
+    if task.backward:
+        return isinstance(task.problem.reduction, Extreme) or axis.step >= tuning.scan_taps  # there are few shares
+    is_read_once = is_woven(task, tuning) or (axis.shares_few_cells and not task.keeps_taps)
+    return is_read_once or 4 * axis.count * axis.taps < axis.size
 
 
 def _pays(task: Task, tuning: Tuning) -> bool:
