@@ -259,11 +259,14 @@ def columns(task: Task, tuning: Tuning) -> Launch | None:
 
 
 def wastes_columns(task: Task, tuning: Tuning) -> bool:
-    """Whether most lie under no window, or they save none of a variance's slow merges."""
-    width = task.problem.flattened().axes[-1]
-    is_slow = isinstance(task.problem.reduction, Variance) and task.working in FLOATS
+    """Whether most lie under no window, they save none of a variance's slow merges, or a window lies all in one run."""
+    view = task.problem.flattened()
+    width = view.axes[-1]
+    is_slow = isinstance(view.reduction, Variance) and task.working in FLOATS
     is_wide = width.taps > tuning.long_run * task.vector(tuning) and not width.overlaps
-    return (is_slow and is_wide) or 2 * width.count * width.taps < width.size
+    is_light = view.itemsize >= 4 and len(state_dtypes(task)) == 1  # so that memory sets the pace
+    is_one_run = width.is_global and width.size * view.itemsize >= tuning.long_row_bytes
+    return (is_slow and is_wide) or (is_light and is_one_run) or 2 * width.count * width.taps < width.size
 
 
 def runs(task: Task, tuning: Tuning) -> Launch | None:
