@@ -27,8 +27,8 @@ def _has_enough_channels(own: Pass, inner: int) -> bool:
 
 
 def _has_enough_lines(own: Pass, lines: int) -> bool:
-    """To be worth transposing. Two are if windows are uneven, whose ends take longer to find than their merges."""
-    return 4 * lines >= own.tuning.sweep_lines or (lines > 1 and own.direction.axis.den > 1)
+    """To be worth transposing."""
+    return 4 * lines >= own.tuning.sweep_lines
 
 
 def _scans(own: Pass, lines: int, inner: int, targets: range) -> bool:
