@@ -14,6 +14,9 @@ from ndpool.engine.numba import BACKEND, plan, rewrites
 from ndpool.engine.numba.task import Task
 from ndpool.engine.numba.tuning import Tuning
 from ndpool.engine.planning import RANKINGS
+from ndpool.model.geometry import Axis
+from ndpool.model.problem import Problem
+from ndpool.model.reductions import Extreme
 from tests.support.forcing import forced
 from tests.support.guarded import beside_a_guard, guarded_kernels
 from tests.support.mirror import Case, Mirrored, Target
@@ -237,6 +240,30 @@ def test_the_gradient_of_few_winners_is_scattered(shape, window, strategy):
     with NUMBA.active():
         explained = nd.explain(nd.max_pool, np.empty(shape, F32), *window, axes=tuple(range(1, len(shape))))
     assert f"backward: {strategy}" in explained
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize("inner", [1, 3, 13])
+@pytest.mark.parametrize(
+    ("kernel", "dilation"),
+    [((3, 5), 2), ((251, 261), 1), ((41, 37, 43), 1), ((2, 3, 5), 10**7), ((257, 256), 1)],
+    ids=str,
+)
+def test_every_tap_is_turned_into_its_index(kernel, dilation, inner):
+    taps = np.arange(-1, np.prod(kernel))
+    counts = [2] * (len(kernel) - 1) + [taps.size // inner + 1]
+    axes = tuple(
+        Axis(count + 5, count, 2, (k - 1) * dilation + 1, 1, dilation, 1)
+        for k, count in zip(kernel, counts, strict=True)
+    )
+    problem = Problem(1, axes, inner, Extreme(), "float32")
+    taps, indices = np.resize(taps, problem.output_shape), np.empty(problem.output_shape, np.int64)
+    with guarded_kernels():
+        BACKEND.indices(problem, taps.astype(f"u{problem.tap_bytes}"), indices, False)
+    expected, places = 0, np.unravel_index(np.maximum(taps, 0).ravel(), kernel)
+    for axis, window, place in zip(axes, np.indices(taps.shape)[1:], places, strict=False):
+        expected = expected * axis.size + 2 * window - 1 + place.reshape(taps.shape) * dilation
+    np.testing.assert_array_equal(indices, np.where(taps < 0, -1, expected))
 
 
 def test_the_quick_cases_reach_every_strategy():

@@ -108,6 +108,7 @@ class Tuning(NamedTuple):
     scattered_loops: float = 1.5  # as many take as long as to scatter one share
     loop_lanes: int = 40  # and one as long as to gather this many
     few_sums: int = 16  # with this many cells to a window, wider sums are kept only at the winners
+    located_lanes: int = 8  # taps that are turned into indices at once
     scatter_bytes: int = 16384
     scatter_rims: int = 8  # a band is this many times the rows that it shares with the next
 

@@ -7,10 +7,10 @@ from typing import Any, cast
 
 from ndpool.model.reductions import Extreme
 
-from ..axes import AxisCode, flat, piece
+from ..axes import AxisCode, piece
 from ..settings import Settings
 from ..vectors import Number, Pointer, Value, loop, select, splat, when
-from .common import Pieces, tap_offsets, vectors
+from .common import tap_offsets, vectors
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,11 +18,6 @@ class Bands(Settings):
     band: Number  # cells along the first axis
     lanes: int
     has_few_sums: bool  # whether wider ones are kept only where there is a winner
-
-
-@dataclass(frozen=True, kw_only=True)
-class Locating(Pieces):
-    whole: bool  # whether indices run through the whole array
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,20 +85,6 @@ def scatter_taps(k: Bands, dx: Pointer, dy: Pointer, taps: Pointer) -> None:
                 add(sums, at, share)
             for at, lanes in vectors(elements, k.lanes) if wider else ():
                 own.store(at, sums.load(at, lanes))
-
-
-def taps_to_indices(k: Locating, indices: Pointer, taps: Pointer) -> None:
-    """A unit is a piece of one row of the output."""
-    *leading, width = k.axes
-    offset_of, sizes = tap_offsets(k), [axis.size for axis in leading]
-    for outer, *at, number in k.worker.units():
-        row = flat(outer, at, [axis.count for axis in leading])
-        top = flat(outer if k.whole else 0, [axis.start(o) for axis, o in zip(leading, at, strict=True)], sizes)
-        for o in loop(*piece(number, k.piece, width.count)):
-            for channel in loop(0, k.inner):
-                output = (row * width.count + o) * k.inner + channel
-                tap = taps.load(output)
-                indices.store(output, select(tap == -1, -1, top * width.size + width.start(o) + offset_of(tap)))
 
 
 def _each_index(k: Following, indices: Pointer, cleared: Pointer | None) -> Iterator[Any]:

@@ -1,13 +1,14 @@
 """The strategies for gradients, and the launches that follow taps or indices."""
 
 from collections.abc import Callable
+from functools import reduce
 
 from ndpool.model.dtypes import ITEMSIZE
 from ndpool.model.geometry import ceil_div, round_up
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Extreme, Keeps
 
-from ..kernels import gather, planes, scatter, spread
+from ..kernels import gather, locating, planes, scatter, spread
 from ..kernels.common import Boxes, Pieces
 from ..settings import RunTime
 from ..task import Launch, Task, common, make_launch, power_of_two_up_to
@@ -136,10 +137,17 @@ def gather_channels(task: Task, tuning: Tuning) -> Launch:
 
 
 def taps_to_indices(task: Task, tuning: Tuning, whole: bool) -> Launch:
-    grid, piece = in_pieces(task.problem, tuning, task.problem.output_shape[1:-1])
-    shared = common(task, task.problem, tuning, grid)
-    shared["tap_bytes"] = task.problem.tap_bytes
-    return make_launch(scatter.taps_to_indices, task, scatter.Locating(**shared, piece=piece, lanes=1, whole=whole))
+    view, lanes, windows = task.problem, 1, 1
+    reach = reduce(lambda cells, axis: cells * axis.size + ceil_div(axis.span, axis.den) + 1, view.axes, 0)
+    if view.tap_bytes <= 2 and reach < 2**31:
+        has_few_channels, width = view.inner <= tuning.few_channels, view.axes[-1]
+        lanes = view.inner if has_few_channels else power_of_two_up_to(view.inner, tuning.located_lanes)
+        windows = power_of_two_up_to(width.count, tuning.located_lanes) if has_few_channels and width.den == 1 else 1
+    grid, piece = in_pieces(view, tuning, view.output_shape[1:-1], windows)
+    shared = common(task, view, tuning, grid)
+    shared["tap_bytes"] = view.tap_bytes
+    settings = locating.Locating(**shared, piece=piece, lanes=lanes, windows=windows, whole=whole)
+    return make_launch(locating.taps_to_indices, task, settings)
 
 
 def by_index(write: Callable[..., None], task: Task, tuning: Tuning, accumulate: bool) -> Launch:
