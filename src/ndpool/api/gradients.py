@@ -38,9 +38,7 @@ def vjp(function: Callable[..., Any], input: A | Nested, /, *args: Any, **kwargs
         if job.keeps is Keeps.NO_GRADIENT:
             raise TypeError(f"mode_pool has no gradient (input shape {x.shape})")
         is_plain, where, arguments = dispatch.takes_shortcuts(x), location(x), Arguments(x.shape)
-        backend, _ = dispatch.select(x, job)
-        made = is_plain and y_out is None and job.forward_by_shortcut(backend, x, keep=True)
-        result, kept = made or job.forward(backend, x, arrays, y_out, keep=True)
+        backend, (result, kept) = dispatch.forward(job, x, arrays, y_out, keep=True)
         result = exported(home, result, y_out)
 
     def pullback(dy: Any, /, *, out: Any = None, accumulate: bool = False, deterministic: bool = False) -> Any:

@@ -137,8 +137,17 @@ def takes_shortcuts(array: Array) -> bool:
     return not (on_gpu(array) or forced_name())
 
 
+def forward(
+    job: Job, x: Array, operands: Sequence[Array], out: Any, keep: bool = False
+) -> tuple[Backend, tuple[Any, Array]]:
+    """`Job.forward`, by a shortcut if there is one. Also gives the backend."""
+    if out is None and takes_shortcuts(x):
+        backend = unforced(False, job)[0]
+        if made := job.forward_by_shortcut(backend, x, keep):
+            return backend, made
+    backend = select(x, job)[0]
+    return backend, job.forward(backend, x, operands, out, keep)
+
+
 def run(call: Call, x: Array, operands: Sequence[Array] = (), out: Any = None) -> Any:
-    job = prepare(call, x.shape, x.strides, x.dtype)
-    if out is None and takes_shortcuts(x) and (made := job.forward_by_shortcut(unforced(False, job)[0], x)):
-        return made[0]
-    return job.forward(select(x, job)[0], x, operands, out)[0]
+    return forward(prepare(call, x.shape, x.strides, x.dtype), x, operands, out)[1][0]

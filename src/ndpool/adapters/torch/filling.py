@@ -15,7 +15,6 @@ from torch._C._autograd import _top_saved_tensors_default_hooks
 
 from ndpool.engine import dispatch
 from ndpool.engine.arrays import numpy_dtype
-from ndpool.engine.backend import Shortcut
 from ndpool.engine.jobs import Pooling, prepare
 from ndpool.engine.layout import strides_like
 from ndpool.model.call import Call, check_sizes, result_spec
@@ -85,7 +84,6 @@ class Prepared:
         )
         # Those of the call as it was written, as Run has them. The job may have simplified it for the dtype.
         self.keeps, self.spreads_itself = call.operation.keeps, call.for_gradient() is call
-        self._shortcuts: dict[tuple[bool, ...], Shortcut | None] = {}
 
     def kept_tap_dtype(self, as_traced: bool = False) -> Any:
         """A checkpoint runs the call twice, perhaps once through the operator, and both must save the same."""
@@ -96,13 +94,10 @@ class Prepared:
     ) -> bool:
         """Tries the step by address, which saves most of the host's time."""
         is_cuda = source.is_cuda
-        key = is_cuda, trains, backward, taps is not None, ordered
         if dispatch.forced_name():
             return False
-        if key not in self._shortcuts:
-            backend = dispatch.unforced(is_cuda, self.job, repeats=trains)[0]
-            self._shortcuts[key] = self.job.shortcut(backend, *key[2:])
-        shortcut, address = self._shortcuts[key], address_of(source)
+        backend = dispatch.unforced(is_cuda, self.job, repeats=trains)[0]
+        shortcut, address = self.job.shortcut(backend, backward, taps is not None, ordered), address_of(source)
         if shortcut is None or not address or not (self.output if backward else self.input).fits(source.stride()):
             return False
         if (

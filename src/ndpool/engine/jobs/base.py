@@ -16,6 +16,8 @@ from ..arrays import Array, as_array, check_out, numpy_dtype
 from ..backend import Backend, Shortcut
 from ..layout import find_layout
 
+Step = tuple[Backend, bool, bool, bool]  # the arguments of `Job.shortcut`
+
 
 class Job(ABC):
     """`forward` and `backward` check and allocate. `compute` and `spread` fill arrays that follow `layout`."""
@@ -34,7 +36,7 @@ class Job(ABC):
             dtype if name == dtype.name else numpy_dtype(name) for name in (values.dtype, float_for(dtype.name))
         )
         self.index_dtype = np.dtype(indices[0].dtype) if indices else None
-        self._shortcuts: dict[tuple[Backend, bool, bool, bool], Shortcut | None] = {}
+        self._shortcuts: dict[Step, Shortcut | None] = {}
 
     @abstractmethod
     def forward(
@@ -52,34 +54,40 @@ class Job(ABC):
     def explain(self, backend: Backend, x: Array) -> tuple[str, list[str]]:
         """How it sees the input, and how it would run."""
 
-    def shortcut(self, backend: Backend, backward: bool, with_taps: bool, ordered: bool) -> Shortcut | None:
-        """What may stand in for `compute` or `spread`, on dense arrays."""
+    def find_shortcut(self, backend: Backend, backward: bool, with_taps: bool, ordered: bool) -> Shortcut | None:
         return None
 
-    def _by_shortcut(self, backend: Backend, backward: bool, source: Array, taps: Array, ordered: bool) -> Array | None:
-        if (step := (backend, backward, taps is not None, ordered)) not in self._shortcuts:
-            self._shortcuts[step] = self.shortcut(*step)
-        shortcut, flags = self._shortcuts[step], self.layout.arrange(source).flags
-        if shortcut and flags.c_contiguous and flags.aligned:
+    def shortcut(self, backend: Backend, backward: bool, with_taps: bool, ordered: bool) -> Shortcut | None:
+        """What may stand in for `compute` or `spread`, on dense arrays."""
+        if (step := (backend, backward, with_taps, ordered)) not in self._shortcuts:
+            self._shortcuts[step] = self.find_shortcut(*step)
+        return self._shortcuts[step]
+
+    def _by_shortcut(self, step: Step, source: Array, taps: Array = None) -> tuple[Array, Array] | None:
+        """Gives the target and the taps, which a step forward makes."""
+        (backend, backward, with_taps, _), flags = step, self.layout.arrange(source).flags
+        if (shortcut := self.shortcut(*step)) and flags.c_contiguous and flags.aligned:
             spec = (self.input_shape, source.dtype) if backward else (self.output_shape, self.result_dtype)
             target, address = self.empty(backend, *spec), backend.address
-            if shortcut(0, 0, address(source), address(target), 0 if taps is None else address(taps)):
-                return target
+            if with_taps and not backward:
+                taps = self.empty(backend, self.output_shape, self.tap_dtype)
+            if shortcut(0, 0, address(source), address(target), address(taps) if with_taps else 0):
+                return target, taps
             self._shortcuts[step] = None  # more such data is likely to follow
         return None
 
-    def forward_by_shortcut(self, backend: Backend, x: Array, keep: bool = False) -> tuple[Array, Array] | None:
+    def forward_by_shortcut(self, backend: Backend, x: Array, keep: bool) -> tuple[Array, Array] | None:
         """The plain `forward` of a NumPy array in half the interpreter's time, or None."""
         keeps_taps = keep and self.keeps is not Keeps.NOTHING
         if self.call.indices or (keeps_taps and self.keeps is not Keeps.TAPS):
             return None
-        taps = self.empty(backend, self.output_shape, self.tap_dtype) if keeps_taps else None
-        return None if (y := self._by_shortcut(backend, False, x, taps, False)) is None else (y, taps)
+        return self._by_shortcut((backend, False, keeps_taps, False), x)
 
     def backward_by_shortcut(self, backend: Backend, dy: Array, kept: Array, ordered: bool) -> Array | None:
         """The same for `backward`, with what either `forward` kept."""
         is_light = self.keeps in (Keeps.NOTHING, Keeps.TAPS)
-        return self._by_shortcut(backend, True, dy, kept, ordered) if is_light else None
+        made = is_light and self._by_shortcut((backend, True, kept is not None, ordered), dy, kept)
+        return made[0] if made else None
 
     def backward(self, backend: Backend, dy: Array, kept: Array, out: Any, accumulate: bool, ordered: bool) -> Array:
         with backend.device_of(dy):

@@ -45,7 +45,7 @@ class Bordered(Pooling):
         rims = sum(1 - len(self._middle(border)) / border.size for border in self.borders)
         return rims < 1 / 8 and not any(axis.has_empty_window() for axis in self.unpadded.axes)
 
-    def shortcut(self, backend: Backend, backward: bool, with_taps: bool, ordered: bool) -> Shortcut | None:
+    def find_shortcut(self, backend: Backend, backward: bool, with_taps: bool, ordered: bool) -> Shortcut | None:
         is_plain = self.modes and 0 not in self.output_shape and not (backward or with_taps)
         return backend.bordered_shortcut(self.unpadded, self.modes) if is_plain else None
 

@@ -76,7 +76,7 @@ class Pooling(Job):
         if narrow is not own:
             own[...] = narrow  # type: ignore[index]
 
-    def shortcut(self, backend: Backend, backward: bool, with_taps: bool, ordered: bool) -> Shortcut | None:
+    def find_shortcut(self, backend: Backend, backward: bool, with_taps: bool, ordered: bool) -> Shortcut | None:
         is_one_step = not self.call.operands and (is_classic(self.problem.reduction) or not backward)
         has_work = 0 not in self.input_shape + self.output_shape
         problem = self.gradient_problem if backward else self.squeezed
