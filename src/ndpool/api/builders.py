@@ -4,8 +4,11 @@ import inspect
 from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache, partial
+from operator import index
 from types import NoneType
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
+
+import numpy as np
 
 from ndpool.adapters import adapter_for, convertible
 from ndpool.adapters.base import NATIVE
@@ -34,9 +37,11 @@ def _is_plain(value: Any) -> bool:
 
 
 def _frozen(value: Any, depth: int = 2) -> Any:
-    """Lists, and pairs such as those of a padding, as tuples. Raises TypeError for what is not made of plain items."""
+    """With tuples for lists and for a padding's pairs, and no NumPy integers. Raises TypeError for anything else."""
     if type(value) in (PLAIN if depth == 2 else PLAIN_ITEMS):
         return value
+    if isinstance(value, np.integer):
+        return index(value)
     if depth and type(value) in (tuple, list) and len(value) <= MOST_DIMENSIONS:
         return tuple([_frozen(item, depth - 1) for item in value])
     raise TypeError
@@ -93,10 +98,10 @@ class Builder:
     def call(self, shape: Shape, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         for value in (*args, *kwargs.values()) if kwargs else args:
             if type(value) is not int and not _is_plain(value):
-                return self._of_sequences(shape, args, kwargs)
+                return self._once_frozen(shape, args, kwargs)
         return self._remembered(shape, *args, **kwargs)
 
-    def _of_sequences(self, shape: Shape, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+    def _once_frozen(self, shape: Shape, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         with suppress(TypeError, ValueError):  # an error is to show the arguments as they were given
             return self._remembered(shape, *map(_frozen, args), **{key: _frozen(own) for key, own in kwargs.items()})
         return self.afresh(shape, *args, **kwargs)
