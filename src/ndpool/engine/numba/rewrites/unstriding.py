@@ -12,7 +12,8 @@ import numpy as np
 
 from ndpool.engine.arrays import Array
 from ndpool.engine.backend import Backend
-from ndpool.engine.cutting import runs_of
+from ndpool.engine.cutting import pieces
+from ndpool.engine.sweeping import Direction
 from ndpool.model.geometry import ceil_div
 from ndpool.model.reductions import Extreme, Mode, Norm, Quantile
 
@@ -69,11 +70,10 @@ def run_unstrided(backend: Backend, run: Callable[..., None], task: Task, tuning
     spread_bytes = sum(array.nbytes for array in arrays[len(arrays) - task.operands :])
     if problem.outer > 1 or spread_bytes <= max(_spare_bytes(task, tuning), 0):
         return _run_whole(backend, run, task, *arrays)
-    for windows in runs_of(axis.count, ceil_div(axis.count, 2)):
-        cells, half = axis.part(windows)
+    for (cells,), (windows,), half in pieces([Direction(axis, False)], [ceil_div(axis.count, 2)]):
         runs = [windows if i in task.by_window else cells for i in range(len(arrays))]
-        parts = (array.reshape(-1, problem.inner)[at.start : at.stop] for array, at in zip(arrays, runs, strict=True))
-        _run_whole(backend, run, task._replace(problem=problem._replace(axes=(half,))), *parts)
+        parts = (array.reshape(-1, problem.inner)[at] for array, at in zip(arrays, runs, strict=True))
+        _run_whole(backend, run, task._replace(problem=problem._replace(axes=half)), *parts)
 
 
 def _run_whole(backend: Backend, run: Callable[..., None], task: Task, *arrays: Array) -> None:
