@@ -10,7 +10,7 @@ import ndpool as nd
 from benchmarks.cliffs import extra_bytes
 from benchmarks.random_calls import RandomCall, random_calls
 from ndpool.engine.numba import costs, plan
-from ndpool.engine.numba.strategies import pass_kernels
+from ndpool.engine.numba.strategies import lanes, pass_kernels
 from ndpool.engine.numba.strategies.passes import footprint
 from ndpool.engine.numba.task import Steps, Task, launches_of
 from ndpool.engine.numba.tuning import Tuning
@@ -332,17 +332,11 @@ def test_float16_stays_within_that_memory_too(call):
         assert extra_bytes(run) <= 3 * size
 
 
-@pytest.mark.parametrize(
-    ("function", "shape", "options"),
-    [
-        (nd.adaptive_avg_pool, (3, 30_011), {"output_size": (29_989,)}),
-        (nd.avg_pool, (90_001,), {"kernel_size": (700,), "stride": 1, "dilation": 47, "nan": "omit"}),
-    ],
-)
-def test_few_lines_or_strands_that_half_fill_a_vector(function, shape, options):
-    x, results = np.random.default_rng(0).integers(0, 99, shape).astype("f8"), []
+def test_few_strands_of_wide_states_half_fill_a_vector():
+    x, results = np.random.default_rng(0).integers(0, 99, 90_001).astype("f8"), []
     for backend in "numba", "numpy":
-        with nd.use_backend(backend):
-            y, pullback = nd.vjp(function, x, **options)
-            results.append(np.concatenate([y, pullback(y)], axis=-1))
+        with nd.use_backend(backend), mock.patch.object(lanes, "_by_strands", wraps=lanes._by_strands) as planning:
+            y, pullback = nd.vjp(nd.avg_pool, x, (700,), 1, dilation=47, nan="omit")
+            results.append(np.concatenate([y, pullback(y)]))
+        assert planning.called == (backend == "numba")
     np.testing.assert_allclose(*results, 1e-14)

@@ -90,9 +90,11 @@ def _segments(own: Pass, lines: int, inner: int, targets: range) -> tuple[int, r
 
 def strand_lanes(own: Pass, inner: int) -> int:
     """At stride 1, neighbouring strands lie side by side as channels do. 0 if that is of no use."""
-    axis = own.direction.axis
+    axis, fewest = own.direction.axis, 2 * own.tuning.sweep_lines
+    if axis.step > 1 or axis.den > 1 or axis.dilation * inner < fewest:
+        return 0
     is_scan_slower = own.task.working == "float64" and len(partial_dtypes(own.task)) > 1 and not _is_cached(own, inner)
-    if axis.step > 1 or axis.den > 1 or axis.dilation * inner < (2 if is_scan_slower else 4) * own.tuning.sweep_lines:
+    if axis.dilation * inner < 2 * fewest and not is_scan_slower:
         return 0
     return power_of_two_up_to(axis.dilation * inner // 8, channel_lanes(own))
 
