@@ -11,7 +11,7 @@ from ndpool.engine.planning import Plan
 from ndpool.engine.sweeping import Direction
 from ndpool.model.dtypes import FLOATS, ITEMSIZE
 from ndpool.model.geometry import ceil_div
-from ndpool.model.reductions import Extreme, Keeps, Norm, Variance
+from ndpool.model.reductions import Extreme, Keeps, Mean, Norm, Variance
 
 from .kernels.channels import Abreast
 from .kernels.neighbours import lie_far_apart
@@ -60,6 +60,7 @@ TILED_TAPS, SPILLED_TILE = 2, 1.5  # taps go through a tile's memory too; and it
 ADAPTING = 2  # it takes divisions to find the ends of an uneven window
 MISSED_ROW = 3  # nanoseconds more, for each of a window's many short rows
 UNORDERED_BYTE = 0.03  # and for each byte of tall blocks, which a sweep reads in order
+REREAD_BYTE = 0.02  # and for each byte that a large window reads again
 FAR_SOURCE = 1  # and for each source of a sweep that has a cache line to itself
 GATHERED_CELL = 0.35  # nanoseconds to load one of a vector's cells by itself
 TESTED_WINDOW = 1  # and to ask whether a dilated window has a tap on a cell
@@ -88,7 +89,8 @@ def _merge_weight(task: Task, lanes: int, tuning: Tuning, lifts: bool = True) ->
 def _lifts_dearly(task: Task) -> bool:
     reduction = task.problem.reduction
     is_raised = (reduction == Norm(3) and task.has_plain_powers) or (task.square_parts > 0 and task.working in FLOATS)
-    return not task.backward and (task.looks_for_missing or is_raised)
+    counts_wide_terms = isinstance(reduction, Mean) and reduction.omit_nan and task.working == "float64"
+    return not task.backward and (task.looks_for_missing or is_raised or counts_wide_terms)
 
 
 def _waiting(task: Task, name: str, tuning: Tuning) -> float:
@@ -98,6 +100,15 @@ def _waiting(task: Task, name: str, tuning: Tuning) -> float:
     if is_ahead or task.backward or isinstance(problem.reduction, Variance) or not has_tall_blocks(problem, tuning):
         return 0
     return UNORDERED_BYTE * prod(problem.input_shape) * problem.itemsize
+
+
+def _rereading(task: Task, name: str, tuning: Tuning) -> float:
+    """Of what windows share, where one is too large for the cache that the next would find it in."""
+    problem = task.problem
+    cell_bytes = problem.inner * bytes_of((task.dtypes[0], *task.dtypes[len(task.dtypes) - task.operands :]))
+    if task.backward or name == "separable" or problem.taps * cell_bytes < tuning.near_bytes:
+        return 0
+    return REREAD_BYTE * problem.outer * cell_bytes * max(problem.windows * problem.taps - problem.cells, 0)
 
 
 def _abreast(task: Task, alone: float, windows: int, tuning: Tuning) -> float:
@@ -159,7 +170,7 @@ def direct(task: Task, plan: Plan[Any], tuning: Tuning) -> float:
     each = rows * (across * merge + row) + bounds + folding
     if isinstance(settings, Abreast) and not leading:
         each = _abreast(task, each, settings.windows, tuning)
-    return written * each + _waiting(task, name, tuning)
+    return written * each + _waiting(task, name, tuning) + _rereading(task, name, tuning)
 
 
 def _has_far_sources(own: Pass, inner: int) -> bool:

@@ -35,6 +35,7 @@ class Tuning(NamedTuple):
     run_prefetch_bytes: int = 4096  # and where it reads one
     short_row_bytes: int = 4096  # the CPU's own prefetcher follows only one row in a page
     long_row_bytes: int = 1024  # beyond this, tall blocks are quicker in bursts
+    near_bytes: int = 2**18  # what stays in the second-level cache
     farthest_prefetch: int = 65536
     strips: tuple[int, int] = (4, 2)  # rows of narrow windows made at once, where they share most rows and elsewhere
     tall_strip: int = 5  # for windows at least as high, which are bound by arithmetic and not by memory
