@@ -11,6 +11,7 @@ import pytest
 import ndpool as nd
 from benchmarks.workloads import job_of
 from ndpool.engine.numba import BACKEND, plan, rewrites
+from ndpool.engine.numba.strategies.copying import copying
 from ndpool.engine.numba.task import Task
 from ndpool.engine.numba.tuning import Tuning
 from ndpool.engine.planning import RANKINGS
@@ -176,6 +177,19 @@ def test_tiles_of_any_size_cover_a_transposed_array_and_no_more(shape, at_end):
     target = beside_a_guard(np.full(shape, -1, F32), at_end)
     BACKEND.copy(source, target)
     np.testing.assert_array_equal(target, source)
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize(("channels", "dtype"), [(2, "u8"), (3, "u1"), (4, "f4"), (7, "u2")])
+def test_a_few_channels_are_copied_apart_and_together(channels, dtype):
+    pixels = np.random.default_rng(0).integers(0, 256, (2, 9001, channels)).astype(dtype)
+    for array, name in (pixels, "copy_apart"), (pixels.swapaxes(1, 2).copy(), "copy_together"):
+        source = beside_a_guard(array, at_end=True).swapaxes(1, 2)
+        target = beside_a_guard(np.zeros(source.shape, dtype), at_end=True)
+        launch, _ = copying(source.shape, (source.strides, target.strides), source.itemsize, Tuning())
+        assert launch.kernel.write.__name__ == name
+        BACKEND.copy(source, target)
+        np.testing.assert_array_equal(target, source)
 
 
 @pytest.mark.linux

@@ -12,12 +12,12 @@ from ndpool.model.reductions import Extreme
 from ndpool.model.windows import Shape
 
 from ..compiling import Kernel
-from ..kernels.tiles import Copying, copy_tiles
+from ..kernels.tiles import Copying, copy_apart, copy_tiles, copy_together
 from ..settings import RunTime
 from ..task import Launch, Task, common, launch_of, power_of_two_up_to
 from ..tuning import Tuning
 
-SQUARE = 8
+SQUARE, WOVEN_LANES = 8, 16
 SOURCE, TARGET = 0, 1
 
 
@@ -62,6 +62,15 @@ def _groups(dims: list[Dim], itemsize: int, wanted: int, are_dense: bool) -> tup
     return groups
 
 
+def _woven_side(dims: list[Dim], groups: tuple[Group, Group], itemsize: int) -> int | None:
+    """The array whose few elements a dense tile spans follow on each other, from one end of the tile to the other."""
+    for side in (SOURCE, TARGET) if all(len(group) == 1 for group in groups) else ():
+        ((_, few),), ((along, many),) = groups[side].items(), groups[1 - side].items()
+        if few < SQUARE and many >= WOVEN_LANES and dims[along].strides[side] == few * itemsize:
+            return side
+    return None
+
+
 def _offsets(dims: list[Dim], group: Group, run: int) -> Any:
     """The last of the runs along dimension 0 moves back."""
     steps = {number: run if number == 0 else 1 for number in group}
@@ -78,7 +87,9 @@ def copying(shape: Shape, strides: tuple[Shape, Shape], itemsize: int, tuning: T
     if (fastest is dims[0] or not dims[0].strides[SOURCE]) and dims[0].size * itemsize >= tuning.copied_row_bytes:
         return None
     groups = _groups(dims, itemsize, wanted, are_dense=True)
-    if min(prod(group.values()) for group in groups) < SQUARE:
+    if (woven := _woven_side(dims, groups, itemsize)) is not None:
+        side = min(WOVEN_LANES, tuning.vector_bytes // itemsize)
+    elif min(prod(group.values()) for group in groups) < SQUARE:
         groups, side = _groups(dims, itemsize, wanted, are_dense=False), 1
         if dims[0].strides in ((itemsize, itemsize), (0, itemsize)):
             length = groups[TARGET][0]
@@ -97,9 +108,10 @@ def copying(shape: Shape, strides: tuple[Shape, Shape], itemsize: int, tuning: T
         side=side,
         run=run,
         repeats=run > 1 and not dims[-1].strides[SOURCE],
-        rows=RunTime(len(rows)),
-        columns=RunTime(len(columns)),
+        rows=len(rows) if woven == SOURCE else RunTime(len(rows)),
+        columns=len(columns) if woven == TARGET else RunTime(len(columns)),
         ahead=tuning.tile_prefetch_bytes // itemsize * (len(rows) > 1),
     )
-    launch = launch_of(Kernel(copy_tiles, (bits, bits, "int64"), settings), 0, 2 * prod(shape) * itemsize, prod(shape))
+    write = copy_tiles if woven is None else (copy_apart, copy_together)[woven]
+    launch = launch_of(Kernel(write, (bits, bits, "int64"), settings), 0, 2 * prod(shape) * itemsize, prod(shape))
     return launch, np.concatenate([rows, columns])
