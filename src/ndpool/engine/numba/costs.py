@@ -60,7 +60,7 @@ TILED_TAPS, SPILLED_TILE = 2, 1.5  # taps go through a tile's memory too; and it
 ADAPTING = 2  # it takes divisions to find the ends of an uneven window
 MISSED_ROW = 3  # nanoseconds more, for each of a window's many short rows
 UNORDERED_BYTE = 0.03  # and for each byte of tall blocks, which a sweep reads in order
-REREAD_BYTE = 0.02  # and for each byte that a large window reads again
+REREAD_BYTE = 0.02  # and for each byte that is read again from beyond the second-level cache
 FAR_SOURCE = 1  # and for each source of a sweep that has a cache line to itself
 GATHERED_CELL = 0.35  # nanoseconds to load one of a vector's cells by itself
 TESTED_WINDOW = 1  # and to ask whether a dilated window has a tap on a cell
@@ -103,12 +103,19 @@ def _waiting(task: Task, name: str, tuning: Tuning) -> float:
 
 
 def _rereading(task: Task, name: str, tuning: Tuning) -> float:
-    """Of what windows share, where one is too large for the cache that the next would find it in."""
-    problem = task.problem
-    cell_bytes = problem.inner * bytes_of((task.dtypes[0], *task.dtypes[len(task.dtypes) - task.operands :]))
-    if task.backward or name == "separable" or problem.taps * cell_bytes < tuning.near_bytes:
+    """Of the cells that windows share along an axis, where those leave the cache before the next window comes."""
+    if task.backward or name not in ("runs", "columns"):
         return 0
-    return REREAD_BYTE * problem.outer * cell_bytes * max(problem.windows * problem.taps - problem.cells, 0)
+    problem, axes, reads = task.problem, task.problem.axes, 1.0
+    cell_bytes = problem.inner * bytes_of((task.dtypes[0], *task.dtypes[len(task.dtypes) - task.operands :]))
+    for dim, axis in enumerate(axes):
+        turn = (
+            ceil_div(axis.span, axis.den)
+            * prod(a.most_cells for a in axes[:dim])
+            * prod(a.size for a in axes[dim + 1 :])
+        )
+        reads *= max(axis.count * axis.most_cells / axis.size, 1) if turn * cell_bytes > tuning.near_bytes else 1
+    return REREAD_BYTE * problem.outer * problem.cells * cell_bytes * (reads - 1)
 
 
 def _abreast(task: Task, alone: float, windows: int, tuning: Tuning) -> float:
