@@ -222,6 +222,15 @@ def test_some_channels_are_not_worth_transposing(channels, window):
     assert {kernel.write.__name__ for kernel in kernels} == {"sweep_channels"}
 
 
+@pytest.mark.parametrize("function", [nd.adaptive_max_pool, nd.adaptive_avg_pool])
+def test_long_blocks_of_pixels_are_not_transposed(function):
+    x = np.random.default_rng(0).integers(0, 60_000, (40, 9_001, 3), np.uint16)
+    with NUMBA.active(), mock.patch.object(pass_kernels, "_as_scan", wraps=pass_kernels._as_scan) as planning:
+        y = function(x, (1,), axes=(1,))
+    assert planning.called
+    np.testing.assert_array_equal(y[:, 0], x.max(1) if y.dtype == x.dtype else x.mean(1).astype(y.dtype))
+
+
 def test_prefetches_stay_near_under_a_long_window():
     (kernel,) = sweeps_of_a_moving_maximum((250000, 17), 125000)
     assert 0 < 4 * kernel.settings.ahead.value <= DEFAULT.farthest_prefetch

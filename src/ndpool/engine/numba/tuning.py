@@ -86,6 +86,7 @@ class Tuning(NamedTuple):
     scan_bytes: int = 256  # of states that a scan takes at once
     scan_table_bytes: int = 8192
     scan_positions: int = 16
+    skimmed_elements: int = 4096  # from one window to the next, for any number of lines to be scanned
     picked_sources: int = 8  # up to this many, each uneven run has a lane of its own,
     picked_lines: int = 4  # on up to this many lines
     transposed_rim_bytes: int = 3 * 2**19  # under a window of each lane; beyond it, segments leave the cache

@@ -31,6 +31,13 @@ def _has_enough_lines(own: Pass, lines: int) -> bool:
     return 4 * lines >= own.tuning.sweep_lines
 
 
+def _only_skims(own: Pass, inner: int) -> bool:
+    """Whether a scan would take nearly all pixels as whole vectors. A single channel has `runs` for that."""
+    axis, task = own.direction.axis, own.task
+    is_long = axis.dilation == 1 and axis.step // axis.den * inner >= own.tuning.skimmed_elements
+    return inner > 1 and is_long and axis.shares_few_cells and not (task.keeps_taps or task.backward)
+
+
 def _scans(own: Pass, lines: int, inner: int, targets: range) -> bool:
     """Whether that beats transposing segments. Only at stride 1 does it need no gathers."""
     axis, lanes = own.direction.axis, line_lanes(own.task, own.tuning)
@@ -38,6 +45,8 @@ def _scans(own: Pass, lines: int, inner: int, targets: range) -> bool:
         return False
     if picks(own):
         return (_segments(own, lines, inner, targets) or (lines,))[0] <= own.tuning.picked_lines
+    if _only_skims(own, inner):
+        return True
     # To scan one part of a state takes about as long as to transpose 8 bytes.
     is_light = bytes_of(own.dtypes[0]) < 8 * len(partial_dtypes(own.task))
     if axis.step > axis.den or axis.dilation > 1 or (is_light and _is_cached(own, inner)):
@@ -124,7 +133,9 @@ def likely_lanes(own: Pass, lines: int, inner: int) -> tuple[int, bool]:
         own, lines, inner, range(own.direction.targets)
     ):  # each lane is loaded by itself, or each doubling is one more merge
         positions = scanned_positions(own, inner)
-        return positions // 2 if picks(own) else max(1, positions // 4) * inner, False
+        return positions // 2 if picks(own) else max(
+            1, positions // (1 if _only_skims(own, inner) else 4)
+        ) * inner, False
     lines = (_segments(own, lines, inner, range(own.direction.targets)) or (lines,))[0]
     if _has_enough_lines(own, lines) and _transposed_piece(own, inner):
         return min(lines, line_lanes(own.task, own.tuning)), True
