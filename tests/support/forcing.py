@@ -1,6 +1,7 @@
 """Makes a backend use one strategy, and checks that it did."""
 
 from contextlib import contextmanager
+from unittest import mock
 
 
 @contextmanager
@@ -18,3 +19,14 @@ def forced(target, planner_type, strategy, fallbacks, tuning):
     with target.active(planner):
         yield
     assert strategy.name in chosen
+
+
+@contextmanager
+def must_launch(name):
+    """That kernel of numba's."""
+    from ndpool.engine.numba import BACKEND
+
+    with mock.patch.object(BACKEND, "_launch", wraps=BACKEND._launch) as launching:
+        yield
+    launches = [call.args[0] for call in launching.call_args_list]
+    assert name in {launch.kernel.write.__name__ for launch in launches if hasattr(launch, "kernel")}

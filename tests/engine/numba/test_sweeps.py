@@ -15,6 +15,7 @@ from ndpool.engine.numba.strategies.passes import footprint
 from ndpool.engine.numba.task import Steps, Task, launches_of
 from ndpool.engine.numba.tuning import Tuning
 from ndpool.model.reductions import Norm
+from tests.support.forcing import must_launch
 from tests.support.guarded import guarded_kernels
 from tests.support.mirror import Case, Mirrored, assert_close
 from tests.support.random_cases import OVERLAPPING, overlapping_cases
@@ -122,10 +123,8 @@ def test_variances_with_no_cell_missing_carry_no_count(function, dtype, options)
     ids=["nearly as many", "more", "fewer", "second pass", "under a vector"],
 )
 def test_short_uneven_windows_on_few_lines_have_a_lane_each(case):
-    pass_kernels.launch_along.cache_clear()
-    with mock.patch.object(pass_kernels, "_as_picked", wraps=pass_kernels._as_picked) as planning:
+    with must_launch("pick"):
         check(case)
-    assert planning.called
 
 
 @pytest.mark.parametrize(("size", "count"), [(300_007, 299_993), (300_007, 44_001), (70_001, 300_007)])
@@ -225,9 +224,8 @@ def test_some_channels_are_not_worth_transposing(channels, window):
 @pytest.mark.parametrize("function", [nd.adaptive_max_pool, nd.adaptive_avg_pool])
 def test_long_blocks_of_pixels_are_not_transposed(function):
     x = np.random.default_rng(0).integers(0, 60_000, (40, 9_001, 3), np.uint16)
-    with NUMBA.active(), mock.patch.object(pass_kernels, "_as_scan", wraps=pass_kernels._as_scan) as planning:
+    with NUMBA.active(), must_launch("scan"):
         y = function(x, (1,), axes=(1,))
-    assert planning.called
     np.testing.assert_array_equal(y[:, 0], x.max(1) if y.dtype == x.dtype else x.mean(1).astype(y.dtype))
 
 

@@ -109,11 +109,8 @@ def _rereading(task: Task, name: str, tuning: Tuning) -> float:
     problem, axes, reads = task.problem, task.problem.axes, 1.0
     cell_bytes = problem.inner * bytes_of((task.dtypes[0], *task.dtypes[len(task.dtypes) - task.operands :]))
     for dim, axis in enumerate(axes):
-        turn = (
-            ceil_div(axis.span, axis.den)
-            * prod(a.most_cells for a in axes[:dim])
-            * prod(a.size for a in axes[dim + 1 :])
-        )
+        rows, later = prod(earlier.most_cells for earlier in axes[:dim]), prod(own.size for own in axes[dim + 1 :])
+        turn = rows * ceil_div(axis.span, axis.den) * later
         reads *= max(axis.count * axis.most_cells / axis.size, 1) if turn * cell_bytes > tuning.near_bytes else 1
     return REREAD_BYTE * problem.outer * problem.cells * cell_bytes * (reads - 1)
 

@@ -37,7 +37,7 @@ class Neighbours(Sweep):
     table: Number  # the most rows that those need
 
 
-def picked(state: State, lanes: Sequence[int]) -> State:
+def lanes_of(state: State, lanes: Sequence[int]) -> State:
     return tuple(part.pick(lanes) for part in state)
 
 
@@ -56,9 +56,10 @@ class NeighbourWalker(Walker):
         return first + constant([lane // self.k.lanes for lane in range(count * self.k.lanes)])
 
     def _repeated(self, state: State, count: int) -> State:
-        return picked(state, [*range(self.k.lanes)] * count)
+        return lanes_of(state, [*range(self.k.lanes)] * count)
 
     def _counted(self, window: Value, count: int) -> Value | None:
+        """For a `Place`."""
         return None
 
     def _offsets(self, positions: Sequence[Number]) -> list[Number]:

@@ -28,7 +28,7 @@ from ..vectors import (
     when,
 )
 from .common import Room
-from .neighbours import Neighbours, NeighbourWalker, picked
+from .neighbours import Neighbours, NeighbourWalker, lanes_of
 from .sweep import each_line
 
 Bound = Callable[[Value], Value]
@@ -101,7 +101,7 @@ class Scanner(NeighbourWalker):
             places, empty = (-lanes if is_later else lanes) << doubling, self.partials.start(count * lanes)
             state = merge(tuple(moved(part, places, none) for part, none in zip(state, empty, strict=True)), state)
         last = (count - 1) * lanes if is_later else 0
-        self.running.set(*merge(before, picked(state, range(last, last + lanes))))
+        self.running.set(*merge(before, lanes_of(state, range(last, last + lanes))))
         return merge(self._repeated(before, count), state)
 
     def _take(self, low: Value, high: Value, is_later: bool, table: Room | None = None) -> None:

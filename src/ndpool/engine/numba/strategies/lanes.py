@@ -123,19 +123,22 @@ def _by_strands(own: Pass, lines: Lines, targets: range, lanes: int) -> Iterator
         )
 
 
+def _scanning_lanes(own: Pass, inner: int) -> int:
+    """As many as would do the same work. A picked element is loaded by itself, and each doubling is one more merge."""
+    positions = scanned_positions(own, inner)
+    if picks(own):
+        return positions // 2
+    return (positions if _only_skims(own, inner) else max(1, positions // 4)) * inner
+
+
 def likely_lanes(own: Pass, lines: int, inner: int) -> tuple[int, bool]:
     """How many lanes will be busy, and whether by transposing."""
     if _has_enough_channels(own, inner):
         return power_of_two_up_to(inner, channel_lanes(own)), False
     if lanes := strand_lanes(own, inner):
         return lanes, False
-    if _scans(
-        own, lines, inner, range(own.direction.targets)
-    ):  # each lane is loaded by itself, or each doubling is one more merge
-        positions = scanned_positions(own, inner)
-        return positions // 2 if picks(own) else max(
-            1, positions // (1 if _only_skims(own, inner) else 4)
-        ) * inner, False
+    if _scans(own, lines, inner, range(own.direction.targets)):
+        return _scanning_lanes(own, inner), False
     lines = (_segments(own, lines, inner, range(own.direction.targets)) or (lines,))[0]
     if _has_enough_lines(own, lines) and _transposed_piece(own, inner):
         return min(lines, line_lanes(own.task, own.tuning)), True

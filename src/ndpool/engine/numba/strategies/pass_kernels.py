@@ -101,37 +101,30 @@ def launch_along(own: Pass, lines: Lines, targets: int, piece: int, lanes: int, 
         settings = BurstSweep(**vars(settings), burst=None) if strands is None else _in_slabs(own, settings, inner)
     scratch_bytes = stage_bytes + settings.block.value * lanes * state
     if scanned > 1:
-        write, (settings, scratch_bytes) = (
-            (pick, _as_picked(own, settings, scanned)) if picks(own) else (scan, _as_scan(own, settings, scanned))
-        )
+        write = pick if picks(own) else scan
+        settings, scratch_bytes = _with_tables(own, settings, scanned)
     kernel = Kernel(write, sources + results, settings)
     elements = lines.count * inner * (direction.most_sources(targets) + targets) * (strands or apart) // apart
     return launch_of(kernel, scratch_bytes, 2 * elements * state, 2 * elements * step_cost(task))
 
 
-def _as_scan(own: Pass, sweep: Sweep, positions: int) -> tuple[Neighbours, int]:
-    """Also gives its scratch, in bytes."""
+def _with_tables(own: Pass, sweep: Sweep, positions: int) -> tuple[Neighbours, int]:
+    """Also gives their size, in bytes."""
     axis, row_bytes = own.direction.axis, sweep.lanes * bytes_of(partial_dtypes(own.task))
     stride = own.direction.strands[0]
     rise, fall = (axis.den, stride) if own.task.backward else (stride, axis.den)
     rows = own.tuning.scan_table_bytes // row_bytes
-    chunk = rows * fall // rise // positions * positions + 1
-    table = ceil_div(chunk * rise, fall) + 1 if chunk > 1 else 1
+    if picks(own):
+        table = own.direction.most_sources(chunk := round_up(ceil_div(rows * fall, rise), positions))
+        room = table + 1
+    else:
+        chunk = rows * fall // rise // positions * positions + 1
+        table = ceil_div(chunk * rise, fall) + 1 if chunk > 1 else 1
+        room = ceil_div(sweep.block.value, chunk) + 2 * table
     settings = Neighbours(
         **vars(sweep), positions=positions, lead=RunTime(rows), chunk=RunTime(chunk), table=RunTime(table)
     )
-    return settings, (ceil_div(sweep.block.value, chunk) + 2 * table) * row_bytes
-
-
-def _as_picked(own: Pass, sweep: Sweep, positions: int) -> tuple[Neighbours, int]:
-    (advance, period), row_bytes = own.direction.period, sweep.lanes * bytes_of(partial_dtypes(own.task))
-    rows = own.tuning.scan_table_bytes // row_bytes
-    chunk = round_up(ceil_div(rows * period, advance), positions)
-    table = own.direction.most_sources(chunk)
-    settings = Neighbours(
-        **vars(sweep), positions=positions, lead=RunTime(rows), chunk=RunTime(chunk), table=RunTime(table)
-    )
-    return settings, (table + 1) * row_bytes
+    return settings, room * row_bytes
 
 
 def _goes_in_bursts(own: Pass, lanes: int) -> bool:
