@@ -92,6 +92,7 @@ POOLS = [
     (nd.avg_pool1d, (5, 4), {}, LINES, F32),
     (nd.avg_pool1d, (6, 11, 2), {}, LINES, F32),
     (nd.max_pool1d, (24, 8, 20), {}, LINES, F32),
+    (nd.avg_pool1d, (5, 3, 4), {"dilation": 7, "count_include_pad": False}, LINES, F32),
     (nd.min_pool1d, (19, 17, 9), {"dilation": 3}, LINES, F32),
 ]
 # (channels last, batch, channels): few channels, and more than a block of them.
@@ -120,6 +121,7 @@ QUICK = {
     "max_pool2d(3,2,1)-float32",
     "max_pool2d(5,1,2)-float16",
     "avg_pool2d((4,6),1,(1,3))-uint8",
+    "avg_pool1d(5,3,4)-float32",
     "min_pool1d(19,17,9)-float32",
     "adaptive_avg_pool2d(1,)-float32",
     "adaptive_max_pool2d((3,5),)-float16",

@@ -48,6 +48,11 @@ class AxisCode:
         tap, length = taps_on(0, self.size)
         return Span(start + tap * self.dilation, tap, length, taps_on(*self.counted)[1])
 
+    def are_alike(self, first: Number, last: Number) -> Number:
+        """Whether the ends of the axis cut all of those sliding windows in the same way."""
+        left, right = self.span(first), self.span(last)
+        return (left.tap == right.tap) & (left.length == right.length) & (left.counted == right.counted)
+
     def windows_over(self, first: Number, stop: Number) -> tuple[Number, Number]:
         """The windows that reach into those cells; a dilated one may still step over them."""
         den, phase = self.den, self.phase

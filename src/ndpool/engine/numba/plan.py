@@ -17,7 +17,7 @@ from ndpool.engine.planning import (
 )
 
 from . import costs
-from .strategies import backward, forward, ranks, rolling, running, sweeps, woven
+from .strategies import backward, forward, phases, ranks, rolling, running, sweeps, woven
 from .task import Launch, Steps, Task
 from .tuning import Tuning
 
@@ -61,6 +61,14 @@ REGISTRY: tuple[Strategy[Launch | Steps], ...] = (
     Strategy("network", False, RANKINGS, "small windows to put in order", ranks.network, ranks.is_network_dearer),
     Strategy("counting", False, QUANTILES, "quantiles of large blocks", ranks.counting, ranks.is_counting_dearer),
     Strategy("sliding-ranks", False, RANKINGS, "any windows to put in order", ranks.sliding),
+    Strategy(
+        "gather-phases",
+        True,
+        MEANS_OMITTING_NAN | NORMS | VARIANCES,
+        "lines with a stride and a dilation",
+        phases.gather_phases,
+        phases.is_swept_sooner,
+    ),
     Strategy(
         "spread-sweeps",
         True,

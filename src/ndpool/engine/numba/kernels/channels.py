@@ -72,9 +72,7 @@ def abreast(k: Abreast, *arrays: Pointer) -> None:
             end, left = smaller(group + k.windows, stop), width.span(group)
             are_alike = Variable(end - group == k.windows)
             with when((width.start(group) < 0) | (width.stop(end - 1) > width.size)):
-                right = width.span(end - 1)
-                is_same = (left.tap == right.tap) & (left.length == right.length) & (left.counted == right.counted)
-                are_alike.set(are_alike.value & is_same)
+                are_alike.set(are_alike.value & width.are_alike(group, end - 1))
             with when(are_alike.value):
                 pool(outer, [*leading, left], row + group, k.windows)
             with when(~are_alike.value):
