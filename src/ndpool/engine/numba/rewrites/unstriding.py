@@ -51,7 +51,8 @@ def _pays(task: Task, tuning: Tuning) -> bool:
     # A line is cut into segments only between its ends, which are a window long and go in one lane.
     has_long_ends = is_transposed and not stays_transposed and axis.span * tuning.segmented_spans > axis.size
     is_affordable = _spare_bytes(task, tuning) >= 0
-    return (before < tuning.fewest_lanes or has_long_ends) and after >= tuning.fewest_lanes and is_affordable
+    has_idle_lanes = before < tuning.fewest_lanes and not (is_transposed and before * axis.step > 2 * after)
+    return (has_idle_lanes or has_long_ends) and after >= tuning.fewest_lanes and is_affordable
 
 
 @lru_cache(maxsize=256)

@@ -13,11 +13,11 @@ from .passes import Pass, allowed_scratch
 
 
 def is_swept_sooner(task: Task, tuning: Tuning) -> bool:
-    """Whether a sweep fills its lanes, also at the ends of the line."""
+    """Whether windows are long enough to scan well, or a sweep fills its lanes also at the ends of the line."""
     problem, (axis,) = task.problem, task.problem.axes
     lanes, transposes = likely_lanes(Pass(task, tuning, 0, (), True), problem.outer, problem.inner)
     has_long_ends = problem.outer < lanes and axis.span * tuning.unwoven_spans > axis.size
-    return lanes >= tuning.few_channels and not (transposes and has_long_ends)
+    return axis.taps > tuning.phase_taps or (lanes > tuning.few_channels and not (transposes and has_long_ends))
 
 
 def gather_phases(task: Task, tuning: Tuning) -> Launch | None:
