@@ -312,6 +312,26 @@ def test_blocks_and_rims_give_the_same(cpu, kind, monkeypatch):
 
 
 @pytest.mark.parametrize("cpu", CPU)
+@pytest.mark.parametrize(("days", "are_dense"), [(4, True), (96, False)])
+def test_blocks_beside_a_mask_grow_to_be_dense_but_stay_small(cpu, days, are_dense, monkeypatch):
+    monkeypatch.setattr(operands, "BLOCK_ELEMENTS", 500)
+    rng, seen, spread = np.random.default_rng(0), [], operands.Spread.over
+    x, land = rng.integers(0, 9, (96, 20, 30)).astype("f4"), rng.random((20, 30)) < 0.8
+
+    def noted(self, cells, shape):
+        seen.append(x[cells])
+        return spread(self, cells, shape)
+
+    monkeypatch.setattr(operands.Spread, "over", noted)
+    with cpu.active():
+        y = nd.max_pool(x, (days, 2, 2), where=land)
+    blocks = np.where(land, x, np.nan).reshape(-1, days, 10, 2, 15, 2)
+    np.testing.assert_array_equal(y, np.fmax.reduce(blocks, (1, 3, 5)))
+    assert {block.flags.c_contiguous for block in seen} == {are_dense}
+    assert max(block.size for block in seen) < x.size / 8
+
+
+@pytest.mark.parametrize("cpu", CPU)
 @pytest.mark.parametrize(("dtype", "shape"), [(np.float16, (31, 1)), (np.int32, (33,))])
 def test_weights_along_one_axis_follow_a_plain_mean_along_the_other(cpu, dtype, shape, monkeypatch):
     monkeypatch.setattr(operands, "BLOCK_ELEMENTS", 500)

@@ -19,6 +19,7 @@ from .backend import Backend
 from .cutting import SHORTEST_ROW, Block, blocks, tiles, written_densely
 
 BLOCK_ELEMENTS = 2**20
+MASK_DOUBLINGS = 5  # of a block, to make it dense; no more, since a mapped input can be larger than memory
 PLAIN_TAPS = 4  # with fewer, a pass of their own costs more than it saves
 
 
@@ -101,11 +102,15 @@ def _is_whole(operand: Array, x: Array) -> bool:
 
 
 def _blocks(problem: Problem, first: int, x: Array, operands: Sequence[Array], keeps_taps: bool) -> Iterable[Block]:
-    """Where windows make them large, they are joined if the operands are narrow, and have fewer channels if wide."""
+    """Beside narrow operands they grow if that saves copying them. Beside wide ones they have fewer channels."""
     cut = partial(blocks, problem, x.shape, first, keeps_taps=keeps_taps)
     spread_bytes = sum(operand.itemsize for operand in operands)
     budget = min(BLOCK_ELEMENTS, max(x.nbytes // spread_bytes, BLOCK_ELEMENTS // 4))
     block = x[next(cut(budget)).cells]
+    if spread_bytes == 1 and x.flags.c_contiguous and not block.flags.c_contiguous:
+        for larger in (budget << doublings for doublings in range(1, MASK_DOUBLINGS + 1)):
+            if x[next(cut(larger)).cells].flags.c_contiguous:
+                return cut(larger)
     if spread_bytes <= x.itemsize and 2 * block.size > x.size and not block.flags.c_contiguous:  # each would be a copy
         return cut(x.size + prod(problem.output_shape))
     affordable_channels = block.shape[-1] * (1 + x.flags.c_contiguous) * x.nbytes // (block.size * spread_bytes)
