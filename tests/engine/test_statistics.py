@@ -383,6 +383,28 @@ def test_wide_weights_under_huge_windows_take_at_most_three_times_the_memory(cpu
 
 
 @pytest.mark.parametrize("cpu", CPU)
+@pytest.mark.parametrize("dtype", [np.uint8, bool])
+@pytest.mark.parametrize("pixels", [np.uint8, np.uint16])
+def test_so_do_weights_as_narrow_as_a_mask(cpu, dtype, pixels):
+    rng = np.random.default_rng(0)
+    x, weights = rng.integers(0, 256, (2000, 4000), pixels), rng.integers(0, 9, (2000, 1)).astype(dtype)
+    with cpu.active():
+        y = nd.avg_pool(x, (2000, 5), 1, weights=weights)
+        assert extra_bytes(lambda: nd.avg_pool(x, (2000, 5), 1, weights=weights)) < 3 * (x.nbytes + y.nbytes)
+    np.testing.assert_allclose(y[0, -1], np.average(x[:, -5:].mean(1), weights=weights[:, 0]), 1e-6)
+
+
+@pytest.mark.parametrize("cpu", CPU)
+def test_so_does_a_mask_as_wide_as_its_view(cpu):
+    x, where = np.ones((1000, 1400, 6), np.uint8)[..., ::2], np.ones((1000, 1, 1), bool)
+    options = {"axes": (0, 1), "where": where, "nodata": 7}
+    with cpu.active():
+        y = nd.std_pool(x, (700, 42), (3, 2), **options)
+        assert extra_bytes(lambda: nd.std_pool(x, (700, 42), (3, 2), **options)) < 3 * (x.nbytes + y.nbytes)
+    np.testing.assert_array_equal(y, 0)
+
+
+@pytest.mark.parametrize("cpu", CPU)
 def test_so_does_the_weighted_gradient_of_float16_pixels(cpu):
     weights = np.random.default_rng(0).random((1024, 1024, 1))
     with cpu.active():

@@ -11,7 +11,7 @@ from ndpool.model.call import check_operand
 from ndpool.model.dtypes import FLOATS
 from ndpool.model.geometry import Axis
 from ndpool.model.problem import Problem
-from ndpool.model.reductions import Mean, for_dtype
+from ndpool.model.reductions import Mean, for_dtype, is_weighted
 from ndpool.model.windows import Shape, resized
 
 from .arrays import Array, check_location, dtype_name, library_of, location, without_repeats
@@ -107,7 +107,9 @@ def _blocks(problem: Problem, first: int, x: Array, operands: Sequence[Array], k
     spread_bytes = sum(operand.itemsize for operand in operands)
     budget = min(BLOCK_ELEMENTS, max(x.nbytes // spread_bytes, BLOCK_ELEMENTS // 4))
     block = x[next(cut(budget)).cells]
-    if spread_bytes == 1 and x.flags.c_contiguous and not block.flags.c_contiguous:
+    # Not beside weights, however narrow: a plain mean of each block may come first, in floats.
+    may_grow = spread_bytes < x.itemsize and not is_weighted(problem.reduction)
+    if may_grow and x.flags.c_contiguous and not block.flags.c_contiguous:
         for larger in (budget << doublings for doublings in range(1, MASK_DOUBLINGS + 1)):
             if x[next(cut(larger)).cells].flags.c_contiguous:
                 return cut(larger)
