@@ -13,7 +13,8 @@ ELEMENTS = 2**22
 DTYPES = ["float32"] * 4 + ["uint8", "uint8", "uint16", "int32", "float16", "float64"]
 FUNCTIONS = ["max_pool"] * 4 + ["avg_pool"] * 5 + ["min_pool", "lp_pool", "adaptive_max_pool", "adaptive_avg_pool"]
 STATISTICS = ["sum_pool", "var_pool", "std_pool"]
-ORDERS = ["C"] * 5 + ["F", "transposed", "sliced"]
+ORDERS = ["C"] * 5 + ["F", "transposed", "sliced", "strided"]
+WEIGHT_DTYPES = ["float64", "float32", "uint8", "bool"]
 
 
 class RandomCall(NamedTuple):
@@ -23,9 +24,11 @@ class RandomCall(NamedTuple):
     order: str
     step: str  # "forward", "indices" or "gradient"
     options: dict
+    weight_dtype: str = "float64"
 
     def __str__(self):
         options = ", ".join(f"{name}={value}" for name, value in self.options.items()).replace("_size", "")
+        options = options.replace("weights=", f"weights={self.weight_dtype} ")
         return f"{self.step} of {self.function}, {self.dtype} {self.shape} {self.order}, {options}"
 
     @property
@@ -41,18 +44,21 @@ class RandomCall(NamedTuple):
             first = min(self.options["axes"][0], len(shape) - 2)
             memory[first : first + 2] = memory[first : first + 2][::-1]
         stored = [shape[dim] for dim in memory]
-        stored[-1] += self.order == "sliced"
+        step = 2 if self.order == "strided" else 1
+        stored[-1] = stored[-1] * step + (self.order == "sliced")
         values = rng.random(stored, np.float32) * 200
         if "nan" in self.options and dtype == self.dtype and shape == self.shape:
             values[values < 2] = np.nan
-        return values.astype(dtype)[..., : shape[memory[-1]]].transpose(np.argsort(memory))
+        return values.astype(dtype)[..., : shape[memory[-1]] * step : step].transpose(np.argsort(memory))
 
     @property
     def arguments(self):
         """With arrays for `where` and `weights`, of which the options have the shapes."""
-        rng, makers = np.random.default_rng(1), {"where": lambda values: values < 0.9, "weights": lambda values: values}
+        rng, dtypes = np.random.default_rng(1), {"where": "bool", "weights": self.weight_dtype}
         return self.options | {
-            name: make(rng.random(self.options[name])) for name, make in makers.items() if name in self.options
+            name: _operand(rng.random(self.options[name]), dtype)
+            for name, dtype in dtypes.items()
+            if name in self.options
         }
 
     def job(self):
@@ -77,6 +83,10 @@ class RandomCall(NamedTuple):
         numbers = x.size + outputs + {"NOTHING": 0, "TAPS": outputs}.get(job.keeps.name, x.size)
         numbers += sum(array.size for array in beside) * (job.keeps.name == "EVERYTHING")
         return lambda: pullback(dy), numbers, numbers * dy.itemsize
+
+
+def _operand(values, dtype):
+    return values < 0.9 if dtype == "bool" else (10 * values).astype(dtype)
 
 
 def _up_to(rng, most):
@@ -138,6 +148,8 @@ def draw(rng, elements=ELEMENTS, with_statistics=False):
         if with_statistics and function != "lp_pool" and rng.random() < 0.25:
             options |= _missing_cells(rng, function, shape, dtype)
         call = RandomCall(function, shape, dtype, _pick(rng, ORDERS) if len(shape) > 1 else "C", step, options)
+        if "weights" in options:
+            call = call._replace(weight_dtype=_pick(rng, WEIGHT_DTYPES))
         try:
             call.job()
         except ValueError:  # dilation left a window empty
