@@ -2,25 +2,22 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from itertools import compress
 from math import prod
 
 import numpy as np
 
 from ndpool.model.call import check_operand
-from ndpool.model.dtypes import FLOATS
-from ndpool.model.geometry import Axis
 from ndpool.model.problem import Problem
-from ndpool.model.reductions import Mean, for_dtype, is_weighted
-from ndpool.model.windows import Shape, resized
+from ndpool.model.reductions import is_weighted
 
-from .arrays import Array, check_location, dtype_name, library_of, location, without_repeats
+from .arrays import Array, check_location, dtype_name, location, without_repeats
 from .backend import Backend
-from .cutting import SHORTEST_ROW, Block, blocks, tiles, written_densely
+from .cutting import SHORTEST_ROW, Block, blocks, written_densely
+from .spreading import Spread, part_of
+from .weighting import plain_mean, unweighted_axes
 
 BLOCK_ELEMENTS = 2**20
 MASK_DOUBLINGS = 5  # of a block, to make it dense; no more, since a mapped input can be larger than memory
-PLAIN_TAPS = 4  # with fewer, a pass of their own costs more than it saves
 
 
 def compact(name: str, operand: Array, x: Array) -> Array:
@@ -31,55 +28,6 @@ def compact(name: str, operand: Array, x: Array) -> Array:
     if name == "where":
         return operand.view(bool) if operand.itemsize == 1 else operand != 0
     return operand.view(np.uint8) != 0 if operand.dtype == bool else operand  # any byte but zero is one
-
-
-def _part(operand: Array, cells: tuple[slice, ...]) -> Array:
-    return operand[tuple(run if size > 1 else slice(1) for run, size in zip(cells, operand.shape, strict=True))]
-
-
-class Spread:
-    """An operand in one block after another. They share a buffer, which stays in the cache."""
-
-    def __init__(self, backend: Backend, operand: Array) -> None:
-        self.backend, self.operand, self.buffer = backend, operand, np.empty(0, operand.dtype)
-        self.held: Shape = ()
-
-    def over(self, cells: tuple[slice, ...], shape: Shape) -> Array:
-        view = np.broadcast_to(_part(self.operand, cells), shape)
-        if view.size > self.buffer.size:
-            self.buffer = np.empty(view.size, view.dtype)
-        spread, place = self.buffer[: view.size].reshape(view.shape), (view.ctypes.data, *view.shape)
-        if place != self.held:
-            self.backend.copy(view, spread)
-            self.held = place
-        return spread
-
-
-def _unweighted_axes(problem: Problem, first: int, weights: Array) -> list[bool]:
-    """Along these, a plain mean can be taken first, which is quicker. Weights of both signs would magnify its error."""
-    rule = problem.reduction
-    if not (
-        isinstance(rule, Mean) and rule == Mean(weighted=True, dtype=rule.dtype) and problem.result_dtype in FLOATS
-    ):
-        return []
-    are_even = [size == 1 and axis.taps > 1 for size, axis in zip(weights.shape[first:], problem.axes, strict=False)]
-    taps = prod(axis.taps for axis in compress(problem.axes, are_even))
-    return are_even if taps >= PLAIN_TAPS and weights.min() >= 0 else []
-
-
-def _plain_mean(backend: Backend, problem: Problem, first: int, x: Array, along: list[bool]) -> tuple[Problem, Array]:
-    """Gives the problem that is left, and its input."""
-    dtype, pairs = (
-        "float64" if problem.result_dtype == "float64" else "float32",
-        [*zip(problem.axes, along, strict=True)],
-    )
-    done = tuple(axis if is_plain else Axis(axis.size, axis.size) for axis, is_plain in pairs)
-    left = tuple(Axis(axis.count, axis.count) if is_plain else axis for axis, is_plain in pairs)
-    means = np.empty(resized(x.shape, tuple(range(first, first + len(done))), [axis.count for axis in done]), dtype)
-    plain = problem._replace(axes=done, reduction=for_dtype(Mean(dtype=dtype), problem.dtype))
-    backend.forward(plain.squeezed(), x, means, None)
-    weighted = for_dtype(Mean(weighted=True, dtype=problem.result_dtype), dtype)
-    return problem._replace(axes=left, reduction=weighted, dtype=dtype), means
 
 
 def _by_rows(backend: Backend, problem: Problem, x: Array, operands: Sequence[Array]) -> list[Array] | None:
@@ -119,16 +67,6 @@ def _blocks(problem: Problem, first: int, x: Array, operands: Sequence[Array], k
     return cut(budget, row=min(SHORTEST_ROW, max(affordable_channels, 1)))
 
 
-def weigh(backend: Backend, totals: Array, weights: Array, out: Array) -> None:
-    """Their product. NumPy is slow on short rows that are broadcast, so there the weights are spread."""
-    if backend.broadcasts or weights.size == 1 or totals.shape[-1] >= SHORTEST_ROW:
-        library_of(totals).multiply(totals, weights, out)
-        return
-    spread = Spread(backend, weights)
-    for cells in tiles(totals.shape, BLOCK_ELEMENTS // 8):
-        np.multiply(totals[cells], spread.over(cells, totals[cells].shape), out[cells])
-
-
 def pool_beside(
     backend: Backend,
     problem: Problem,
@@ -149,13 +87,13 @@ def pool_beside(
             return None
     forward = forward or backend.forward
     spreads = [Spread(backend, operand) for operand in operands]
-    unweighted = _unweighted_axes(problem, first, operands[-1])
+    unweighted = unweighted_axes(problem, first, operands[-1])
     for part, cells, windows in _blocks(problem, first, x, operands, taps is not None):
         source = backend.dense(x[cells])
         if unweighted:
-            part, source = _plain_mean(backend, part, first, source, unweighted)
+            part, source = plain_mean(backend, part, first, source, unweighted)
         with written_densely(y[windows]) as values, written_densely(None if taps is None else taps[windows]) as own:
             if unweighted and source.size * operands[-1].itemsize > x.nbytes:  # fewer windows bind what is left
-                pool_beside(backend, part, first, source, values, own, [_part(operands[-1], cells)], forward)
+                pool_beside(backend, part, first, source, values, own, [part_of(operands[-1], cells)], forward)
             else:
                 forward(part.squeezed(), source, values, own, *(spread.over(cells, source.shape) for spread in spreads))

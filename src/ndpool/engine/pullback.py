@@ -12,8 +12,9 @@ from ndpool.model.windows import Shape
 from .arrays import Array, library_of, on_gpu
 from .backend import Backend
 from .jobs import Job, Pooling, prepare
-from .operands import compact, weigh
+from .operands import compact
 from .slopes import Slopes
+from .spreading import weigh
 
 
 class Local:

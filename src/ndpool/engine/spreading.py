@@ -1,0 +1,43 @@
+"""An operand that broadcasts, written out over one part of the input at a time."""
+
+import numpy as np
+
+from ndpool.model.windows import Shape
+
+from .arrays import Array, library_of
+from .backend import Backend
+from .cutting import SHORTEST_ROW, tiles
+
+TILE_ELEMENTS = 2**17
+
+
+def part_of(operand: Array, cells: tuple[slice, ...]) -> Array:
+    return operand[tuple(run if size > 1 else slice(1) for run, size in zip(cells, operand.shape, strict=True))]
+
+
+class Spread:
+    """An operand in one block after another. They share a buffer, which stays in the cache."""
+
+    def __init__(self, backend: Backend, operand: Array) -> None:
+        self.backend, self.operand, self.buffer = backend, operand, np.empty(0, operand.dtype)
+        self.held: Shape = ()
+
+    def over(self, cells: tuple[slice, ...], shape: Shape) -> Array:
+        view = np.broadcast_to(part_of(self.operand, cells), shape)
+        if view.size > self.buffer.size:
+            self.buffer = np.empty(view.size, view.dtype)
+        spread, place = self.buffer[: view.size].reshape(view.shape), (view.ctypes.data, *view.shape)
+        if place != self.held:
+            self.backend.copy(view, spread)
+            self.held = place
+        return spread
+
+
+def weigh(backend: Backend, totals: Array, weights: Array, out: Array) -> None:
+    """Their product. NumPy is slow on short rows that are broadcast, so there the weights are spread."""
+    if backend.broadcasts or weights.size == 1 or totals.shape[-1] >= SHORTEST_ROW:
+        library_of(totals).multiply(totals, weights, out)
+        return
+    spread = Spread(backend, weights)
+    for cells in tiles(totals.shape, TILE_ELEMENTS):
+        np.multiply(totals[cells], spread.over(cells, totals[cells].shape), out[cells])
