@@ -94,8 +94,14 @@ def blocks(
     row: int = SHORTEST_ROW,
 ) -> Iterator[Block]:
     """A window is never cut."""
-    directions, stop = [Direction(axis, False) for axis in all_axes(problem, shape, first)], first + len(problem.axes)
-    for cells, windows, parts in pieces(directions, lengths_within(directions, budget, extent, keeps_taps, row)):
+    directions = [Direction(axis, False) for axis in all_axes(problem, shape, first)]
+    return blocks_of(problem, first, directions, lengths_within(directions, budget, extent, keeps_taps, row))
+
+
+def blocks_of(problem: Problem, first: int, directions: Sequence[Direction], lengths: Sequence[int]) -> Iterator[Block]:
+    """With so many windows along each dimension."""
+    stop = first + len(problem.axes)
+    for cells, windows, parts in pieces(directions, lengths):
         outer, inner = (prod(axis.size for axis in own) for own in (parts[:first], parts[stop:]))
         yield Block(problem._replace(outer=outer, axes=parts[first:stop], inner=inner), cells, windows)
 

@@ -14,7 +14,7 @@ from .arrays import Array, check_location, dtype_name, location, without_repeats
 from .backend import Backend
 from .cutting import SHORTEST_ROW, Block, blocks, written_densely
 from .spreading import Spread, part_of
-from .weighting import plain_mean, unweighted_axes
+from .weighting import Factored, plain_mean, unweighted_axes
 
 BLOCK_ELEMENTS = 2**20
 MASK_DOUBLINGS = 5  # of a block, to make it dense; no more, since a mapped input can be larger than memory
@@ -85,6 +85,8 @@ def pool_beside(
         x = backend.dense(x)
         if backend.forward_by_rows(problem.squeezed(), x, y, taps, *by_rows):
             return None
+    if (factored := Factored(problem, first, x, y, operands)).is_needed():
+        return factored.pool(backend, pool_beside)
     forward = forward or backend.forward
     spreads = [Spread(backend, operand) for operand in operands]
     unweighted = unweighted_axes(problem, first, operands[-1])

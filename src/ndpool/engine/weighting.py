@@ -1,20 +1,46 @@
 """Weighted means whose weights only broadcast along some pooled axes. Those can go first, without the weights."""
 
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import compress
 from math import prod
+from typing import cast
 
 import numpy as np
 
 from ndpool.model.dtypes import FLOATS
-from ndpool.model.geometry import Axis
+from ndpool.model.geometry import Axis, even_piece
+from ndpool.model.missing import Missing
 from ndpool.model.problem import Problem
-from ndpool.model.reductions import Mean, for_dtype
-from ndpool.model.windows import resized
+from ndpool.model.reductions import Mean, Reduction, Tally, for_dtype
+from ndpool.model.windows import Shape, resized
 
 from .arrays import Array
 from .backend import Backend
+from .cutting import all_axes, blocks_of, lengths_within, touched, written_densely
+from .spreading import part_of, weigh
+from .sweeping import Direction
 
 PLAIN_TAPS = 4  # with fewer, a pass of their own costs more than it saves
+LEAST_ALLOWANCE = 2**22  # bytes; for a smaller array, sparing memory would only cost time
+LARGEST_WEIGHT = 2.0**800  # times any sum of float32 it is still finite
+
+Pool = Callable[[Backend, Problem, int, Array, Array, None, Sequence[Array]], None]  # `pool_beside`
+
+
+def _even_axes(problem: Problem, first: int, weights: Array) -> list[bool]:
+    is_weighted = isinstance(problem.reduction, Mean) and problem.reduction.weighted
+    sizes = weights.shape[first:]
+    return [is_weighted and size == 1 and axis.taps > 1 for size, axis in zip(sizes, problem.axes, strict=False)]
+
+
+def _in_turn(problem: Problem, first: int, shape: Shape, along: list[bool]) -> tuple[Problem, Shape, Problem]:
+    """The pooling along those axes, the shape that it gives, and the pooling along the others."""
+    pairs = [*zip(problem.axes, along, strict=True)]
+    done = tuple(axis if is_first else Axis(axis.size, axis.size) for axis, is_first in pairs)
+    left = tuple(Axis(axis.count, axis.count) if is_first else axis for axis, is_first in pairs)
+    between = resized(shape, tuple(range(first, first + len(done))), [axis.count for axis in done])
+    return problem._replace(axes=done), between, problem._replace(axes=left)
 
 
 def unweighted_axes(problem: Problem, first: int, weights: Array) -> list[bool]:
@@ -24,21 +50,89 @@ def unweighted_axes(problem: Problem, first: int, weights: Array) -> list[bool]:
         isinstance(rule, Mean) and rule == Mean(weighted=True, dtype=rule.dtype) and problem.result_dtype in FLOATS
     ):
         return []
-    are_even = [size == 1 and axis.taps > 1 for size, axis in zip(weights.shape[first:], problem.axes, strict=False)]
+    are_even = _even_axes(problem, first, weights)
     taps = prod(axis.taps for axis in compress(problem.axes, are_even))
     return are_even if taps >= PLAIN_TAPS and weights.min() >= 0 else []
 
 
 def plain_mean(backend: Backend, problem: Problem, first: int, x: Array, along: list[bool]) -> tuple[Problem, Array]:
     """Gives the problem that is left, and its input."""
-    dtype, pairs = (
-        "float64" if problem.result_dtype == "float64" else "float32",
-        [*zip(problem.axes, along, strict=True)],
-    )
-    done = tuple(axis if is_plain else Axis(axis.size, axis.size) for axis, is_plain in pairs)
-    left = tuple(Axis(axis.count, axis.count) if is_plain else axis for axis, is_plain in pairs)
-    means = np.empty(resized(x.shape, tuple(range(first, first + len(done))), [axis.count for axis in done]), dtype)
-    plain = problem._replace(axes=done, reduction=for_dtype(Mean(dtype=dtype), problem.dtype))
-    backend.forward(plain.squeezed(), x, means, None)
+    dtype = "float64" if problem.result_dtype == "float64" else "float32"
+    plain, shape, left = _in_turn(problem, first, x.shape, along)
+    means = np.empty(shape, dtype)
+    backend.forward(plain._replace(reduction=for_dtype(Mean(dtype=dtype), problem.dtype)).squeezed(), x, means, None)
     weighted = for_dtype(Mean(weighted=True, dtype=problem.result_dtype), dtype)
-    return problem._replace(axes=left, reduction=weighted, dtype=dtype), means
+    return left._replace(reduction=weighted, dtype=dtype), means
+
+
+class Factored:
+    """The mean as sum(w * sum(x)) / sum(w * count), for windows so large that the weights cannot be spread under them.
+
+    The inner sums run along the even axes, and are made for some of their windows at a time.
+    """
+
+    def __init__(self, problem: Problem, first: int, x: Array, y: Array, operands: Sequence[Array]) -> None:
+        self.problem, self.first, self.x, self.y, self.operands = problem, first, x, y, operands
+        self.along = _even_axes(problem, first, operands[-1])
+        self.allowance = max(x.nbytes + y.nbytes + operands[-1].nbytes, LEAST_ALLOWANCE)
+
+    def _sums(self, directions: Sequence[Direction], lengths: Sequence[int]) -> int:
+        """How many inner ones a block has."""
+        even = {*compress(range(self.first, self.x.ndim), self.along)}
+        return prod(lengths[dim] if dim in even else touched(own, lengths[dim]) for dim, own in enumerate(directions))
+
+    def _directions(self) -> list[Direction]:
+        return [Direction(axis, False) for axis in all_axes(self.problem, self.x.shape, self.first)]
+
+    def is_needed(self) -> bool:
+        weights = self.operands[-1]
+        if not any(self.along) or 8 * self.x.size <= self.allowance:
+            return False
+        directions = self._directions()
+        least = lengths_within(directions, 0, row=1)
+        if unweighted_axes(self.problem, self.first, weights):
+            held = self._sums(directions, least) * max(self.y.itemsize, 4)
+        else:
+            held = prod(map(touched, directions, least)) * weights.itemsize
+        return held > self.allowance and all(abs(float(w)) < LARGEST_WEIGHT for w in (weights.min(), weights.max()))
+
+    def pool(self, backend: Backend, pool: Pool) -> None:
+        directions, budget = self._directions(), self.allowance // 16
+        lengths = lengths_within(directions, 8 * budget)
+        for dim in compress(range(self.first, self.x.ndim), self.along):
+            most = lengths[dim] * budget // self._sums(directions, lengths)
+            lengths[dim] = even_piece(directions[dim].targets, min(max(most, 1), lengths[dim]))
+        for part, cells, windows in blocks_of(self.problem, self.first, directions, lengths):
+            own = [part_of(operand, cells) for operand in self.operands]
+            self._pool_block(backend, pool, part, backend.dense(self.x[cells]), own, self.y[windows])
+
+    def _pool_block(
+        self, backend: Backend, pool: Pool, part: Problem, x: Array, operands: Sequence[Array], y: Array
+    ) -> None:
+        rule, (inner, shape, outer) = cast(Mean, part.reduction), _in_turn(part, self.first, x.shape, self.along)
+        present, terms = replace(rule.missing, min_count=1, fill=0), np.empty(shape)
+        weights = backend.cast(operands[-1], "float64")
+
+        def inner_sums(reduction: Reduction) -> None:
+            own = inner._replace(reduction=for_dtype(reduction, part.dtype))
+            pool(backend, own, self.first, x, terms, None, operands[:-1])
+
+        def outer_sums(is_weighted: bool) -> Array:
+            if is_weighted:
+                weigh(backend, terms, weights, terms)
+            totals = np.empty(y.shape)
+            backend.forward(outer._replace(reduction=Mean(divisor=1), dtype="float64").squeezed(), terms, totals, None)
+            return totals
+
+        inner_sums(Tally(omit_nan=rule.omit_nan, missing=present))
+        is_filled = rule.missing.min_count <= 1 or outer_sums(False) >= rule.missing.min_count
+        divisors = outer_sums(True)
+        inner_sums(Mean(divisor=1, omit_nan=rule.omit_nan, missing=present, dtype="float64"))
+        means = outer_sums(True)
+        means /= divisors
+        # With windows of one cell and weights of one or zero, the backend only rounds and blanks.
+        blanking = Missing(fill=rule.missing.nodata if rule.missing.fill is None else rule.missing.fill)
+        rounding = Mean(missing=blanking, weighted=True, dtype=part.result_dtype)
+        with written_densely(y) as results:
+            each = Problem(1, (Axis(y.size, y.size),), 1, for_dtype(rounding, "float64"), "float64")
+            backend.forward(each, means, results, None, ((divisors != 0) & is_filled).view(np.uint8))

@@ -17,7 +17,7 @@ class Missing:
     where: bool = False  # whether the operand "where" says which cells are present
     nodata: int | float | None = None
     min_count: int = 1  # a window with fewer cells is empty, and has no winner
-    fill: int | None = None  # for empty windows that something else marks, as a mask does
+    fill: int | float | None = None  # for empty windows that something else marks, as a mask does
 
     @property
     def hides_cells(self) -> bool:

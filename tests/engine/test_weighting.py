@@ -1,0 +1,98 @@
+"""Weighted means under windows so large that their weights are not spread."""
+
+import numpy as np
+import pytest
+
+import ndpool as nd
+from benchmarks.cliffs import extra_bytes
+from ndpool.engine import weighting
+from tests.support.mirror import CPU, FLOATS, assert_identical
+from tests.support.statistics import FEATURES, draw
+
+
+@pytest.fixture
+def factored(monkeypatch):
+    """Sends every call that can go that way there, with few sums at a time. Lists the blocks."""
+    blocks, pool_block, init = [], weighting.Factored._pool_block, weighting.Factored.__init__
+
+    def with_little_room(self, *args):
+        init(self, *args)
+        self.allowance = 16 * 20
+
+    def noted(self, backend, pool, part, *arrays):
+        blocks.append(part)
+        pool_block(self, backend, pool, part, *arrays)
+
+    monkeypatch.setattr(weighting.Factored, "__init__", with_little_room)
+    monkeypatch.setattr(weighting.Factored, "is_needed", lambda self: any(self.along) and self.x.itemsize < 8)
+    monkeypatch.setattr(weighting.Factored, "_pool_block", noted)
+    return blocks
+
+
+@pytest.mark.parametrize("cpu", CPU)
+@pytest.mark.parametrize("kind", ["avg", "adaptive_avg"])
+def test_random_calls_match_the_mirror(cpu, kind, factored):
+    dtypes = [*(t for t in FLOATS if t is not np.float64), np.uint8, np.int32, np.bool_]
+    for seed in range(60 if cpu.backend == "numpy" else 6):
+        rng = np.random.default_rng(seed)
+        features = ["weights", *(own for own in FEATURES if rng.random() < 0.5)]
+        case = draw(rng, kind, dtypes[seed % len(dtypes)], features, 1 + seed % 3, size=16)
+        weights = np.broadcast_to(case.options["weights"], case.x.shape)
+        even = case.job.call.windows.dims[seed % len(case.job.call.windows.dims)]
+        with cpu.active() as active:
+            case._replace(options=case.options | {"weights": weights.take([0], even)}).check_values(active)
+    assert len(factored) > 6
+
+
+@pytest.mark.parametrize("cpu", CPU)
+@pytest.mark.parametrize(
+    ("weights", "options", "expected"),
+    [
+        ([3, -1], {}, np.float32([2.5, 0.5, np.nan, 4])),
+        ([1, -1], {}, np.float32([2.5, np.nan, np.nan, 4])),
+        ([1, 3], {"min_count": 3}, np.float32([np.nan, 3, np.nan, np.nan])),
+        ([1, 1], {"dtype": "u1", "nodata": 99}, np.uint8([2, 2, 99, 4])),
+    ],
+)
+def test_signs_counts_and_ties(cpu, factored, weights, options, expected):
+    x = np.uint8([[[2, 3], [9, 9]], [[1, 2], [3, 4]], [[9, 9], [9, 9]], [[9, 9], [4, 9]]])
+    with cpu.active():
+        y = nd.avg_pool(x, (2, 2), weights=np.array(weights)[:, None], where=x != 9, **options)
+    assert factored
+    assert_identical(y.ravel(), expected)
+
+
+@pytest.mark.parametrize("cpu", CPU)
+@pytest.mark.parametrize(
+    ("shape", "weighted", "kernel", "options"),
+    [
+        ((2000, 3000), (2000, 1), (2000, 3000), {"nodata": 7}),
+        ((2000, 3000), (1, 3000), (1200, 1800), {"nodata": 7, "stride": (1, 5)}),
+        ((2000, 3000), (2000, 1), (2000, 1801), {"stride": 1, "padding": (0, 900)}),
+        ((1400, 1500, 3), (3,), (1400, 1500), {"nodata": 7, "dtype": "u1"}),
+    ],
+    ids=["global", "overlapping", "nothing-missing", "by-channel"],
+)
+def test_they_take_at_most_three_times_the_memory(cpu, shape, weighted, kernel, options):
+    rng = np.random.default_rng(0)
+    x, weights = rng.integers(0, 256, shape, np.uint8), rng.random(weighted)
+
+    def call():
+        return nd.avg_pool(x, kernel, axes=(0, 1), weights=weights, **options)
+
+    with cpu.active():
+        y = call()
+        assert extra_bytes(call) < 3 * (x.nbytes + y.nbytes)
+    corner = slice(kernel[0]), slice(kernel[1] - options.get("padding", (0, 0))[1])
+    present = x[corner] != options.get("nodata")
+    expected = np.average(x[corner], (0, 1), np.broadcast_to(weights, shape)[corner] * present)
+    np.testing.assert_allclose(y[0, 0], np.rint(expected) if "dtype" in options else expected, 1e-6)
+
+
+@pytest.mark.parametrize("cpu", CPU)
+@pytest.mark.parametrize("weight", [np.inf, np.nan, 1e305])
+def test_a_wild_weight_on_missing_cells_takes_no_part(cpu, weight):
+    x, weights = np.full((2000, 1000), 3, np.uint8), np.ones((2000, 1))
+    x[5], weights[5] = 7, weight
+    with cpu.active():
+        assert nd.avg_pool(x, x.shape, weights=weights, nodata=7).item() == 3
