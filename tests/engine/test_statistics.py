@@ -296,6 +296,7 @@ def test_blocks_and_rims_give_the_same(cpu, kind, monkeypatch):
     monkeypatch.setattr(operands, "BLOCK_ELEMENTS", 2000)
     monkeypatch.setattr("ndpool.engine.numpy.sorting.BLOCK_ELEMENTS", 40000)
     monkeypatch.setattr("ndpool.engine.numpy.boxes.BLOCK_ELEMENTS", 10000)
+    monkeypatch.setattr("ndpool.engine.spreading.CACHED_ELEMENTS", 1500)
     monkeypatch.setattr(bordered, "LEAST_SPARED", 0)
     for seed in range(6 if cpu.backend == "numpy" else 1):
         rng = np.random.default_rng(seed)
@@ -395,12 +396,13 @@ def test_so_do_weights_as_narrow_as_a_mask(cpu, dtype, pixels):
 
 
 @pytest.mark.parametrize("cpu", CPU)
-def test_so_does_a_mask_as_wide_as_its_view(cpu):
+@pytest.mark.parametrize(("kernel", "stride"), [((700, 42), (3, 2)), ((700, 280), (3, 1))])
+def test_so_does_a_mask_as_wide_as_its_view(cpu, kernel, stride):
     x, where = np.ones((1000, 1400, 6), np.uint8)[..., ::2], np.ones((1000, 1, 1), bool)
     options = {"axes": (0, 1), "where": where, "nodata": 7}
     with cpu.active():
-        y = nd.std_pool(x, (700, 42), (3, 2), **options)
-        assert extra_bytes(lambda: nd.std_pool(x, (700, 42), (3, 2), **options)) < 3 * (x.nbytes + y.nbytes)
+        y = nd.std_pool(x, kernel, stride, **options)
+        assert extra_bytes(lambda: nd.std_pool(x, kernel, stride, **options)) < 3 * (x.nbytes + y.nbytes)
     np.testing.assert_array_equal(y, 0)
 
 

@@ -51,6 +51,7 @@ class Allocator(ABC):
 class Backend(Allocator):
     name: str
     broadcasts = False  # whether it reads operands that have axes of one element; otherwise it gets them in blocks
+    reads_views = False  # whether such a block may be a view that repeats its elements
 
     def check_usable(self) -> None:
         """Raises RuntimeError with the reason, if importing the backend was not enough."""

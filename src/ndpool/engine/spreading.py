@@ -9,6 +9,7 @@ from .backend import Backend
 from .cutting import SHORTEST_ROW, tiles
 
 TILE_ELEMENTS = 2**17
+CACHED_ELEMENTS = 2**21  # a larger buffer only takes memory, from a backend that can do without
 
 
 def part_of(operand: Array, cells: tuple[slice, ...]) -> Array:
@@ -24,6 +25,8 @@ class Spread:
 
     def over(self, cells: tuple[slice, ...], shape: Shape) -> Array:
         view = np.broadcast_to(part_of(self.operand, cells), shape)
+        if self.backend.reads_views and view.size > CACHED_ELEMENTS:
+            return view
         if view.size > self.buffer.size:
             self.buffer = np.empty(view.size, view.dtype)
         spread, place = self.buffer[: view.size].reshape(view.shape), (view.ctypes.data, *view.shape)

@@ -29,7 +29,7 @@ from .shaping import shaped_backward, shaped_forward
 
 
 class NumpyBackend(HostAllocator, Backend):
-    name = "numpy"
+    name, reads_views = "numpy", True
     planner = Planner()
 
     def forward(self, problem: Problem, x: Array, y: Array, taps: Array | None, *operands: Array) -> None:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from ndpool.engine.arrays import Array
+from ndpool.engine.host import HostAllocator
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Omitting, is_weighted
 
@@ -15,6 +16,12 @@ from .doubling import State
 from .folding import adding
 from .passes import swept
 from .sums import real_cells, without_overflow
+
+
+def _written_out(operand: Array) -> Array:
+    """NumPy is slow on a view that repeats its elements, or whose rows are not in order."""
+    is_plain = operand.strides[-1] == operand.itemsize and 0 not in operand.strides
+    return operand if is_plain else HostAllocator().dense(operand)
 
 
 class Cells(NamedTuple):
@@ -43,10 +50,10 @@ class Source(NamedTuple):
             x = (x != 0).view(np.uint8)
         elif x.dtype.kind in "fV" and x.itemsize == 2:
             x = x.astype(np.float32)
-        masks = [self.operands[0][index].view(np.uint8) != 0] if rule.missing.where else []
+        masks = [_written_out(self.operands[0][index]).view(np.uint8) != 0] if rule.missing.where else []
         masks += [x == x] if rule.omit_nan else []
         masks += [x != rule.missing.nodata] if rule.missing.nodata is not None else []
-        weights = self.operands[-1][index].astype(np.float64) if is_weighted(rule) else None
+        weights = _written_out(self.operands[-1][index]).astype(np.float64) if is_weighted(rule) else None
         return Cells(x, reduce(np.logical_and, masks) if masks else None, weights)
 
     def sums(self, terms: Callable[[Cells], Sequence[Array]], *dtypes: Any) -> State:
