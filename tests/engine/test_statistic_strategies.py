@@ -3,10 +3,12 @@
 from functools import partial
 from itertools import count, islice
 
+import ml_dtypes
 import numpy as np
 import pytest
 
 import ndpool
+from benchmarks.cliffs import extra_bytes
 from ndpool.engine.cuda import plan as cuda_plan
 from ndpool.engine.cuda import task as cuda_task
 from ndpool.engine.cuda.tuning import Tuning as CudaTuning
@@ -36,6 +38,14 @@ MERGING = [
 ]
 SUMMING = [("var", F32, ["nan"]), *MERGING[1:2], *MERGING[4:8], ("avg", F32, ["nan"])]
 RANKING = [("quantile", F32, ["where"]), ("mode", np.uint8, ["nodata"]), ("median", F64, ["nan"]), ("mode", F32, [])]
+BINNED = [
+    ("mode", np.int16, ["nodata", "min_count"]),
+    ("mode", np.uint8, ["where"]),
+    ("mode", np.float16, []),
+    ("mode", ml_dtypes.bfloat16, ["nan"]),
+    ("mode", np.int8, []),
+    ("mode", np.bool_, []),
+]
 WHOLE = [("median", F32, []), ("quantile", np.uint8, []), ("quantile", np.float16, []), ("median", np.int64, [])]
 
 
@@ -77,6 +87,8 @@ def launch_for(strategy, problem):
         ("network", RANKING, SMALL),
         ("network", RANKING[:2], LARGE),
         ("counting", RANKING[::2] + WHOLE[1::2], LARGE),
+        ("histogram", BINNED, LARGE),
+        ("histogram", BINNED[1:2], {"rank": 3, "size": 30, "longest": 9}),
         ("sliding-ranks", RANKING, LARGE),
         ("sliding-ranks", RANKING[:1], {"rank": 3, "size": 30, "longest": 9}),
         ("shared-network", WHOLE, {"rank": 2, "size": 90, "longest": 5}),
@@ -98,6 +110,17 @@ def test_counting_rows_that_are_not_whole_vectors(width):
     options = {"kernel_size": (3, width), "stride": (2, 5), "padding": "same", "nan": "omit"}
     with forced(target := Target("numba"), plan.Planner, strategy, (), CRAMPED), guarded_kernels():
         Statistic(ndpool.median_pool, x, options).check_values(target)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.float16])
+@pytest.mark.parametrize("spacing", [1, 1500], ids=["close", "apart"])
+def test_a_large_mode_breaks_ties_and_takes_little_memory(dtype, spacing):
+    values = (np.array([9, 3, 5, 20]) * spacing).astype(np.int16).astype(dtype)
+    x = np.tile(np.random.default_rng(0).permutation(values.repeat([500, 500, 499, 101])).reshape(40, 40), (50, 50))
+    with ndpool.use_backend("numba"):
+        for window in (40, 40), x.shape:
+            np.testing.assert_array_equal(ndpool.mode_pool(x, window), values[:2].min())
+        assert extra_bytes(lambda: ndpool.mode_pool(x, x.shape)) < x.nbytes
 
 
 @pytest.mark.linux

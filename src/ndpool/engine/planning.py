@@ -38,7 +38,8 @@ TOTALS = (
 VARIANCES = taking(Variance, "correction", "root", *_OMITTING)
 MERGEABLE = EXTREMES_OF_PRESENT | TOTALS | VARIANCES  # the statistics that can be found axis by axis
 QUANTILES = taking(Quantile, "q", "method", *_OMITTING)
-RANKINGS = QUANTILES | taking(Mode, *_OMITTING)
+MODES = taking(Mode, *_OMITTING)
+RANKINGS = QUANTILES | MODES
 
 
 class Strategy(NamedTuple, Generic[L]):

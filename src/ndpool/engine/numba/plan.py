@@ -7,6 +7,7 @@ from ndpool.engine.planning import (
     MEANS,
     MEANS_OMITTING_NAN,
     MERGEABLE,
+    MODES,
     NORMS,
     QUANTILES,
     RANKINGS,
@@ -60,6 +61,7 @@ REGISTRY: tuple[Strategy[Launch | Steps], ...] = (
     Strategy("shared-network", False, QUANTILES, "quantiles at stride 1", ranks.shared, ranks.is_shared_dearer),
     Strategy("network", False, RANKINGS, "small windows to put in order", ranks.network, ranks.is_network_dearer),
     Strategy("counting", False, QUANTILES, "quantiles of large blocks", ranks.counting, ranks.is_counting_dearer),
+    Strategy("histogram", False, MODES, "modes of large windows", ranks.histogram, ranks.is_histogram_dearer),
     Strategy("sliding-ranks", False, RANKINGS, "any windows to put in order", ranks.sliding),
     Strategy(
         "gather-phases",

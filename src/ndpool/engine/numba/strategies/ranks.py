@@ -17,9 +17,11 @@ from ndpool.model.reductions import Mode, Quantile
 
 from ..compiling import Kernel
 from ..kernels import counting as counts
+from ..kernels import histogram as histograms
 from ..kernels import network as networks
 from ..kernels import shared_network as sharing
 from ..kernels import sliding as slides
+from ..kernels.common import Pieces
 from ..networks import Exchange, selection, sorter
 from ..settings import RunTime
 from ..task import Launch, Step, Steps, Task, common, launch_of, power_of_two_up_to
@@ -32,6 +34,7 @@ TRANSPOSED_TAP = 1
 FROM_TABLE = 2.7  # such exchanges wait for their stores
 SORTED_CELL, SORTED_BYTE, FLIP, SELECTING = 12, 5, 4, 60
 PIVOTS, COUNTED_BYTE = 500, 0.3
+BINNED_CELL, EMPTIED_BIN, DISTINCT_KEY = 3, 4, 12
 Box = Sequence[range]
 Modes = tuple[str | None, ...]  # of the first axes, whose padding repeats their cells
 
@@ -131,7 +134,8 @@ def is_network_dearer(task: Task, tuning: Tuning) -> bool:
 
 def _least_other_cost(task: Task, tuning: Tuning) -> float:
     can_count = isinstance(task.problem.reduction, Quantile) and not task.keeps_taps
-    return min(Tiles.of(task.problem, tuning).cost, _counting_cost(task.problem) if can_count else inf)
+    others = _counting_cost(task.problem) if can_count else _histogram_cost(task.problem)
+    return min(Tiles.of(task.problem, tuning).cost, others)
 
 
 def _cells(view: Problem) -> int:
@@ -168,6 +172,26 @@ def counting(task: Task, tuning: Tuning) -> Launch | None:
 
 def is_counting_dearer(task: Task, tuning: Tuning) -> bool:
     return _counting_cost(task.problem) > Tiles.of(task.problem, tuning).cost
+
+
+def _histogram_cost(view: Problem) -> float:
+    if not isinstance(view.reduction, Mode) or view.itemsize > 2 or _cells(view) >= 2**32:
+        return inf
+    return SELECTING + _cells(view) * BINNED_CELL + min(_cells(view), 256**view.itemsize) * EMPTIED_BIN
+
+
+def histogram(task: Task, tuning: Tuning) -> Launch | None:
+    view = task.problem.flattened()
+    if (cost := _histogram_cost(view)) == inf:
+        return None
+    grid, piece = in_pieces(view, tuning, view.output_shape[1:-1])
+    settings = Pieces(**common(task, view, tuning, grid), piece=piece, lanes=1)
+    scratch_bytes = 4 * histograms.table_length(view.dtype)
+    return _launch(histograms.histogram, task, settings, scratch_bytes, prod(view.output_shape) * cost)
+
+
+def is_histogram_dearer(task: Task, tuning: Tuning) -> bool:
+    return _histogram_cost(task.problem) > Tiles.of(task.problem, tuning).cost
 
 
 def _whole_windows(axis: Axis, mode: str | None) -> range:
@@ -311,7 +335,8 @@ class Tiles(NamedTuple):
             extents = [1] * len(extents)
         sorting = (cells() + slides.DIGITS) * (SORTED_CELL + SORTED_BYTE * view.itemsize) / prod(extents)
         flips = prod(real) * (2 / max(overlaps[along], 2) + 1 / extents[along])
-        choosing = SELECTING + (4 * prod(real) + cells() / 16 if isinstance(view.reduction, Mode) else 0)
+        visits = min(4 * prod(real), DISTINCT_KEY * 256**view.itemsize)
+        choosing = SELECTING + (visits + cells() / 16 if isinstance(view.reduction, Mode) else 0)
         return Tiles(along, extents, cells(), sorting + FLIP * flips + choosing)
 
 
