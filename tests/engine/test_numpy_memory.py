@@ -11,8 +11,8 @@ import pytest
 import ndpool as nd
 from benchmarks.cliffs import extra_bytes
 from ndpool.engine import dispatch
-from ndpool.engine.numpy import boxes, tiny
-from tests.support.mirror import Case, Mirrored, Target
+from ndpool.engine.numpy import boxes, lone_window, sorting, tiny
+from tests.support.mirror import CPU, FLOATS, INTEGERS, Case, Mirrored, Target
 from tests.support.random_cases import OVERLAPPING, overlapping_cases
 from tests.support.statistics import KINDS, draw
 
@@ -170,3 +170,22 @@ def test_so_does_the_gradient_of_a_line_whose_windows_all_pass_an_end():
     with nd.use_backend("numpy"):
         y, pullback = nd.vjp(nd.avg_pool, x, (2_600_001,), 3, "same", nodata=7)
         assert extra_bytes(lambda: pullback(y)) < 3 * (2 * x.nbytes + y.nbytes)
+
+
+@pytest.mark.parametrize("kind", ["median", "quantile", "mode"])
+def test_windows_that_are_ranked_alone_match_the_mirror(kind, monkeypatch):
+    monkeypatch.setattr(sorting, "BLOCK_ELEMENTS", 4)
+    monkeypatch.setattr(sorting, "LONE_TAPS", 1)
+    monkeypatch.setattr(lone_window, "TILE_ELEMENTS", 5)
+    for seed, dtype in enumerate([*FLOATS, *INTEGERS] * 2):
+        draw(np.random.default_rng(seed), kind, dtype, size=9, longest=6).check_values(NUMPY)
+
+
+@pytest.mark.parametrize("cpu", CPU)
+@pytest.mark.parametrize("dtype", [np.uint8, np.float16, np.float32])
+@pytest.mark.parametrize(("function", "expected"), [(nd.median_pool, 4), (nd.mode_pool, 9)])
+def test_a_global_ranking_takes_at_most_three_times_the_memory(cpu, dtype, function, expected):
+    x = np.tile(np.array([9, 7, 1, 9, 2, 7, 4, 7], dtype), (2000, 250))
+    with cpu.active():
+        assert function(x, x.shape, nodata=7).item() == expected
+        assert extra_bytes(lambda: function(x, x.shape, nodata=7)) < 3 * x.nbytes

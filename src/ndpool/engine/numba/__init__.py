@@ -16,6 +16,7 @@ from numba import config
 from ndpool.engine.arrays import Array, dtype_name
 from ndpool.engine.backend import Backend, Shortcut
 from ndpool.engine.host import TILED_ELEMENTS, HostAllocator, check_range, is_worth_tiling
+from ndpool.engine.numpy import BACKEND as NUMPY
 from ndpool.engine.operands import pool_beside
 from ndpool.engine.rewrites import ties_show
 from ndpool.model.dtypes import float_for, scale_dtype
@@ -110,6 +111,7 @@ class NumbaBackend(HostAllocator, Backend):
         tuning = self.planner.tuning
         dtypes = problem.dtype, problem.result_dtype, *[f"uint{8 * problem.tap_bytes}"] * with_taps
         is_rewritten = rewrites.global_parts(problem, tuning) or raises_first(Task(problem, dtypes), self.planner)
+        is_rewritten = is_rewritten or rewrites.is_left_to_numpy(problem, self.planner)
         is_rewritten = is_rewritten or (not with_taps and rewrites.gains_by_ignoring_ties(problem, self.planner))
         if problem.reduction.keeps is Keeps.INPUT if backward else is_rewritten:
             return None
@@ -155,6 +157,8 @@ class NumbaBackend(HostAllocator, Backend):
         np.copyto(result, again, where=~np.isfinite(result))
 
     def forward(self, problem: Problem, x: Array, y: Array, taps: Array | None, *operands: Array) -> None:
+        if rewrites.is_left_to_numpy(problem, self.planner):
+            return NUMPY.forward(problem, x, y, taps, *operands)
         if taps is None and rewrites.gains_by_ignoring_ties(problem, self.planner):
             self._plan_and_run(problem, x, y, *operands, operands=len(operands), ignores_ties=True)
             if not ties_show(x, y):
@@ -269,6 +273,8 @@ class NumbaBackend(HostAllocator, Backend):
         self._align(regions, boxes, dy, dx, dx if dx.itemsize > 2 else self._sums_for(dx), accumulate=accumulate)
 
     def explain(self, problem: Problem, x: Array | None, with_indices: bool) -> list[str]:
+        if rewrites.is_left_to_numpy(problem, self.planner):
+            return NUMPY.explain(problem, x, with_indices)
         floats, taps = problem._replace(dtype=float_for(problem.dtype)), (f"uint{8 * problem.tap_bytes}",)
         kept = taps if problem.reduction.keeps is Keeps.TAPS else ()
         transposed, pair = rewrites.transposed(floats), (floats.dtype, floats.dtype)

@@ -13,10 +13,13 @@ from ndpool.model.geometry import Axis
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Quantile
 
+from . import lone_window
 from .boxes import BLOCK_ELEMENTS, Box
 from .filling import fill, largest_array
 from .folding import window_bounds
 from .present import Outcome, Source, results
+
+LONE_TAPS = 2**17
 
 
 def pool(problem: Problem, x: Array, y: Array, taps: Array, *operands: Array) -> None:
@@ -24,10 +27,12 @@ def pool(problem: Problem, x: Array, y: Array, taps: Array, *operands: Array) ->
     for part, cells, windows in blocks(problem, x.shape, 1, BLOCK_ELEMENTS // 4, taps is not None, _gathered):
         targets = [array if array is None else array[windows] for array in (y, taps)]
         own = [operand[cells] for operand in operands]
+        is_alone = taps is None and prod(part.output_shape) == 1 and part.taps >= LONE_TAPS
+        statistic = _ranked_alone if is_alone else _ranked
         fill(
             largest_array(part),
             targets,
-            partial(results, _ranked, y.dtype, taps is not None, x[cells], own, Box.whole(part)),
+            partial(results, statistic, y.dtype, taps is not None, x[cells], own, Box.whole(part)),
         )
 
 
@@ -84,21 +89,38 @@ def _ranked(source: Source, wants_taps: bool) -> Outcome:
     last = np.maximum(np.broadcast_to(counts, problem.output_shape).astype(np.int64).reshape(-1) - 1, 0)
     unsorted = rows.copy() if wants_taps else None
     rows.sort()
-    has_nan = np.isnan(_pick(rows, last))
     if not isinstance(rule, Quantile):
-        return Outcome(
-            _pick(rows, np.where(has_nan, last, _longest_run(rows, last))).reshape(problem.output_shape), counts
-        )
-    place = np.where(has_nan, last, last * rule.q)
-    ranks = (np.ceil if rule.method == "higher" else np.floor)(place).astype(np.int64)
-    values, taps = _pick(rows, ranks), None
+        return Outcome(_modes(rows, last, _longest_run(rows, last)).reshape(problem.output_shape), counts)
+    (values, ranks), taps = _quantiles(rule, rows, last), None
     if unsorted is not None:
         present = _rows(problem, np.ones(x.shape, bool) if cells.present is None else cells.present, False)
-        taps = _tap_numbers(problem, _stable_column(unsorted, present, values[:, None], ranks))
+        taps = _tap_numbers(problem, _stable_column(unsorted, present, _pick(rows, ranks)[:, None], ranks))
+    return Outcome(values.reshape(problem.output_shape), counts, taps)
+
+
+def _ranked_alone(source: Source, wants_taps: bool) -> Outcome:
+    rule, row = source.box.problem.reduction, lone_window.sorted_cells(source)
+    count, last = np.array(len(row)), np.array([len(row) - 1])
+    if not count:
+        return Outcome(np.zeros((), row.dtype), count)
+    if isinstance(rule, Quantile):
+        return Outcome(_quantiles(rule, row[None], last)[0] + 0, count)
+    return Outcome(_modes(row[None], last, lone_window.longest_run(row)) + 0, count)
+
+
+def _modes(rows: Array, last: Array, run_ends: Array) -> Array:
+    return _pick(rows, np.where(np.isnan(_pick(rows, last)), last, run_ends))
+
+
+def _quantiles(rule: Quantile, rows: Array, last: Array) -> tuple[Array, Array]:
+    """And the ranks that they have, or start from."""
+    place = np.where(np.isnan(_pick(rows, last)), last, last * rule.q)
+    ranks = (np.ceil if rule.method == "higher" else np.floor)(place).astype(np.int64)
+    values = _pick(rows, ranks)
     if rule.method == "linear":
         high, fraction = _pick(rows, np.ceil(place).astype(np.int64)), place - ranks
         values = np.where(values == high, values, values * (1 - fraction) + high * fraction)
-    return Outcome(values.reshape(problem.output_shape), counts, taps)
+    return values, ranks
 
 
 def _stable_column(rows: Array, present: Array, values: Array, ranks: Array) -> Array:

@@ -8,17 +8,21 @@ import numpy as np
 
 from ndpool.engine.arrays import Array
 from ndpool.engine.numpy import BACKEND as NUMPY
+from ndpool.engine.numpy.sorting import LONE_TAPS
 from ndpool.engine.planning import EXTREMES_OMITTING_NAN, MEANS
 from ndpool.engine.sweeping import sweep_order
 from ndpool.model.dtypes import FLOATS
 from ndpool.model.geometry import Axis, ceil_div
 from ndpool.model.problem import Problem
-from ndpool.model.reductions import Extreme, Mean, features
+from ndpool.model.reductions import Extreme, Mean, Mode, features, missing_of
 
 from .. import costs
 from ..plan import Planner
-from ..task import Task
+from ..task import Task, launches_of
+from ..threads import threads_for
 from ..tuning import Tuning
+
+FEW_WINDOWS = 16  # over a cell, each of which sorts it again
 
 
 @lru_cache(maxsize=256)
@@ -32,6 +36,12 @@ def transposed(problem: Problem) -> Problem | None:
     return problem._replace(axes=tuple(axes), reduction=Mean(divisor=problem.fixed_divisor))
 
 
+def _plain_task(problem: Problem) -> Task:
+    """Forward, with no taps, of a reduction that selects a cell."""
+    masks = missing_of(problem.reduction).where
+    return Task(problem, (problem.dtype, problem.dtype, *["bool"] * masks), operands=masks)
+
+
 @lru_cache(maxsize=256)
 def gains_by_ignoring_ties(problem: Problem, planner: Planner) -> bool:
     """Between the two zeros, for whose sake an extreme takes its last axis first. The input may then be searched."""
@@ -43,8 +53,17 @@ def gains_by_ignoring_ties(problem: Problem, planner: Planner) -> bool:
         return False
     if sweep_order(problem, False, False) == sweep_order(problem, False, False, ignores_ties=True):
         return False
-    task = Task(problem, (problem.dtype, problem.dtype, *["bool"] * rule.missing.where), operands=rule.missing.where)
+    task = _plain_task(problem)
     return costs.of_ignoring_ties(task, tuning) < costs.of_plan(task, planner.plan(task), tuning)
+
+
+def is_left_to_numpy(problem: Problem, planner: Planner) -> bool:
+    """A few huge modes of wide numbers. It sorts each window sooner, and needs no ranks beside the cells."""
+    if not isinstance(problem.reduction, Mode) or problem.taps < LONE_TAPS or problem.windows_per_cell > FEW_WINDOWS:
+        return False
+    launches = launches_of(planner.plan(_plain_task(problem)).launch)
+    scratch_bytes = max(own.scratch_bytes * threads_for(own.units, own.work) for own in launches)
+    return problem.itemsize > 2 and scratch_bytes > 2 * prod(problem.input_shape) * problem.itemsize
 
 
 def global_parts(problem: Problem, tuning: Tuning) -> Problem | None:
