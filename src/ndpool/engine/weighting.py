@@ -93,7 +93,7 @@ class Factored:
         if unweighted_axes(self.problem, self.first, weights):
             held = self._sums(directions, least) * max(self.y.itemsize, 4)
         else:
-            held = prod(map(touched, directions, least)) * weights.itemsize
+            held = prod(map(touched, directions, least)) * sum(operand.itemsize for operand in self.operands)
         return held > self.allowance and all(abs(float(w)) < LARGEST_WEIGHT for w in (weights.min(), weights.max()))
 
     def pool(self, backend: Backend, pool: Pool) -> None:
