@@ -1,5 +1,6 @@
-"""Weighted means under windows so large that their weights are not spread."""
+"""Weighted means and their gradients, where float64 beside narrow cells would take too much memory."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -40,7 +41,7 @@ def test_random_calls_match_the_mirror(cpu, kind, factored):
         weights = np.broadcast_to(case.options["weights"], case.x.shape)
         even = case.job.call.windows.dims[seed % len(case.job.call.windows.dims)]
         with cpu.active() as active:
-            case._replace(options=case.options | {"weights": weights.take([0], even)}).check_values(active)
+            case._replace(options=case.options | {"weights": weights.take([0], even)}).check_all(active)
     assert len(factored) > 6
 
 
@@ -96,3 +97,23 @@ def test_a_wild_weight_on_missing_cells_takes_no_part(cpu, weight):
     x[5], weights[5] = 7, weight
     with cpu.active():
         assert nd.avg_pool(x, x.shape, weights=weights, nodata=7).item() == 3
+
+
+@pytest.mark.parametrize("cpu", CPU)
+@pytest.mark.parametrize(
+    ("scale", "dtype"), [(1, "f8"), (2.0**200, "f8"), (2.0**-200, "f8"), (2.0**-120, ml_dtypes.bfloat16), (-1, "i1")]
+)
+def test_a_float16_gradient_does_not_depend_on_the_scale_of_the_weights(cpu, scale, dtype):
+    weights = (np.array([1, 3, 0, 8]) * scale).astype(dtype)
+    with cpu.active():
+        dx = nd.vjp(nd.avg_pool1d, np.ones(4, "f2"), 2, weights=weights)[1](np.array([60000, 2**-24], "f2"))
+    assert_identical(dx + 0, np.array([15000, 45000, 0, 2**-24], "f2"))
+
+
+@pytest.mark.parametrize("cpu", CPU)
+def test_a_float16_gradient_of_huge_windows_takes_at_most_three_times_the_memory(cpu):
+    x, weights = np.ones((1200, 2400), "f2"), np.full((1, 2400), 0.1)
+    with cpu.active():
+        y, pullback = nd.vjp(nd.avg_pool, x, (400, 1600), 1, "same", weights=weights, nodata=7)
+        assert pullback(y).mean(dtype=float) == pytest.approx(1, 1e-3)
+        assert extra_bytes(lambda: pullback(y)) < 3 * (2 * x.nbytes + y.nbytes)

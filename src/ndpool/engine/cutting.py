@@ -8,14 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ndpool.model.dtypes import ITEMSIZE
 from ndpool.model.geometry import Axis, even_piece
 from ndpool.model.problem import Problem
+from ndpool.model.reductions import Tally
 from ndpool.model.windows import Shape
 
 from .arrays import Array
 from .sweeping import Direction
 
 SHORTEST_ROW = 64  # of the last dimension, along which vectors run
+LEAST_ALLOWANCE = 2**22  # bytes; for a smaller array, sparing memory would only cost time
 Extent = Callable[[Direction, int], int]  # the room that so many targets take
 
 
@@ -23,6 +26,12 @@ class Block(NamedTuple):
     problem: Problem
     cells: tuple[slice, ...]
     windows: tuple[slice, ...]
+
+
+def allowance_for(problem: Problem) -> int:
+    """The bytes of input and output. A tally is no result of the user's, whose arrays may be as narrow as the input."""
+    result_size = problem.itemsize if isinstance(problem.reduction, Tally) else ITEMSIZE[problem.result_dtype]
+    return max(prod(problem.input_shape) * problem.itemsize + prod(problem.output_shape) * result_size, LEAST_ALLOWANCE)
 
 
 def touched(direction: Direction, targets: int) -> int:

@@ -85,7 +85,7 @@ def pool_beside(
         x = backend.dense(x)
         if backend.forward_by_rows(problem.squeezed(), x, y, taps, *by_rows):
             return None
-    if (factored := Factored(problem, first, x, y, operands)).is_needed():
+    if is_weighted(problem.reduction) and (factored := Factored(problem, first, x, y, operands)).is_needed():
         return factored.pool(backend, pool_beside)
     forward = forward or backend.forward
     spreads = [Spread(backend, operand) for operand in operands]

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, cast
 
+import numpy as np
+
 from ndpool.model.call import Call
 from ndpool.model.dtypes import DIGITS
 from ndpool.model.reductions import Keeps, Mean, Sum, Tally, Variance, is_weighted
@@ -11,10 +13,13 @@ from ndpool.model.windows import Shape
 
 from .arrays import Array, library_of, on_gpu
 from .backend import Backend
+from .cutting import tiles
 from .jobs import Job, Pooling, prepare
 from .operands import compact
 from .slopes import Slopes
-from .spreading import weigh
+from .spreading import TILE_ELEMENTS, weigh
+
+MODERATE = 2.0**32
 
 
 class Local:
@@ -82,14 +87,26 @@ class LocalSlopes(Slopes):
         counts = self.library.run(self.summing, present)
         return counts, counts >= max(self.rule.missing.min_count, 1)
 
+    def _has_moderate_weights(self) -> bool:
+        """Then float32 holds any float16 divided by a sum of them. To ask a GPU would be to wait for it."""
+        if not is_weighted(self.rule) or on_gpu(self.x):
+            return False
+        weights = compact("weights", self.operands["weights"], self.x)
+        parts = (np.abs(weights[tile], dtype=float) for tile in tiles(weights.shape, TILE_ELEMENTS))
+        return all(((part == 0) | ((part > 1 / MODERATE) & (part < MODERATE))).all() for part in parts)
+
     def _shares(self, dy: Array, present: Array, divides: bool) -> Array:
         dy = self._laid_out(dy, dy.shape)  # here, so that a copy is freed before the shares are spread
         # With no minimum, an empty window lies over missing cells alone, which are cleared anyway.
         if not divides and self.rule.missing.min_count <= 1:
             return self._working(dy)
         (counts, filled), xp = self._counts(present), self.library.xp
-        dy = dy if dy.itemsize > 2 else self.library.converted(dy, "float32")
-        shares = counts if counts.itemsize >= dy.itemsize else xp.empty_like(dy)
+        if dy.itemsize > 2:
+            shares = counts if counts.itemsize >= dy.itemsize else xp.empty_like(dy)
+        else:
+            is_narrow = counts.itemsize == 8 and dy.dtype == "float16" and self._has_moderate_weights()
+            dy = self.library.converted(dy, "float32")
+            shares = dy if is_narrow else counts
         return self._keep(filled, xp.divide(dy, counts if divides else 1, shares))
 
     def _of_mean(self, dy: Array, divisor: int | None) -> Array:

@@ -17,21 +17,18 @@ from ndpool.model.windows import Shape, resized
 
 from .arrays import Array
 from .backend import Backend
-from .cutting import all_axes, blocks_of, lengths_within, touched, written_densely
+from .cutting import all_axes, allowance_for, blocks_of, lengths_within, touched, written_densely
 from .spreading import part_of, weigh
 from .sweeping import Direction
 
 PLAIN_TAPS = 4  # with fewer, a pass of their own costs more than it saves
-LEAST_ALLOWANCE = 2**22  # bytes; for a smaller array, sparing memory would only cost time
 LARGEST_WEIGHT = 2.0**800  # times any sum of float32 it is still finite
 
 Pool = Callable[[Backend, Problem, int, Array, Array, None, Sequence[Array]], None]  # `pool_beside`
 
 
 def _even_axes(problem: Problem, first: int, weights: Array) -> list[bool]:
-    is_weighted = isinstance(problem.reduction, Mean) and problem.reduction.weighted
-    sizes = weights.shape[first:]
-    return [is_weighted and size == 1 and axis.taps > 1 for size, axis in zip(sizes, problem.axes, strict=False)]
+    return [size == 1 and axis.taps > 1 for size, axis in zip(weights.shape[first:], problem.axes, strict=False)]
 
 
 def _in_turn(problem: Problem, first: int, shape: Shape, along: list[bool]) -> tuple[Problem, Shape, Problem]:
@@ -68,13 +65,14 @@ def plain_mean(backend: Backend, problem: Problem, first: int, x: Array, along: 
 class Factored:
     """The mean as sum(w * sum(x)) / sum(w * count), for windows so large that the weights cannot be spread under them.
 
-    The inner sums run along the even axes, and are made for some of their windows at a time.
+    The inner sums run along the axes where the weights are even, for some of their windows at a time. A weighted
+    tally is the divisor alone.
     """
 
     def __init__(self, problem: Problem, first: int, x: Array, y: Array, operands: Sequence[Array]) -> None:
         self.problem, self.first, self.x, self.y, self.operands = problem, first, x, y, operands
         self.along = _even_axes(problem, first, operands[-1])
-        self.allowance = max(x.nbytes + y.nbytes + operands[-1].nbytes, LEAST_ALLOWANCE)
+        self.allowance = allowance_for(problem) + operands[-1].nbytes
 
     def _sums(self, directions: Sequence[Direction], lengths: Sequence[int]) -> int:
         """How many inner ones a block has."""
@@ -86,7 +84,7 @@ class Factored:
 
     def is_needed(self) -> bool:
         weights = self.operands[-1]
-        if not any(self.along) or 8 * self.x.size <= self.allowance:
+        if not any(self.along) or 8 * self.x.size <= self.allowance:  # so never for 64 bits, whose sums can overflow
             return False
         directions = self._directions()
         least = lengths_within(directions, 0, row=1)
@@ -109,7 +107,8 @@ class Factored:
     def _pool_block(
         self, backend: Backend, pool: Pool, part: Problem, x: Array, operands: Sequence[Array], y: Array
     ) -> None:
-        rule, (inner, shape, outer) = cast(Mean, part.reduction), _in_turn(part, self.first, x.shape, self.along)
+        rule = cast(Mean | Tally, part.reduction)
+        inner, shape, outer = _in_turn(part, self.first, x.shape, self.along)
         present, terms = replace(rule.missing, min_count=1, fill=0), np.empty(shape)
         weights = backend.cast(operands[-1], "float64")
 
@@ -117,8 +116,8 @@ class Factored:
             own = inner._replace(reduction=for_dtype(reduction, part.dtype))
             pool(backend, own, self.first, x, terms, None, operands[:-1])
 
-        def outer_sums(is_weighted: bool) -> Array:
-            if is_weighted:
+        def outer_sums(with_weights: bool) -> Array:
+            if with_weights:
                 weigh(backend, terms, weights, terms)
             totals = np.empty(y.shape)
             backend.forward(outer._replace(reduction=Mean(divisor=1), dtype="float64").squeezed(), terms, totals, None)
@@ -127,6 +126,9 @@ class Factored:
         inner_sums(Tally(omit_nan=rule.omit_nan, missing=present))
         is_filled = rule.missing.min_count <= 1 or outer_sums(False) >= rule.missing.min_count
         divisors = outer_sums(True)
+        if isinstance(rule, Tally):
+            y[...] = np.where(is_filled, divisors, rule.missing.blank)
+            return
         inner_sums(Mean(divisor=1, omit_nan=rule.omit_nan, missing=present, dtype="float64"))
         means = outer_sums(True)
         means /= divisors

@@ -11,9 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ndpool.engine.arrays import Array
-from ndpool.engine.cutting import all_axes, lengths_within, pieces, touched
+from ndpool.engine.cutting import all_axes, allowance_for, lengths_within, pieces, touched
 from ndpool.engine.sweeping import Direction, sweep_order
-from ndpool.model.dtypes import ITEMSIZE
 from ndpool.model.geometry import ceil_div, even_piece
 from ndpool.model.problem import Problem
 from ndpool.model.windows import Shape
@@ -22,7 +21,6 @@ from .doubling import overlaps_much
 from .filling import fill
 
 BLOCK_ELEMENTS = 2**19
-LEAST_ALLOWANCE = 2**22  # bytes; for a smaller array, sparing memory would only cost time
 HELD_STATES, PASSING_STATES = 2, 5  # the states' worth of memory for an element of a box, and of a group of lines
 
 Index = tuple[Any, ...]  # into a whole array: a slice for each dimension, but at most one array of positions
@@ -67,8 +65,7 @@ def _order(problem: Problem, backward: bool) -> list[int]:
 
 def _limits(problem: Problem, first: Direction, widths: Widths) -> tuple[int, int, int]:
     """The elements that a box may hold, and its two rooms. Each is to take about the memory of input and output."""
-    moved = prod(problem.input_shape) * problem.itemsize + prod(problem.output_shape) * ITEMSIZE[problem.result_dtype]
-    allowance, passing = max(moved, LEAST_ALLOWANCE), PASSING_STATES * widths.state
+    allowance, passing = allowance_for(problem), PASSING_STATES * widths.state
     reading = widths.source + ceil_div(passing * min(first.targets, first.sources), first.sources)
     passed = min(allowance, BLOCK_ELEMENTS * passing)
     first_room = passed // (passing if overlaps_much(first.axis) else min(reading, passing))

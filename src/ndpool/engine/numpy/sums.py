@@ -12,6 +12,7 @@ from ndpool.model.problem import Problem
 from ndpool.model.reductions import Mean, counted_cells
 
 from .boxes import Box, Index, Widths, coordinates, fill_boxes
+from .doubling import overlaps_much
 from .folding import adding, window_bounds
 from .passes import swept
 
@@ -91,4 +92,6 @@ def gradient(problem: Problem, dy: Array, x: Array | None, dx: Array, accumulate
     def make(box: Box) -> list[Array]:
         return [sums(box, shares) if x is None else np.where(np.isnan(x[box.targets]), 0, sums(box, shares))]
 
-    fill_boxes(problem, True, Widths(8 if x is None else 16, 16), make, [dx], accumulate)
+    # Large windows fill the allowance, and dy and dx may stand for a user's arrays that are half as wide.
+    is_heavy = x is not None or any(map(overlaps_much, problem.axes))
+    fill_boxes(problem, True, Widths(16 if is_heavy else 8, 16), make, [dx], accumulate)
