@@ -52,6 +52,7 @@ class Backend(Allocator):
     name: str
     broadcasts = False  # whether it reads operands that have axes of one element; otherwise it gets them in blocks
     reads_views = False  # whether such a block may be a view that repeats its elements
+    has_variance_gradient = False  # a quicker way than that of slopes.py
 
     def check_usable(self) -> None:
         """Raises RuntimeError with the reason, if importing the backend was not enough."""
@@ -110,14 +111,12 @@ class Backend(Allocator):
         """`forward`, with padding that repeats cells and is shorter than its axis. False if that needs a copy."""
         return False
 
-    def variance_gradient(
-        self, problem: Problem, first: int, dy: Array, x: Array, operands: Sequence[Array]
-    ) -> Array | None:
-        """In dy's dtype, and of no use at missing cells. None if it has no quicker way than slopes.py.
+    def variance_gradient(self, problem: Problem, first: int, dy: Array, x: Array, operands: Sequence[Array]) -> Array:
+        """In dy's dtype, and of no use at missing cells.
 
         The arrays may be views, in which the problem's axes start at dimension `first`.
         """
-        return None
+        raise NotImplementedError
 
     def shortcut(self, problem: Problem, backward: bool, with_taps: bool, deterministic: bool) -> Shortcut | None:
         """`forward` or `backward` as one launch, for callers to whom making arrays would cost more than the work."""

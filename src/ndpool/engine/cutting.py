@@ -1,6 +1,6 @@
 """Cuts a problem into blocks along any of its dimensions, so that what is made of one block is small."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import product
 from math import prod
@@ -14,7 +14,7 @@ from ndpool.model.problem import Problem
 from ndpool.model.reductions import Tally
 from ndpool.model.windows import Shape
 
-from .arrays import Array
+from .arrays import Array, on_gpu
 from .sweeping import Direction
 
 SHORTEST_ROW = 64  # of the last dimension, along which vectors run
@@ -85,6 +85,15 @@ def tiles(shape: Shape, budget: int) -> Iterator[tuple[slice, ...]]:
     """Of about so many elements, and none for an empty array."""
     directions = [Direction(Axis(n, n), False) for n in shape]
     return (cells for cells, _, _ in (pieces(directions, lengths_within(directions, budget)) if all(shape) else ()))
+
+
+def in_tiles(budget: int, *arrays: Array) -> Iterable[Sequence[Array]]:
+    """The same part of each, with its axes in the order of the first one's memory. On a GPU, all at once."""
+    if arrays[0].size <= budget or on_gpu(arrays[0]):
+        return [arrays]
+    order = sorted(range(arrays[0].ndim), key=lambda dim: -abs(arrays[0].strides[dim]))
+    turned = [array.transpose(order) for array in arrays]
+    return ([array[tile] for array in turned] for tile in tiles(turned[0].shape, budget))
 
 
 def all_axes(problem: Problem, shape: Shape, first: int) -> list[Axis]:

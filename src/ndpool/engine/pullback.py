@@ -13,7 +13,7 @@ from ndpool.model.windows import Shape
 
 from .arrays import Array, library_of, on_gpu
 from .backend import Backend
-from .cutting import tiles
+from .cutting import in_tiles
 from .jobs import Job, Pooling, prepare
 from .operands import compact
 from .slopes import Slopes
@@ -92,7 +92,7 @@ class LocalSlopes(Slopes):
         if not is_weighted(self.rule) or on_gpu(self.x):
             return False
         weights = compact("weights", self.operands["weights"], self.x)
-        parts = (np.abs(weights[tile], dtype=float) for tile in tiles(weights.shape, TILE_ELEMENTS))
+        parts = (np.abs(own, dtype=float) for (own,) in in_tiles(TILE_ELEMENTS, weights))
         return all(((part == 0) | ((part > 1 / MODERATE) & (part < MODERATE))).all() for part in parts)
 
     def _shares(self, dy: Array, present: Array, divides: bool) -> Array:
@@ -129,12 +129,9 @@ class LocalSlopes(Slopes):
             return self._of_mean(dy, 1)
         if isinstance(rule, Mean) and not rule.count_padding and self.unrounded.operation.keeps is not Keeps.NOTHING:
             return self._of_mean(dy, rule.divisor)
-        if dy.size and isinstance(rule, Variance) and type(job) is Pooling:  # which has no padding mode
-            shares, x, *operands = map(
-                job.layout.arrange, (dy, self.x, *job.compact(self.x, [*self.operands.values()]))
-            )
-            if (dx := self.backend.variance_gradient(job.problem, job.first_dim, shares, x, operands)) is not None:
-                return self._keep(self._present(), job.layout.restore(dx))
+        if dy.size and isinstance(rule, Variance) and self.backend.has_variance_gradient:
+            dx = job.variance_gradient(self.backend, dy, self.x, job.compact(self.x, [*self.operands.values()]))
+            return self._keep(self._present(), dx)
         return super().gradient(self._laid_out(dy, dy.shape))
 
 

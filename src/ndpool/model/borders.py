@@ -33,7 +33,10 @@ class Border(NamedTuple):
         """Those that an array of positions repeats."""
         if self.mode == "edge":
             return (positions - self.low).clip(0, self.size - 1)
-        within = (positions - self.low) % self._period
+        within = positions - self.low
+        within = within - within // self._period * self._period  # NumPy's % is many times as slow
+        if self.mode == "wrap":
+            return within
         return within - (within >= self.size) * (2 * within - self._period + (self.mode == "symmetric"))
 
     def copies(self) -> Iterator[tuple[slice, slice]]:

@@ -16,10 +16,12 @@ from ndpool.model.windows import Shape, borders_of, resized
 
 from ..arrays import Array, on_gpu
 from ..backend import Backend, Shortcut
+from ..cutting import in_tiles
 from ..padding import folded, pad, padded_shape, renumber
 from .pooling import Pooling
 
 LEAST_SPARED = 2**18  # elements, from which sparing the copy is worth several calls
+ROUNDED = 2**18  # elements of a gradient at a time, since that takes copies
 
 
 class Bordered(Pooling):
@@ -50,7 +52,8 @@ class Bordered(Pooling):
         return backend.bordered_shortcut(self.unpadded, self.modes) if is_plain else None
 
     def _padded(self, backend: Backend, array: Array) -> Array:
-        return pad(array, self.empty(backend, padded_shape(array.shape, self.borders), array.dtype), self.borders)
+        padded = self.empty(backend, padded_shape(array.shape, self.borders), array.dtype)
+        return pad(backend, array, padded, self.borders)
 
     def _pool(
         self, backend: Backend, problem: Problem, x: Array, operands: Sequence[Array], y: Array, taps: Array
@@ -95,11 +98,17 @@ class Bordered(Pooling):
         dtype = np.dtype(np.float32) if dy.itemsize == 2 else dy.dtype  # so that it is rounded once
         sums = self.empty(backend, padded_shape(dx.shape, self.borders), dtype)
         if self.keeps is Keeps.INPUT:
-            kept = self._padded(backend, kept.astype(dtype, copy=False))
-        kept, dy = None if kept is None else self._dense_kept(backend, kept), dy.astype(dtype, copy=False)
+            kept = self._padded(backend, backend.cast(kept, dtype))
+        kept, dy = None if kept is None else self._dense_kept(backend, kept), backend.cast(dy, dtype)
         problem = self.gradient_problem._replace(dtype=dtype.name)
         backend.backward(problem, self.dense(backend, dy), kept, self.layout.arrange(sums), False, ordered)
-        dx[...] = folded(sums, self.borders) + dx.astype(dtype) if accumulate else folded(sums, self.borders)
+        for target, own in in_tiles(ROUNDED, dx, folded(sums, self.borders)):
+            backend.copy(backend.cast(own + backend.cast(target, dtype) if accumulate else own, dx.dtype), target)
+
+    def variance_gradient(self, backend: Backend, dy: Array, x: Array, operands: Sequence[Array]) -> Array:
+        x, *operands = (self._padded(backend, array) for array in (x, *operands))
+        sums = super().variance_gradient(backend, dy if dy.itemsize > 2 else backend.cast(dy, "float32"), x, operands)
+        return folded(sums, self.borders)
 
 
 @lru_cache(maxsize=64)

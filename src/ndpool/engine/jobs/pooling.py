@@ -108,6 +108,11 @@ class Pooling(Job):
         elif not accumulate:
             backend.clear(dx)
 
+    def variance_gradient(self, backend: Backend, dy: Array, x: Array, operands: Sequence[Array]) -> Array:
+        """The backend's own. The operands are compact."""
+        dy, x, *operands = map(self.layout.arrange, (dy, x, *operands))
+        return self.layout.restore(backend.variance_gradient(self.problem, self.first_dim, dy, x, operands))
+
     def explain(self, backend: Backend, x: Array) -> tuple[str, list[str]]:
         turned = None if self.call.indices else self.turned
         problem, seen = (

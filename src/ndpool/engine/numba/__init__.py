@@ -61,6 +61,7 @@ def _in_words(launch: Launch | Steps) -> str:
 
 class NumbaBackend(HostAllocator, Backend):
     name = "numba"
+    has_variance_gradient = True
     planner = Planner()
     address = staticmethod(address_of)
 

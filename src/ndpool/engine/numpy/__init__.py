@@ -29,7 +29,8 @@ from .shaping import shaped_backward, shaped_forward
 
 
 class NumpyBackend(HostAllocator, Backend):
-    name, reads_views = "numpy", True
+    name = "numpy"
+    reads_views = has_variance_gradient = True
     planner = Planner()
 
     def forward(self, problem: Problem, x: Array, y: Array, taps: Array | None, *operands: Array) -> None:
