@@ -1,5 +1,6 @@
 """NumPy's masked arrays, in memory and as the chunks of Dask arrays."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
@@ -73,3 +74,9 @@ def test_a_mask_is_never_dropped():
             nd.avg_pool1d(x, 2, weights=weights)
     with pytest.raises(TypeError, match="masked array"):
         nd.avg_pool1d(da.from_array(RASTER, asarray=False, meta=np.zeros(0, "i2")), 2).compute()
+
+
+@pytest.mark.parametrize(("function", "first"), [(nd.avg_pool, 3), (nd.max_pool, 4), (nd.mode_pool, 2)])
+def test_bfloat16_needs_no_fill_value(function, first):
+    y = function(np.ma.array(np.array([2, 4, 6, 8], ml_dtypes.bfloat16), mask=[0, 0, 1, 1]), (2,))
+    assert (y.dtype, y.data[0], y.mask.tolist()) == (ml_dtypes.bfloat16, first, [False, True])

@@ -75,4 +75,5 @@ def _data(name: str, operand: Any, x: Array) -> Array:
 def _like(input: Any, y: Array, mask: Any, nodata: Any) -> Any:
     """With the input's fill value, where the result can hold it."""
     fill = input.fill_value.item() if nodata is None else nodata
-    return np.ma.MaskedArray(y, mask, fill_value=fill if holds(dtype_name(y.dtype), fill) else None)
+    is_held = not isinstance(fill, bytes) and holds(dtype_name(y.dtype), fill)  # NumPy's default for bfloat16 is text
+    return np.ma.MaskedArray(y, mask, fill_value=fill if is_held else None)
