@@ -1,5 +1,7 @@
 """Weighted means and their gradients, where float64 beside narrow cells would take too much memory."""
 
+from functools import partial
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -104,10 +106,18 @@ def test_a_wild_weight_on_missing_cells_takes_no_part(cpu, weight):
     ("scale", "dtype"), [(1, "f8"), (2.0**200, "f8"), (2.0**-200, "f8"), (2.0**-120, ml_dtypes.bfloat16), (-1, "i1")]
 )
 def test_a_float16_gradient_does_not_depend_on_the_scale_of_the_weights(cpu, scale, dtype):
-    weights = (np.array([1, 3, 0, 8]) * scale).astype(dtype)
+    weights, rows = (np.array([1, 3, 0, 8]) * scale).astype(dtype), (2**18, 1)
     with cpu.active():
-        dx = nd.vjp(nd.avg_pool1d, np.ones(4, "f2"), 2, weights=weights)[1](np.array([60000, 2**-24], "f2"))
-    assert_identical(dx + 0, np.array([15000, 45000, 0, 2**-24], "f2"))
+        pullback = nd.vjp(nd.avg_pool1d, np.tile(np.ones(4, "f2"), rows), 2, weights=weights)[1]
+        dx = pullback(np.tile(np.array([60000, 2**-24], "f2"), rows))
+    assert_identical(dx + 0, np.tile(np.array([15000, 45000, 0, 2**-24], "f2"), rows))
+
+
+@pytest.mark.parametrize("cpu", CPU)
+def test_a_small_one_keeps_its_digits_where_shares_cancel(cpu):
+    with cpu.active():
+        pullback = nd.vjp(nd.avg_pool1d, np.ones(3, "f2"), 2, 1, weights=np.array([0.5, 1, 0.5001]))[1]
+        assert pullback(np.array([6e4, -6e4], "f2"))[1] == np.float16(6e4 / 1.5 - 6e4 / 1.5001)
 
 
 @pytest.mark.parametrize("cpu", CPU)
@@ -115,5 +125,7 @@ def test_a_float16_gradient_of_huge_windows_takes_at_most_three_times_the_memory
     x, weights = np.ones((1200, 2400), "f2"), np.full((1, 2400), 0.1)
     with cpu.active():
         y, pullback = nd.vjp(nd.avg_pool, x, (400, 1600), 1, "same", weights=weights, nodata=7)
-        assert pullback(y).mean(dtype=float) == pytest.approx(1, 1e-3)
-        assert extra_bytes(lambda: pullback(y)) < 3 * (2 * x.nbytes + y.nbytes)
+        dx = pullback(y)
+        for options in {}, {"out": dx, "accumulate": True}:
+            assert extra_bytes(partial(pullback, y, **options)) < 3 * (2 * x.nbytes + y.nbytes)
+    assert dx.mean(dtype=float) == pytest.approx(2, 1e-3)

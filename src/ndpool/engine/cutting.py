@@ -15,10 +15,12 @@ from ndpool.model.reductions import Tally
 from ndpool.model.windows import Shape
 
 from .arrays import Array, on_gpu
+from .backend import Allocator
 from .sweeping import Direction
 
 SHORTEST_ROW = 64  # of the last dimension, along which vectors run
 LEAST_ALLOWANCE = 2**22  # bytes; for a smaller array, sparing memory would only cost time
+ROUNDED = 2**18
 Extent = Callable[[Direction, int], int]  # the room that so many targets take
 
 
@@ -94,6 +96,12 @@ def in_tiles(budget: int, *arrays: Array) -> Iterable[Sequence[Array]]:
     order = sorted(range(arrays[0].ndim), key=lambda dim: -abs(arrays[0].strides[dim]))
     turned = [array.transpose(order) for array in arrays]
     return ([array[tile] for array in turned] for tile in tiles(turned[0].shape, budget))
+
+
+def round_into(backend: Allocator, sums: Array, target: Array, accumulate: bool) -> None:
+    """Rounds once. That takes copies, so it goes tile by tile."""
+    for part, own in in_tiles(ROUNDED, target, sums):
+        backend.copy(backend.cast(own + backend.cast(part, own.dtype) if accumulate else own, part.dtype), part)
 
 
 def all_axes(problem: Problem, shape: Shape, first: int) -> list[Axis]:

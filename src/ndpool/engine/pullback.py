@@ -13,7 +13,7 @@ from ndpool.model.windows import Shape
 
 from .arrays import Array, library_of, on_gpu
 from .backend import Backend
-from .cutting import in_tiles
+from .cutting import LEAST_ALLOWANCE, in_tiles, round_into
 from .jobs import Job, Pooling, prepare
 from .operands import compact
 from .slopes import Slopes
@@ -104,7 +104,7 @@ class LocalSlopes(Slopes):
         if dy.itemsize > 2:
             shares = counts if counts.itemsize >= dy.itemsize else xp.empty_like(dy)
         else:
-            is_narrow = counts.itemsize == 8 and dy.dtype == "float16" and self._has_moderate_weights()
+            is_narrow = dy.dtype == "float16" and 8 * self.x.size > LEAST_ALLOWANCE and self._has_moderate_weights()
             dy = self.library.converted(dy, "float32")
             shares = dy if is_narrow else counts
         return self._keep(filled, xp.divide(dy, counts if divides else 1, shares))
@@ -145,9 +145,11 @@ def pull_back(job: Job, backend: Backend, dy: Array, kept: Any, out: Any, accumu
             if out is not None or accumulate
             else None
         )
-        shares = backend.cast(dy, "float32") if accumulate and dy.itemsize == 2 else dy  # to round the sum once
+        # A variance's gradient has the dtype of dy, and the sum is to be rounded once.
+        is_widened = accumulate and dy.itemsize == 2 and isinstance(job.call.operation, Variance)
+        shares = backend.cast(dy, "float32") if is_widened else dy
         gradient = LocalSlopes(cast(Pooling, job), backend, kept[0], kept[1:], ordered).gradient(shares)
         if dx is None:
             return job.layout.restore(job.dense(backend, backend.cast(gradient, dy.dtype)))
-        dx[...] = gradient + dx.astype(gradient.dtype) if accumulate else gradient
+        round_into(backend, gradient, dx, accumulate)
         return job.deliver(backend, dx, out)

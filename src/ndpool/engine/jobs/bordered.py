@@ -16,12 +16,11 @@ from ndpool.model.windows import Shape, borders_of, resized
 
 from ..arrays import Array, on_gpu
 from ..backend import Backend, Shortcut
-from ..cutting import in_tiles
+from ..cutting import round_into
 from ..padding import folded, pad, padded_shape, renumber
 from .pooling import Pooling
 
 LEAST_SPARED = 2**18  # elements, from which sparing the copy is worth several calls
-ROUNDED = 2**18  # elements of a gradient at a time, since that takes copies
 
 
 class Bordered(Pooling):
@@ -102,8 +101,7 @@ class Bordered(Pooling):
         kept, dy = None if kept is None else self._dense_kept(backend, kept), backend.cast(dy, dtype)
         problem = self.gradient_problem._replace(dtype=dtype.name)
         backend.backward(problem, self.dense(backend, dy), kept, self.layout.arrange(sums), False, ordered)
-        for target, own in in_tiles(ROUNDED, dx, folded(sums, self.borders)):
-            backend.copy(backend.cast(own + backend.cast(target, dtype) if accumulate else own, dx.dtype), target)
+        round_into(backend, folded(sums, self.borders), dx, accumulate)
 
     def variance_gradient(self, backend: Backend, dy: Array, x: Array, operands: Sequence[Array]) -> Array:
         x, *operands = (self._padded(backend, array) for array in (x, *operands))
