@@ -178,7 +178,7 @@ def test_windows_that_are_ranked_alone_match_the_mirror(kind, monkeypatch):
     monkeypatch.setattr(sorting, "LONE_TAPS", 1)
     monkeypatch.setattr(lone_window, "TILE_ELEMENTS", 5)
     for seed, dtype in enumerate([*FLOATS, *INTEGERS] * 2):
-        draw(np.random.default_rng(seed), kind, dtype, size=9, longest=6).check_values(NUMPY)
+        draw(np.random.default_rng(seed), kind, dtype, size=9, longest=6).check_all(NUMPY)
 
 
 @pytest.mark.parametrize("cpu", CPU)
@@ -189,3 +189,12 @@ def test_a_global_ranking_takes_at_most_three_times_the_memory(cpu, dtype, funct
     with cpu.active():
         assert function(x, x.shape, nodata=7).item() == expected
         assert extra_bytes(lambda: function(x, x.shape, nodata=7)) < 3 * x.nbytes
+
+
+@pytest.mark.parametrize("cpu", CPU)
+def test_so_does_finding_the_cell_that_gets_its_gradient(cpu):
+    x = np.tile(np.array([9, 1, 4, 4, 9], np.uint8), (2000, 400))
+    run = partial(nd.vjp, nd.median_pool, x, x.shape, method="higher")
+    with cpu.active():
+        assert np.argwhere(run()[1](np.ones((1, 1), "f4"))).tolist() == [[1500, 2]]
+        assert extra_bytes(run) < 3 * x.nbytes

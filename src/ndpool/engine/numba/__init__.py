@@ -112,7 +112,7 @@ class NumbaBackend(HostAllocator, Backend):
         tuning = self.planner.tuning
         dtypes = problem.dtype, problem.result_dtype, *[f"uint{8 * problem.tap_bytes}"] * with_taps
         is_rewritten = rewrites.global_parts(problem, tuning) or raises_first(Task(problem, dtypes), self.planner)
-        is_rewritten = is_rewritten or rewrites.is_left_to_numpy(problem, self.planner)
+        is_rewritten = is_rewritten or rewrites.is_left_to_numpy(problem, with_taps, tuning)
         is_rewritten = is_rewritten or (not with_taps and rewrites.gains_by_ignoring_ties(problem, self.planner))
         if problem.reduction.keeps is Keeps.INPUT if backward else is_rewritten:
             return None
@@ -158,7 +158,7 @@ class NumbaBackend(HostAllocator, Backend):
         np.copyto(result, again, where=~np.isfinite(result))
 
     def forward(self, problem: Problem, x: Array, y: Array, taps: Array | None, *operands: Array) -> None:
-        if rewrites.is_left_to_numpy(problem, self.planner):
+        if rewrites.is_left_to_numpy(problem, taps is not None, self.planner.tuning):
             return NUMPY.forward(problem, x, y, taps, *operands)
         if taps is None and rewrites.gains_by_ignoring_ties(problem, self.planner):
             self._plan_and_run(problem, x, y, *operands, operands=len(operands), ignores_ties=True)
@@ -274,8 +274,8 @@ class NumbaBackend(HostAllocator, Backend):
         self._align(regions, boxes, dy, dx, dx if dx.itemsize > 2 else self._sums_for(dx), accumulate=accumulate)
 
     def explain(self, problem: Problem, x: Array | None, with_indices: bool) -> list[str]:
-        if rewrites.is_left_to_numpy(problem, self.planner):
-            return NUMPY.explain(problem, x, with_indices)
+        if rewrites.is_left_to_numpy(problem, with_indices, self.planner.tuning):
+            return [f"{line}: by NumPy, to spare memory" for line in NUMPY.explain(problem, x, with_indices)]
         floats, taps = problem._replace(dtype=float_for(problem.dtype)), (f"uint{8 * problem.tap_bytes}",)
         kept = taps if problem.reduction.keeps is Keeps.TAPS else ()
         transposed, pair = rewrites.transposed(floats), (floats.dtype, floats.dtype)

@@ -27,7 +27,7 @@ def pool(problem: Problem, x: Array, y: Array, taps: Array, *operands: Array) ->
     for part, cells, windows in blocks(problem, x.shape, 1, BLOCK_ELEMENTS // 4, taps is not None, _gathered):
         targets = [array if array is None else array[windows] for array in (y, taps)]
         own = [operand[cells] for operand in operands]
-        is_alone = taps is None and prod(part.output_shape) == 1 and part.taps >= LONE_TAPS
+        is_alone = prod(part.output_shape) == 1 and part.taps >= LONE_TAPS
         statistic = _ranked_alone if is_alone else _ranked
         fill(
             largest_array(part),
@@ -102,10 +102,11 @@ def _ranked_alone(source: Source, wants_taps: bool) -> Outcome:
     rule, row = source.box.problem.reduction, lone_window.sorted_cells(source)
     count, last = np.array(len(row)), np.array([len(row) - 1])
     if not count:
-        return Outcome(np.zeros((), row.dtype), count)
-    if isinstance(rule, Quantile):
-        return Outcome(_quantiles(rule, row[None], last)[0] + 0, count)
-    return Outcome(_modes(row[None], last, lone_window.longest_run(row)) + 0, count)
+        return Outcome(np.zeros((), row.dtype), count, np.array(-1) if wants_taps else None)
+    if not isinstance(rule, Quantile):
+        return Outcome(_modes(row[None], last, lone_window.longest_run(row)) + 0, count)
+    values, ranks = _quantiles(rule, row[None], last)
+    return Outcome(values + 0, count, np.array(lone_window.tap_of(source, row, int(ranks[0]))) if wants_taps else None)
 
 
 def _modes(rows: Array, last: Array, run_ends: Array) -> Array:

@@ -14,11 +14,12 @@ from ndpool.engine.sweeping import sweep_order
 from ndpool.model.dtypes import FLOATS
 from ndpool.model.geometry import Axis, ceil_div
 from ndpool.model.problem import Problem
-from ndpool.model.reductions import Extreme, Mean, Mode, features, missing_of
+from ndpool.model.reductions import Extreme, Mean, Mode, Quantile, features, missing_of
 
 from .. import costs
 from ..plan import Planner
-from ..task import Task, launches_of
+from ..strategies.ranks import sliding
+from ..task import Task
 from ..threads import threads_for
 from ..tuning import Tuning
 
@@ -57,13 +58,15 @@ def gains_by_ignoring_ties(problem: Problem, planner: Planner) -> bool:
     return costs.of_ignoring_ties(task, tuning) < costs.of_plan(task, planner.plan(task), tuning)
 
 
-def is_left_to_numpy(problem: Problem, planner: Planner) -> bool:
-    """A few huge modes of wide numbers. It sorts each window sooner, and needs no ranks beside the cells."""
-    if not isinstance(problem.reduction, Mode) or problem.taps < LONE_TAPS or problem.windows_per_cell > FEW_WINDOWS:
+def is_left_to_numpy(problem: Problem, with_taps: bool, tuning: Tuning) -> bool:
+    """A few huge windows that `sliding-ranks` would take. NumPy sorts each as soon, and keeps no ranks beside it."""
+    rule = problem.reduction
+    needs_ranks = problem.itemsize > 2 if isinstance(rule, Mode) else with_taps and isinstance(rule, Quantile)
+    if not needs_ranks or problem.taps < LONE_TAPS or problem.windows_per_cell > FEW_WINDOWS:
         return False
-    launches = launches_of(planner.plan(_plain_task(problem)).launch)
-    scratch_bytes = max(own.scratch_bytes * threads_for(own.units, own.work) for own in launches)
-    return problem.itemsize > 2 and scratch_bytes > 2 * prod(problem.input_shape) * problem.itemsize
+    launch = sliding(_plain_task(problem), tuning)
+    scratch_bytes = launch.scratch_bytes * threads_for(launch.units, launch.work)
+    return scratch_bytes > 2 * prod(problem.input_shape) * problem.itemsize
 
 
 def global_parts(problem: Problem, tuning: Tuning) -> Problem | None:
