@@ -275,7 +275,7 @@ class NumbaBackend(HostAllocator, Backend):
 
     def explain(self, problem: Problem, x: Array | None, with_indices: bool) -> list[str]:
         if rewrites.is_left_to_numpy(problem, with_indices, self.planner.tuning):
-            return [f"{line}: by NumPy, to spare memory" for line in NUMPY.explain(problem, x, with_indices)]
+            return [f"{line}: left to NumPy" for line in NUMPY.explain(problem, x, with_indices)]
         floats, taps = problem._replace(dtype=float_for(problem.dtype)), (f"uint{8 * problem.tap_bytes}",)
         kept = taps if problem.reduction.keeps is Keeps.TAPS else ()
         transposed, pair = rewrites.transposed(floats), (floats.dtype, floats.dtype)

@@ -24,6 +24,7 @@ from ..threads import threads_for
 from ..tuning import Tuning
 
 FEW_WINDOWS = 16  # over a cell, each of which sorts it again
+FEW_THREADS = 2  # NumPy's sort is two to three times as quick, but has one
 
 
 @lru_cache(maxsize=256)
@@ -59,14 +60,15 @@ def gains_by_ignoring_ties(problem: Problem, planner: Planner) -> bool:
 
 
 def is_left_to_numpy(problem: Problem, with_taps: bool, tuning: Tuning) -> bool:
-    """A few huge windows that `sliding-ranks` would take. NumPy sorts each as soon, and keeps no ranks beside it."""
+    """Huge windows that `sliding-ranks` would take. NumPy sorts each sooner, and keeps no ranks beside it."""
     rule = problem.reduction
     needs_ranks = problem.itemsize > 2 if isinstance(rule, Mode) else with_taps and isinstance(rule, Quantile)
     if not needs_ranks or problem.taps < LONE_TAPS or problem.windows_per_cell > FEW_WINDOWS:
         return False
     launch = sliding(_plain_task(problem), tuning)
-    scratch_bytes = launch.scratch_bytes * threads_for(launch.units, launch.work)
-    return scratch_bytes > 2 * prod(problem.input_shape) * problem.itemsize
+    threads = threads_for(launch.units, launch.work)
+    is_slower = threads <= FEW_THREADS and not problem.overlaps
+    return is_slower or threads * launch.scratch_bytes > 2 * prod(problem.input_shape) * problem.itemsize
 
 
 def global_parts(problem: Problem, tuning: Tuning) -> Problem | None:
