@@ -52,6 +52,7 @@ class Backend(Allocator):
     name: str
     broadcasts = False  # whether it reads operands that have axes of one element; otherwise it gets them in blocks
     reads_views = False  # whether such a block may be a view that repeats its elements
+    follows_modes = False  # whether it takes axes that have one, but for quantiles and modes going forward
     has_variance_gradient = False  # a quicker way than that of slopes.py
 
     def check_usable(self) -> None:
@@ -107,8 +108,8 @@ class Backend(Allocator):
         """`forward`, with some operands that have one element for each row of x. False if they must be spread."""
         return False
 
-    def forward_bordered(self, problem: Problem, modes: tuple[str | None, ...], x: Array, y: Array) -> bool:
-        """`forward`, with padding that repeats cells and is shorter than its axis. False if that needs a copy."""
+    def forward_bordered(self, problem: Problem, x: Array, y: Array) -> bool:
+        """`forward` of a quantile, whose padding has modes and is shorter than its axis. False if it needs a copy."""
         return False
 
     def variance_gradient(self, problem: Problem, first: int, dy: Array, x: Array, operands: Sequence[Array]) -> Array:
@@ -122,7 +123,7 @@ class Backend(Allocator):
         """`forward` or `backward` as one launch, for callers to whom making arrays would cost more than the work."""
         return None
 
-    def bordered_shortcut(self, problem: Problem, modes: tuple[str | None, ...]) -> Shortcut | None:
+    def bordered_shortcut(self, problem: Problem) -> Shortcut | None:
         """The same for `forward_bordered`."""
         return None
 

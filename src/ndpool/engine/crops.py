@@ -37,7 +37,7 @@ def uncropped(problem: Problem, first: int, x: Array) -> tuple[Problem, Array] |
     if not _is_crop(x) or (wider := _with_gaps(x)) is None or wider.size > WIDENING * x.size:
         return None
     for axis, size in zip(all_axes(problem, x.shape, first), wider.shape, strict=True):
-        if size > axis.size and (axis.is_identity or axis.window(axis.count - 1).stop > axis.size):
+        if size > axis.size and (axis.is_identity or axis.mode or axis.window(axis.count - 1).stop > axis.size):
             return None
     axes = (axis._replace(size=size) for axis, size in zip(problem.axes, wider.shape[first:], strict=False))
     return problem._replace(axes=tuple(axes)).squeezed(), wider

@@ -52,7 +52,8 @@ def lengths_within(
     for dim, (axis, _) in enumerate(directions):
         room = prod(map(extent, directions, lengths))
         # The rims of one cut do not call for another, which would leave blocks that must be copied.
-        if 2 * room > 3 * budget and not (keeps_taps and axis.den > 1):  # a part of that may number taps otherwise
+        # A part of an adaptive axis may number taps otherwise, and one with a mode needs all its cells.
+        if 2 * room > 3 * budget and not (keeps_taps and axis.den > 1) and not axis.mode:
             # Where windows share their cells, a block's rim is done again by the next.
             least = 4 * Direction(axis, False).rim - 3 if extent is touched else 1
             least = row if dim == len(lengths) - 1 and axis.is_identity and extent is touched else least
@@ -64,22 +65,25 @@ def runs_of(total: int, length: int) -> list[range]:
     return [range(start, min(start + length, total)) for start in range(0, total, length)]
 
 
-def _piece(direction: Direction, targets: range) -> tuple[slice, slice, Axis]:
+def piece_of(direction: Direction, targets: range) -> tuple[slice, slice, Axis]:
     axis, sources = direction.axis, range(direction.sources)
-    if len(targets) < direction.targets and direction.backward:
+    is_cut = len(targets) < direction.targets
+    if is_cut and direction.backward and not axis.mode:  # which stays whole, as any window may reach those cells
         sources = axis.windows_over(targets) or range(1)
         start, phase = divmod(sources[0] * axis.step + axis.phase, axis.den)
         axis = axis._replace(
             size=len(targets), count=len(sources), pad_lo=axis.pad_lo + targets[0] - start, phase=phase
         )
-    elif len(targets) < direction.targets:
+    elif is_cut and not direction.backward:
         sources, axis = axis.part(targets)
     return slice(sources.start, sources.stop), slice(targets.start, targets.stop), axis
 
 
 def pieces(directions: Sequence[Direction], lengths: Sequence[int]) -> Iterator[tuple[Any, ...]]:
     """For each piece with so many targets each way: its sources, its targets, and the axes between them."""
-    along = ([_piece(own, run) for run in runs_of(own.targets, n)] for own, n in zip(directions, lengths, strict=True))
+    along = (
+        [piece_of(own, run) for run in runs_of(own.targets, n)] for own, n in zip(directions, lengths, strict=True)
+    )
     return (tuple(zip(*piece, strict=True)) for piece in product(*along))
 
 

@@ -50,10 +50,11 @@ class Strategy(NamedTuple, Generic[L]):
     plan: Callable[..., L | None]  # of (task, *context, tuning); None if it cannot run those windows or that layout
     # Of the same arguments: whether to pass a task that it could run on to later strategies.
     defers: Callable[..., bool] | None = None
+    follows_modes: bool = False  # whether it takes axes that have one
 
     def launch(self, task: Any, *context: Any) -> L | None:
         accepts = self.backward == task.backward and features(task.problem.reduction) <= self.takes
-        return self.plan(task, *context) if accepts else None
+        return self.plan(task, *context) if accepts and (self.follows_modes or not task.problem.has_modes) else None
 
 
 class Plan(NamedTuple, Generic[L]):

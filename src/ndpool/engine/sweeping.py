@@ -52,15 +52,15 @@ class Direction(NamedTuple):
         return range(first, min(axis.count, (axis.size + axis.pad_lo - axis.span) // axis.step + 1))
 
     def sources_of(self, targets: range) -> range:
-        """All of them for all targets, so that whole planes stay evenly spaced."""
-        if len(targets) == self.targets:
+        """All of them for all targets, so that whole planes stay evenly spaced, and where padding may repeat any."""
+        if len(targets) == self.targets or self.axis.mode:
             return range(self.sources)
         if self.backward:
             return self.axis.windows_over(targets)
         return range(max(self.axis.window(targets[0]).start, 0), min(self.axis.window(targets[-1]).stop, self.sources))
 
     def most_sources(self, targets: int) -> int:
-        if targets == self.targets:
+        if targets == self.targets or self.axis.mode:
             return self.sources
         if self.backward:
             return self.axis.most_windows_over(targets)

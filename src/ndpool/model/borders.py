@@ -17,27 +17,53 @@ class Border(NamedTuple):
     low: int
     high: int
 
+    @staticmethod
+    def of(axis: Axis, dim: int = 0) -> "Border":
+        assert axis.mode
+        return Border(dim, axis.mode, axis.size, axis.pad_lo, axis.pad_hi)
+
     @property
     def padded(self) -> int:
         return self.low + self.size + self.high
 
     @property
-    def _period(self) -> int:
+    def period(self) -> int:
         return {"reflect": max(2 * self.size - 2, 1), "symmetric": 2 * self.size, "wrap": self.size}.get(self.mode, 1)
 
-    def as_padding(self, axis: Axis) -> Axis:
-        """The same windows as those of the padded axis, with plain padding in place of the border."""
-        return axis._replace(size=self.size, pad_lo=self.low, pad_hi=self.high)
+    def unpadded(self, axis: Axis) -> Axis:
+        """The same windows as those of the padded axis, on its own cells."""
+        return axis._replace(size=self.size, pad_lo=self.low, pad_hi=self.high, mode=self.mode)
 
     def cells(self, positions: Any) -> Any:
         """Those that an array of positions repeats."""
         if self.mode == "edge":
             return (positions - self.low).clip(0, self.size - 1)
         within = positions - self.low
-        within = within - within // self._period * self._period  # NumPy's % is many times as slow
+        within = within - within // self.period * self.period  # NumPy's % is many times as slow
         if self.mode == "wrap":
             return within
-        return within - (within >= self.size) * (2 * within - self._period + (self.mode == "symmetric"))
+        return within - (within >= self.size) * (2 * within - self.period + (self.mode == "symmetric"))
+
+    def images(self, cells: range) -> list[range]:
+        """The positions that hold those cells. If not all, each run has them in order, backwards, or just one."""
+        if len(cells) == self.size:
+            return [range(self.padded)]
+        if self.mode == "edge":
+            before, after = range(self.low * (0 in cells)), range(self.low + self.size, self.padded)
+            inside = range(self.low + cells.start, self.low + cells.stop)
+            return [run for run in (before, inside, after if self.size - 1 in cells else None) if run]
+        mirrored = {
+            "wrap": range(0),
+            "symmetric": range(self.period - cells.stop, self.period - cells.start),
+            "reflect": range(self.period + 1 - min(cells.stop, self.size - 1), self.period + 1 - max(cells.start, 1)),
+        }[self.mode]
+        origins = range(self.low % self.period - self.period, self.padded, self.period)
+        runs = (
+            range(max(at + own.start, 0), min(at + own.stop, self.padded))
+            for at in origins
+            for own in (cells, mirrored)
+        )
+        return [run for run in runs if run]
 
     def copies(self) -> Iterator[tuple[slice, slice]]:
         """Targets and their sources, which in this order fill the padding from the cells. A source may be one cell."""
@@ -55,7 +81,7 @@ class Border(NamedTuple):
                 yield _backwards(stop, stop + after), slice(stop - skip - after, stop - skip)
             start, stop = start - before, stop + after
         while start > 0 or stop < self.padded:
-            shift = (stop - start) // self._period * self._period
+            shift = (stop - start) // self.period * self.period
             before, after = min(start, shift), min(self.padded - stop, shift)
             if before:
                 yield slice(start - before, start), slice(start - before + shift, start + shift)

@@ -32,7 +32,8 @@ class Axis(NamedTuple):
     """One pooled axis: `count` windows over `size` cells.
 
     With t = o * step + phase, window o runs from floor(t / den) - pad_lo up to ceil((t + span) / den) - pad_lo,
-    in steps of `dilation`. Its positions are called taps; those outside the input are skipped.
+    in steps of `dilation`. Its positions are called taps; those outside the input are skipped, unless they are in
+    padding that has a `mode`.
     """
 
     size: int
@@ -44,6 +45,17 @@ class Axis(NamedTuple):
     pad_lo: int = 0
     pad_hi: int = 0
     phase: int = 0  # below `den`; not zero only in a part of an adaptive axis
+    mode: str | None = None  # by which the padding repeats the cells; see borders.py
+
+    @property
+    def filled(self) -> range:
+        """The positions that hold a cell."""
+        return range(-self.pad_lo, self.size + self.pad_hi) if self.mode else range(self.size)
+
+    @property
+    def padded(self) -> "Axis":
+        """The same windows on a copy, in which padding that has a mode is written out."""
+        return self._replace(size=len(self.filled), pad_lo=0, pad_hi=0, mode=None) if self.mode else self
 
     @property
     def taps(self) -> int:
@@ -60,7 +72,8 @@ class Axis(NamedTuple):
 
     @property
     def overlaps(self) -> bool:
-        return self.count > 1 and (self.den > 1 or self.span > self.step)
+        """Whether a cell may be under several taps."""
+        return bool(self.mode) or (self.count > 1 and (self.den > 1 or self.span > self.step))
 
     @property
     def shares_few_cells(self) -> bool:
@@ -70,13 +83,13 @@ class Axis(NamedTuple):
     @property
     def most_cells(self) -> int:
         """No window holds more."""
-        return min(self.taps, ceil_div(self.size, self.dilation))
+        return min(self.taps, ceil_div(len(self.filled), self.dilation))
 
     @property
     def fewest_cells(self) -> int:
         """No window holds fewer."""
-        ends = [len(self.cells(o)) for o in (0, self.count - 1)]
-        return min(*ends, self.size // self.dilation) if self.span > self.size and self.count > 2 else min(ends)
+        ends, size = [len(self.cells(o)) for o in (0, self.count - 1)], len(self.filled)
+        return min(*ends, size // self.dilation) if self.span > size and self.count > 2 else min(ends)
 
     def window(self, o: int) -> range:
         origin = o * self.step + self.phase
@@ -84,8 +97,8 @@ class Axis(NamedTuple):
         return range(start - self.pad_lo, stop - self.pad_lo, self.dilation)
 
     def cells(self, o: int, within: range | None = None) -> range:
-        """The taps of window o that fall inside the input, or `within` another stretch."""
-        within = range(self.size) if within is None else within
+        """The taps of window o that hold a cell, or that fall `within` another stretch."""
+        within = self.filled if within is None else within
         window = self.window(o)
         skipped = max(0, ceil_div(within.start - window.start, self.dilation))
         return range(window.start, min(window.stop, within.stop), self.dilation)[skipped:]
@@ -103,18 +116,21 @@ class Axis(NamedTuple):
     def part(self, windows: range) -> tuple[range, "Axis"]:
         """The cells that these windows read, and the axis that pools them alike. At least one cell is named."""
         first, last = self.window(windows[0]), self.window(windows[-1])
+        if self.mode and (first.start < 0 or last.stop > self.size):  # padding may repeat any of them
+            pad_hi = min(last.stop - self.size, self.pad_hi)
+            return range(self.size), self._replace(count=len(windows), pad_lo=-first.start, pad_hi=pad_hi)
         start = min(max(first.start, 0), self.size - 1)
         stop = max(min(last.stop, self.size), start + 1)
         pad_hi = max(min(last.stop, self.size + self.pad_hi) - stop, 0)
         axis = self._replace(size=stop - start, count=len(windows), pad_lo=start - first.start, pad_hi=pad_hi)
         if self.den > 1 and len(windows) == 1:
             return range(start, stop), Axis(len(first), 1, len(first), len(first))
-        return range(start, stop), axis._replace(phase=(windows[0] * self.step + self.phase) % self.den)
+        return range(start, stop), axis._replace(phase=(windows[0] * self.step + self.phase) % self.den, mode=None)
 
     def has_empty_window(self) -> bool:
         if not (self.count and self.cells(0) and self.cells(self.count - 1)):
             return self.count > 0
-        if self.dilation <= self.size:
+        if self.mode or self.dilation <= self.size:
             return False
         # Taps can straddle the input. They do where a window's start, modulo the dilation, is at least the size.
         starts = self.count, self.step, self.dilation

@@ -66,6 +66,20 @@ class Problem(NamedTuple):
         return any(axis.overlaps for axis in self.axes)
 
     @property
+    def has_modes(self) -> bool:
+        return any(axis.mode for axis in self.axes)
+
+    @property
+    def padded(self) -> "Problem":
+        """On a copy of the input, in which padding that has a mode is written out."""
+        return self._replace(axes=tuple(axis.padded for axis in self.axes))
+
+    @property
+    def without_modes(self) -> "Problem":
+        """With plain padding in their place."""
+        return self._replace(axes=tuple(axis._replace(mode=None) for axis in self.axes))
+
+    @property
     def fixed_divisor(self) -> int | None:
         """The divisor of an average, if all windows have the same."""
         if isinstance(self.reduction, Mean) and self.reduction.divisor is not None:

@@ -228,4 +228,4 @@ def for_gradient(reduction: Reduction) -> Reduction:
 def counted_cells(reduction: Reduction, axis: Axis) -> range:
     """The positions that count in a mean's divisor. What ceil mode adds never does."""
     counts_padding = isinstance(reduction, Mean) and reduction.count_padding
-    return range(-axis.pad_lo, axis.size + axis.pad_hi) if counts_padding else range(axis.size)
+    return range(-axis.pad_lo, axis.size + axis.pad_hi) if counts_padding else axis.filled

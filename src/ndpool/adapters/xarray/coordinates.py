@@ -21,7 +21,7 @@ def real_axis(call: Call, size: int) -> Axis:
     """Of a call on one dimension. Repeated cells would take a mean from where its window lies, and are left out."""
     (axis,) = call.windows.axes_on((size,))
     for border in borders_of(call.windows, (size,)):
-        axis = border.as_padding(axis)
+        axis = border.unpadded(axis)._replace(mode=None)
     return axis
 
 

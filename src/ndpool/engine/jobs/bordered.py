@@ -1,8 +1,8 @@
-"""Pooling whose padding repeats cells. Backends need know nothing of it: they can be given a padded copy."""
+"""Pooling whose padding repeats cells. Backends can be given a padded copy, unless that would be much larger."""
 
 from collections.abc import Sequence
 from functools import lru_cache
-from math import prod
+from math import inf, prod
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from ndpool.model.borders import Border
 from ndpool.model.call import Call
 from ndpool.model.geometry import Axis, ceil_div
 from ndpool.model.problem import Problem
-from ndpool.model.reductions import Keeps
+from ndpool.model.reductions import Keeps, Ranking
 from ndpool.model.windows import Shape, borders_of, resized
 
 from ..arrays import Array, on_gpu
@@ -21,6 +21,10 @@ from ..padding import folded, pad, padded_shape, renumber
 from .pooling import Pooling
 
 LEAST_SPARED = 2**18  # elements, from which sparing the copy is worth several calls
+LEAST_GROWTH = 1.1  # of a copy, from which a backend that can is to follow the modes itself
+FEWEST_LINES = 32  # along an axis, for that; its kernels put whole lines side by side
+# The gradient of small windows is quicker on a copy, which is then bounded by memory: for 16 bits, and for more.
+FEW_TAPS, GATHERED_GROWTH = 100, (1.5, 2)
 
 
 class Bordered(Pooling):
@@ -28,12 +32,23 @@ class Bordered(Pooling):
         super().__init__(call, shape, strides, dtype)
         self.borders, self.turned = borders_of(call.windows, shape), None
         self.axes = dict(zip(call.windows.dims, self.problem.axes, strict=True))
-        own = {border.dim: border for border in self.borders}
-        axes = tuple(own[dim].as_padding(axis) if dim in own else axis for dim, axis in self.axes.items())
-        self.unpadded = self.problem._replace(axes=axes)
-        is_shallow = not call.operands and all(max(b.low, b.high) < b.size for b in self.borders)
-        self.modes = tuple(own[dim].mode if dim in own else None for dim in self.axes) if is_shallow else ()
+        self.unpadded = self._following(self.borders)
+        self.is_shallow = not call.operands and all(max(b.low, b.high) < b.size for b in self.borders)
         self.mends_rim = prod(shape) >= LEAST_SPARED and self._has_thin_rim()
+
+    def _following(self, borders: Sequence[Border]) -> Problem:
+        """On a copy that has the other borders."""
+        axes = self.axes | {border.dim: border.unpadded(self.axes[border.dim]) for border in borders}
+        return self.problem._replace(axes=tuple(axes.values()))
+
+    def _shared_out(self, backend: Backend, least_growth: float) -> tuple[Problem, Sequence[Border]]:
+        """The problem for the backend, and the borders that are to be copied for it."""
+        elements = prod(self.input_shape)
+        followed = [border for border in self.borders if elements >= FEWEST_LINES * border.size]
+        growth = prod(border.padded / border.size for border in followed)
+        if not backend.follows_modes or growth < least_growth or growth * elements < LEAST_SPARED:
+            return self.problem, self.borders
+        return self._following(followed), [border for border in self.borders if border not in followed]
 
     def _middle(self, border: Border) -> range:
         """Whole strides that the windows at the two ends do not depend on."""
@@ -42,31 +57,29 @@ class Bordered(Pooling):
         return range(kept, kept + (border.size - 2 * kept) // axis.step * axis.step)
 
     def _has_thin_rim(self) -> bool:
-        """`unpadded` is right but for that."""
+        """Plain padding is right but for that."""
         rims = sum(1 - len(self._middle(border)) / border.size for border in self.borders)
-        return rims < 1 / 8 and not any(axis.has_empty_window() for axis in self.unpadded.axes)
+        return rims < 1 / 8 and not any(axis.has_empty_window() for axis in self.unpadded.without_modes.axes)
 
     def find_shortcut(self, backend: Backend, backward: bool, with_taps: bool, ordered: bool) -> Shortcut | None:
-        is_plain = self.modes and 0 not in self.output_shape and not (backward or with_taps)
-        return backend.bordered_shortcut(self.unpadded, self.modes) if is_plain else None
+        is_plain = self.is_shallow and 0 not in self.output_shape and not (backward or with_taps)
+        return backend.bordered_shortcut(self.unpadded) if is_plain else None
 
-    def _padded(self, backend: Backend, array: Array) -> Array:
-        padded = self.empty(backend, padded_shape(array.shape, self.borders), array.dtype)
-        return pad(backend, array, padded, self.borders)
+    def _padded(self, backend: Backend, array: Array, borders: Sequence[Border]) -> Array:
+        if not borders:
+            return array
+        return pad(backend, array, self.empty(backend, padded_shape(array.shape, borders), array.dtype), borders)
 
     def _pool(
         self, backend: Backend, problem: Problem, x: Array, operands: Sequence[Array], y: Array, taps: Array
     ) -> None:
-        if (
-            self.modes
-            and taps is None
-            and backend.forward_bordered(self.unpadded, self.modes, self.layout.arrange(x), y)
-        ):
+        if self.is_shallow and taps is None and backend.forward_bordered(self.unpadded, self.layout.arrange(x), y):
             return None
         if not self.mends_rim or on_gpu(x):
-            x, *operands = (self._padded(backend, array) for array in (x, *operands))
+            problem, copied = self._shared_out(backend, inf if isinstance(problem.reduction, Ranking) else LEAST_GROWTH)
+            x, *operands = (self._padded(backend, array, copied) for array in (x, *operands))
             return super()._pool(backend, problem, x, operands, y, taps)
-        super()._pool(backend, self.unpadded, x, operands, y, taps)
+        super()._pool(backend, self.unpadded.without_modes, x, operands, y, taps)
         results = [self.layout.restore(array) for array in (y, taps) if array is not None]
         for border in self.borders:
             self._mend_rim(backend, border, self.axes[border.dim], [x, *operands], results)
@@ -88,25 +101,32 @@ class Bordered(Pooling):
             result[:first], result[len(result) - last :] = end[:first], end[len(end) - last :]
 
     def locate(self, backend: Backend, taps: Array, indices: Array) -> None:
-        super().locate(backend, taps, indices)
-        renumber(indices, self.input_shape, self.call.windows.dims, self.borders)
+        self._locate(backend, self.unpadded if backend.follows_modes else self.problem, taps, indices)
+        if not backend.follows_modes:
+            renumber(indices, self.input_shape, self.call.windows.dims, self.borders)
 
     def spread(self, backend: Backend, dy: Array, kept: Array, dx: Array, accumulate: bool, ordered: bool) -> None:
         if not (dy.size and dx.size):
             return super().spread(backend, dy, kept, dx, accumulate, ordered)
-        dtype = np.dtype(np.float32) if dy.itemsize == 2 else dy.dtype  # so that it is rounded once
-        sums = self.empty(backend, padded_shape(dx.shape, self.borders), dtype)
+        least_growth = LEAST_GROWTH if self.problem.taps > FEW_TAPS else GATHERED_GROWTH[dy.itemsize > 2]
+        problem, copied = self._shared_out(backend, least_growth)
+        dtype = np.dtype(np.float32) if copied and dy.itemsize == 2 else dy.dtype  # so that it is rounded once
+        problem = problem.squeezed()._replace(reduction=self.gradient_problem.reduction, dtype=dtype.name)
         if self.keeps is Keeps.INPUT:
-            kept = self._padded(backend, backend.cast(kept, dtype))
-        kept, dy = None if kept is None else self._dense_kept(backend, kept), backend.cast(dy, dtype)
-        problem = self.gradient_problem._replace(dtype=dtype.name)
-        backend.backward(problem, self.dense(backend, dy), kept, self.layout.arrange(sums), False, ordered)
-        round_into(backend, folded(sums, self.borders), dx, accumulate)
+            kept = self._padded(backend, backend.cast(kept, dtype), copied)
+        kept = None if kept is None else self._dense_kept(backend, kept)
+        dy = self.dense(backend, backend.cast(dy, dtype))
+        if not copied:
+            return backend.backward(problem, dy, kept, self.layout.arrange(dx), accumulate, ordered)
+        sums = self.empty(backend, padded_shape(dx.shape, copied), dtype)
+        backend.backward(problem, dy, kept, self.layout.arrange(sums), False, ordered)
+        round_into(backend, folded(sums, copied), dx, accumulate)
 
     def variance_gradient(self, backend: Backend, dy: Array, x: Array, operands: Sequence[Array]) -> Array:
-        x, *operands = (self._padded(backend, array) for array in (x, *operands))
-        sums = super().variance_gradient(backend, dy if dy.itemsize > 2 else backend.cast(dy, "float32"), x, operands)
-        return folded(sums, self.borders)
+        problem, copied = self._shared_out(backend, LEAST_GROWTH)
+        dy = backend.cast(dy, "float32") if copied and dy.itemsize == 2 else dy
+        arrays = (self._padded(backend, array, copied) for array in (x, *operands))
+        return folded(self._variance_gradient(backend, problem, dy, *arrays), copied)
 
 
 @lru_cache(maxsize=64)

@@ -26,8 +26,8 @@ class Moving(Job):
         super().__init__(call, shape, strides, dtype)
         self.kind = cast(Move, call.operation).kind
         self.named, self.indexed = (shape, self.output_shape) if self.kind == "pick" else (self.output_shape, shape)
-        axis = Axis(*(prod(sizes[dim] for dim in call.windows.dims) for sizes in (self.named, self.indexed)))
-        self.problem = Problem(self.layout.outer, (axis,), self.layout.inner, Extreme(), dtype.name)
+        size, count = (prod(sizes[dim] for dim in call.windows.dims) for sizes in (self.named, self.indexed))
+        self.problem = Problem(self.layout.outer, (Axis(size, count),), self.layout.inner, Extreme(), dtype.name)
 
     def forward(
         self, backend: Backend, x: Array, operands: Sequence[Array] = (), out: Any = None, keep: bool = False

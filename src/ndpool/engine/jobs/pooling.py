@@ -97,9 +97,12 @@ class Pooling(Job):
 
     def locate(self, backend: Backend, taps: Array, indices: Array) -> None:
         """Turns taps into the indices that users see."""
+        self._locate(backend, self.problem, taps, indices)
+
+    def _locate(self, backend: Backend, problem: Problem, taps: Array, indices: Array) -> None:
         if indices.size:
             whole = self.call.indices == "array"
-            backend.indices(self.problem, self._dense_kept(backend, taps), self.layout.arrange(indices), whole)
+            backend.indices(problem, self._dense_kept(backend, taps), self.layout.arrange(indices), whole)
 
     def spread(self, backend: Backend, dy: Array, kept: Array, dx: Array, accumulate: bool, ordered: bool) -> None:
         if dy.size and dx.size:
@@ -110,8 +113,11 @@ class Pooling(Job):
 
     def variance_gradient(self, backend: Backend, dy: Array, x: Array, operands: Sequence[Array]) -> Array:
         """The backend's own. The operands are compact."""
-        dy, x, *operands = map(self.layout.arrange, (dy, x, *operands))
-        return self.layout.restore(backend.variance_gradient(self.problem, self.first_dim, dy, x, operands))
+        return self._variance_gradient(backend, self.problem, dy, x, *operands)
+
+    def _variance_gradient(self, backend: Backend, problem: Problem, *arrays: Array) -> Array:
+        dy, x, *operands = map(self.layout.arrange, arrays)
+        return self.layout.restore(backend.variance_gradient(problem, self.first_dim, dy, x, operands))
 
     def explain(self, backend: Backend, x: Array) -> tuple[str, list[str]]:
         turned = None if self.call.indices else self.turned

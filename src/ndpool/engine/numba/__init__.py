@@ -61,7 +61,7 @@ def _in_words(launch: Launch | Steps) -> str:
 
 class NumbaBackend(HostAllocator, Backend):
     name = "numba"
-    has_variance_gradient = True
+    follows_modes = has_variance_gradient = True
     planner = Planner()
     address = staticmethod(address_of)
 
@@ -122,8 +122,8 @@ class NumbaBackend(HostAllocator, Backend):
             return None
         return self._by_address(self.planner.plan(task).launch, backward, with_taps)
 
-    def bordered_shortcut(self, problem: Problem, modes: tuple[str | None, ...]) -> Shortcut | None:
-        launch = self._bordered(problem, modes)
+    def bordered_shortcut(self, problem: Problem) -> Shortcut | None:
+        launch = self._bordered(problem)
         return launch and self._by_address(launch)
 
     def _by_address(self, launch: Launch | Steps, backward: bool = False, with_taps: bool = False) -> Shortcut:
@@ -138,7 +138,7 @@ class NumbaBackend(HostAllocator, Backend):
 
     def _run_task(self, task: Task, *arrays: Array) -> None:
         problem, tuning = task.problem, self.planner.tuning
-        if problem.axes[0].dilation > 1:
+        if problem.axes[0].dilation > 1 and not problem.has_modes:
             if is_unwoven(task, tuning):
                 return run_unwoven(self, self._run_task, task, *arrays)
             if is_unstrided(task, tuning):
@@ -169,13 +169,13 @@ class NumbaBackend(HostAllocator, Backend):
         elif not rewrites.pool_in_parts(self._plan_and_run, problem, parts, x, y, taps):
             self._mend(Task(problem, _dtypes(x, y)), x, y)
 
-    def _bordered(self, problem: Problem, modes: tuple[str | None, ...]) -> Launch | Steps | None:
-        task = Task(problem, (problem.dtype, problem.result_dtype))
+    def _bordered(self, problem: Problem) -> Launch | Steps | None:
+        task = Task(problem.without_modes, (problem.dtype, problem.result_dtype))
         is_shared = isinstance(problem.reduction, Quantile) and self.planner.plan(task).strategy.plan is shared
-        return _bordered_launch(task, self.planner.tuning, modes) if is_shared else None
+        return _bordered_launch(task._replace(problem=problem), self.planner.tuning) if is_shared else None
 
-    def forward_bordered(self, problem: Problem, modes: tuple[str | None, ...], x: Array, y: Array) -> bool:
-        if launch := self._bordered(problem, modes):
+    def forward_bordered(self, problem: Problem, x: Array, y: Array) -> bool:
+        if launch := self._bordered(problem):
             self._run(launch, self.dense(x), y)
         return bool(launch)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from .vectors import Number, divide_up, larger, loop, select, smaller, when
+from .vectors import Number, divide_up, larger, loop, select, smaller, splat, when
 
 
 class Span(NamedTuple):
@@ -30,6 +30,23 @@ class AxisCode:
     phase: Number
     taps: Number
     counted: tuple[Number, Number]
+    mode: str | None
+    period: Number | None  # of that, if the padding is as long as the axis
+
+    def cell(self, position: Number) -> Number:
+        """The one that a position holds."""
+        if not self.mode:
+            return position
+        if self.period is not None:
+            position = (position + larger(self.pad, 0) // self.period * self.period + self.period) % self.period
+        last = splat(self.size, "int64") - 1
+        before, after = {
+            "edge": (0, last),
+            "wrap": (position + self.size, position - self.size),
+            "reflect": (0 - position, 2 * last - position),
+            "symmetric": (-1 - position, 2 * last + 1 - position),
+        }[self.mode]
+        return select(position < 0, before, select(position > last, after, position))
 
     def start(self, o: Number) -> Number:
         """The position of window o's first tap, which may be in the padding."""
@@ -54,16 +71,27 @@ class AxisCode:
         return (left.tap == right.tap) & (left.length == right.length) & (left.counted == right.counted)
 
     def windows_over(self, first: Number, stop: Number) -> tuple[Number, Number]:
-        """The windows that reach into those cells; a dilated one may still step over them."""
+        """The windows that reach into those cells. With dilation or a mode, some of them may miss."""
         den, phase = self.den, self.phase
         low, high = (first + self.pad) * den - phase - self.extent, (stop + self.pad) * den - phase
-        return select(low < 0, 0, larger(low, 0) // self.step + 1), smaller(divide_up(high, self.step), self.count)
+        over = select(low < 0, 0, larger(low, 0) // self.step + 1), smaller(divide_up(high, self.step), self.count)
+        if not self.mode:
+            return over
+        margins = first, self.size - stop
+        before, after = margins[::-1] if self.mode == "wrap" else margins  # how deep the padding goes to repeat them
+        return select(before <= self.pad, 0, over[0]), select(after <= self.counted[1] - self.size, self.count, over[1])
 
 
 def flat(outer: Number, coordinates: Sequence[Number], extents: Sequence[Number]) -> Number:
     for coordinate, extent in zip(coordinates, extents, strict=True):
         outer = outer * extent + coordinate
     return outer
+
+
+def cell_at(axes: Sequence[AxisCode], outer: Number, corner: Sequence[Number], steps: Sequence[Number]) -> Number:
+    """The one so far from a window's corner along each axis, flat."""
+    cells = [axis.cell(start + step) for axis, start, step in zip(axes, corner, steps, strict=True)]
+    return flat(outer, cells, [axis.size for axis in axes])
 
 
 def piece(number: Number, length: Number, total: Number) -> tuple[Number, Number]:

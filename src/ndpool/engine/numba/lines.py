@@ -63,11 +63,15 @@ class Strand(NamedTuple):
 
 @dataclass(frozen=True)
 class Line:
-    axis: AxisCode
+    axis: AxisCode  # with padding that has a mode written out
     backward: bool
     stride: Number  # these three are a Direction's `strands`
     period: Number
     inverse: Number
+    unpadded: AxisCode | None  # the axis of the arrays, if it has a mode
+
+    def cell(self, position: Value) -> Value:
+        return self.unpadded.cell(position - self.unpadded.pad) if self.unpadded else position
 
     @property
     def strands(self) -> Number:
@@ -77,6 +81,8 @@ class Line:
     def sources_of(self, first: Value, stop: Value) -> tuple[Value, Value]:
         """Bounds on what those targets read."""
         axis = self.axis
+        if self.unpadded:
+            return constant(0), axis.count if self.backward else self.unpadded.size
         if self.backward:
             return axis.windows_over(first, stop)
         return larger(axis.start(first), 0), smaller(axis.stop(stop - 1), axis.size)

@@ -32,6 +32,8 @@ BACKWARD = ALL | ANY_TAPS | VARIANCES
 
 def _is_dearer(task: Task, tuning: Tuning) -> bool:
     """Than the choice among the other strategies."""
+    if task.problem.has_modes:  # which none of them takes
+        return False
     others = tuple(strategy for strategy in REGISTRY if strategy.name in costs.DIRECT)
     return costs.swept(task, tuning) > costs.direct(task, FirstFit(others, tuning).plan(task), tuning)
 
@@ -41,7 +43,7 @@ REGISTRY: tuple[Strategy[Launch | Steps], ...] = (
     Strategy("running", False, TOTALS | VARIANCES, "sums of integers at stride 1", running.running, running.is_dearer),
     Strategy("rolling", False, FORWARD, "windows of stride 1 over long rows", rolling.rolling, rolling.is_dearer),
     Strategy("woven", False, UNORDERED | MERGEABLE, "long dilated windows that share few cells", woven.woven),
-    Strategy("sweeps", False, FORWARD, "large windows that overlap", sweeps.sweeps, _is_dearer),
+    Strategy("sweeps", False, FORWARD, "large windows that overlap", sweeps.sweeps, _is_dearer, follows_modes=True),
     Strategy(
         "planes", False, ONE_WORD | MERGEABLE, "small planes, channels first", forward.planes, forward.fills_vectors
     ),
@@ -78,6 +80,7 @@ REGISTRY: tuple[Strategy[Launch | Steps], ...] = (
         "large windows that overlap",
         sweeps.sweeps,
         _is_dearer,
+        follows_modes=True,
     ),
     Strategy("spread-planes", True, MEANS, "global averages, channels first", backward.spread_planes),
     Strategy(
@@ -92,7 +95,14 @@ REGISTRY: tuple[Strategy[Launch | Steps], ...] = (
         "gather-rows", True, BACKWARD, "narrow windows, channels first", backward.gather_rows, backward.has_few_winners
     ),
     Strategy("spread-rows", True, MEANS, "wide and adaptive averages, channels first", backward.spread_rows),
-    Strategy("scatter-taps", True, ANY_TAPS, "maxima with few channels or much overlap", backward.scatter_taps),
+    Strategy(
+        "scatter-taps",
+        True,
+        ANY_TAPS,
+        "maxima with few channels or much overlap",
+        backward.scatter_taps,
+        follows_modes=True,
+    ),
     Strategy("gather-channels", True, BACKWARD, "any problem", backward.gather_channels),
 )
 

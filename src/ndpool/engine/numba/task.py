@@ -8,6 +8,7 @@ from typing import Any, Concatenate, NamedTuple, TypeVar, assert_never, cast
 import numpy as np
 
 from ndpool.engine.arrays import bits_of
+from ndpool.model.borders import Border
 from ndpool.model.dtypes import DIGITS, FLOAT32_TERMS, FLOATS, ITEMSIZE, tap_bytes
 from ndpool.model.geometry import Axis
 from ndpool.model.problem import Problem
@@ -102,7 +103,7 @@ class Task(NamedTuple):
         needs_float64 = (
             isinstance(reduction, Norm)
             or (terms > FLOAT32_TERMS and not is_exact)
-            or (reduction.keeps is Keeps.INPUT and self.backward)
+            or (self.backward and (reduction.keeps is Keeps.INPUT or problem.has_modes))
         )
         return "float64" if needs_float64 or self.summarise or self.shrinks else "float32"
 
@@ -172,7 +173,7 @@ class Task(NamedTuple):
         """A mean that omits them needs their number only if padding is in its divisor."""
         match self.problem.reduction:
             case Mean(omit_nan=True, count_padding=True, divisor=None):
-                return any(axis.pad_lo or axis.pad_hi for axis in self.problem.axes)
+                return any(axis.pad_lo or axis.pad_hi for axis in self.problem.padded.axes)
         return False
 
     @property
@@ -238,6 +239,7 @@ def axis_code(task: Task, view: Problem, axis: Axis, tuning: Tuning, fixed: bool
         return value if condition or fixed else RunTime(value)
 
     sliding, counted = all(other.den == 1 for other in view.axes), counted_cells(view.reduction, axis)
+    is_deep = axis.mode not in (None, "edge") and max(axis.pad_lo, axis.pad_hi) >= axis.size
     return AxisCode(
         size=RunTime(axis.size),
         count=RunTime(axis.count),
@@ -249,6 +251,8 @@ def axis_code(task: Task, view: Problem, axis: Axis, tuning: Tuning, fixed: bool
         phase=constant_if(sliding, axis.phase),
         taps=constant_if(False, axis.taps),
         counted=(RunTime(counted.start), RunTime(counted.stop)),
+        mode=axis.mode,
+        period=RunTime(Border.of(axis).period) if is_deep else None,
     )
 
 

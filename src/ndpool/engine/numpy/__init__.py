@@ -30,7 +30,7 @@ from .shaping import shaped_backward, shaped_forward
 
 class NumpyBackend(HostAllocator, Backend):
     name = "numpy"
-    reads_views = has_variance_gradient = True
+    reads_views = follows_modes = has_variance_gradient = True
     planner = Planner()
 
     def forward(self, problem: Problem, x: Array, y: Array, taps: Array | None, *operands: Array) -> None:

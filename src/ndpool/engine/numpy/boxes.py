@@ -66,7 +66,8 @@ def _order(problem: Problem, backward: bool) -> list[int]:
 def _limits(problem: Problem, first: Direction, widths: Widths) -> tuple[int, int, int]:
     """The elements that a box may hold, and its two rooms. Each is to take about the memory of input and output."""
     allowance, passing = allowance_for(problem), PASSING_STATES * widths.state
-    reading = widths.source + ceil_div(passing * min(first.targets, first.sources), first.sources)
+    gathered = problem.itemsize if first.axis.mode else 0
+    reading = gathered + widths.source + ceil_div(passing * min(first.targets, first.sources), first.sources)
     passed = min(allowance, BLOCK_ELEMENTS * passing)
     first_room = passed // (passing if overlaps_much(first.axis) else min(reading, passing))
     return allowance // (HELD_STATES * widths.state), first_room, passed // passing

@@ -1,8 +1,12 @@
-"""Maxima and minima, and the taps at which they lie. On the way a winner is known by its offset in the whole input."""
+"""Maxima and minima, and the taps at which they lie. On the way a winner is known by its offset in the whole input.
+
+Padding that has a mode counts as part of that, since its positions decide ties.
+"""
 
 from collections.abc import Callable
 from functools import partial, reduce
 from math import prod
+from operator import add
 from typing import Any, cast
 
 import numpy as np
@@ -10,6 +14,7 @@ import numpy as np
 from ndpool.engine.arrays import Array
 from ndpool.engine.rewrites import ties_show
 from ndpool.engine.sweeping import Direction
+from ndpool.model.borders import Border
 from ndpool.model.dtypes import FLOATS, LOWEST_FINITE
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Extreme
@@ -55,34 +60,45 @@ def among(
 ) -> tuple[Array, Array | None]:
     """read(index) gives cells, and which are present if not all. Tap -1 means that a window has no winner."""
     problem, (ufunc, initial) = box.problem, rule(box.problem)
-    reduction, nowhere = cast(Extreme, problem.reduction), _nowhere(x)
+    reduction, padded = cast(Extreme, problem.reduction), problem.padded
+    shape, margins = padded.input_shape, [0, *(-axis.filled.start for axis in problem.axes), 0]
+    nowhere = _nowhere(prod(shape))
 
     def lift(index: Index) -> State:
         values, present = read(index)
         values = values.astype(initial.dtype, copy=False)
         if reduction.may_have_no_winner:
             values = np.where(np.isnan(values), np.nan, values)  # quiet ones, since fmax may not skip a signalling NaN
-        state = (values, _flat(coordinates(index), x.shape, nowhere.dtype)) if wants_taps else (values,)
+        state = (
+            (values, _flat([*map(add, coordinates(index), margins)], shape, nowhere.dtype)) if wants_taps else (values,)
+        )
         return state if present is None else tuple(map(partial(np.where, present), state, (initial, nowhere)))
+
+    def moved(state: State, dim: int, steps: Array) -> State:
+        values, offsets = state
+        return values, offsets + (steps * prod(shape[dim + 1 :])).astype(nowhere.dtype) * (offsets != nowhere)
 
     if not wants_taps:
         (values,) = swept(box, lift, by_ufunc(ufunc, initial))
         if not ties_show(x[box.sources], values):
             return values, None
         return among(box._replace(first_room=box.room // 4 + 1, room=box.room // 4 + 1), x, True, read)[0], None
-    values, offsets = swept(box, lift, Merging(partial(_along, reduction, ufunc, initial, nowhere), (initial, nowhere)))
+    merging = Merging(partial(_along, reduction, ufunc, initial, nowhere), (initial, nowhere), moved)
+    values, offsets = swept(box, lift, merging)
     has_none = offsets == nowhere
     if reduction.may_have_no_winner:
         has_none |= np.isnan(values) | (values <= initial)
-    values = x.take(offsets, mode="clip") if problem.dtype in FLOATS else values  # with its own sign, or NaN's bits
-    taps = _taps_at(problem, offsets, box.targets)
+    taps = _taps_at(padded, offsets, box.targets)
+    if problem.dtype in FLOATS:  # with its own sign, or NaN's bits
+        offsets = _flat(_cells_at(problem, taps, box.targets)[0], x.shape) if problem.has_modes else offsets
+        values = x.take(offsets, mode="clip")
     values[has_none], taps[has_none] = initial, -1
     return values, taps
 
 
-def _nowhere(x: Array) -> Any:
+def _nowhere(elements: int) -> Any:
     """The offset that loses every tie."""
-    number = np.int32 if x.size < 2**31 - 1 else np.int64
+    number = np.int32 if elements < 2**31 - 1 else np.int64
     return number(np.iinfo(number).max)
 
 
@@ -131,7 +147,8 @@ def _cells_at(problem: Problem, taps: Array, windows: Index) -> tuple[list[Array
     (outer, *places, inner), rest, cells = coordinates(windows), taps.astype(np.int64), list[Array]()
     for axis, own in reversed([*zip(problem.axes, places, strict=True)]):
         before, rest = rest, rest // axis.taps
-        cells.insert(0, (before - rest * axis.taps) * axis.dilation + window_bounds(axis, own)[0])
+        positions = (before - rest * axis.taps) * axis.dilation + window_bounds(axis.padded, own)[0]
+        cells.insert(0, Border.of(axis).cells(positions) if axis.mode else positions)
     return [outer, *cells, inner], taps != ~taps.dtype.type(0)
 
 

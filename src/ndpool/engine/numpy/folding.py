@@ -26,6 +26,7 @@ class Merging(NamedTuple):
 
     along: Callable[..., State]  # along(direction, *the sources' state) gives the targets' state
     empty: tuple[Any, ...]  # NumPy scalars, of the dtypes that `along` gives
+    moved: Callable[[State, int, Array], State] | None = None  # so far along a dimension, if states know their place
 
 
 def window_bounds(axis: Axis, windows: Array = None) -> tuple[Array, Array]:

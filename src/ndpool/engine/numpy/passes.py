@@ -8,12 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from ndpool.engine.cutting import runs_of
+from ndpool.engine.arrays import Array
+from ndpool.engine.cutting import piece_of, runs_of
+from ndpool.engine.padding import folded
 from ndpool.engine.sweeping import Direction
-from ndpool.model.geometry import even_piece
+from ndpool.model.borders import Border
+from ndpool.model.geometry import Axis, even_piece
 from ndpool.model.windows import resized
 
-from .boxes import Box, Index, shape_of
+from .boxes import Box, Index, coordinates, shape_of
 from .chunks import in_chunks, is_mostly_core
 from .doubling import State, indexed_targets
 from .folding import Merging
@@ -45,7 +48,7 @@ def _lines(read: Read, group: Index, dim: int, at: Any) -> State:
     """At those sources, which count from the group's first."""
     first = group[dim].start
     own = slice(first + at.start, first + at.stop, at.step) if isinstance(at, range) else first + at
-    return _turned(read((*group[:dim], own, *group[dim + 1 :])), dim)
+    return _turned(read(_with(group, dim, own)), dim)
 
 
 def _pass(merging: Merging, direction: Direction, dim: int, read: Read, sources: Index, room: int) -> State:
@@ -62,8 +65,50 @@ def _pass(merging: Merging, direction: Direction, dim: int, read: Read, sources:
         ):
             results = results or tuple(np.empty(resized(shape, (dim,), [direction.targets]), p.dtype) for p in state)
             for result, part in zip(results, _turned(state, dim), strict=True):
-                result[(*place[:dim], targets, *place[dim + 1 :])] = part
+                result[_with(place, dim, targets)] = part
     return results
+
+
+def _with(index: Index, dim: int, own: Any) -> Index:
+    return *index[:dim], own, *index[dim + 1 :]
+
+
+def _unfolding_pass(merging: Merging, axis: Axis, dim: int, read: Read, sources: Index, room: int) -> State:
+    """Forward along an axis with a mode, each of whose positions is read from the cell that it holds."""
+
+    def read_padded(index: Index) -> State:
+        positions = coordinates(index)[dim]
+        cells = Border.of(axis).cells(positions)
+        state = read(_with(index, dim, cells.ravel()))
+        return merging.moved(state, dim, positions - axis.pad_lo - cells) if merging.moved else state
+
+    padded = axis.padded
+    return _pass(merging, Direction(padded, False), dim, read_padded, _with(sources, dim, slice(0, padded.size)), room)
+
+
+def _folding_pass(merging: Merging, axis: Axis, dim: int, read: Read, sources: Index, room: int, cells: range) -> State:
+    """Backward, where states are sums. A cell gets those of all the positions that hold it."""
+    border, shape = Border.of(axis), resized(shape_of(sources), (dim,), [len(cells)])
+    totals = tuple(np.zeros(shape, empty.dtype) for empty in merging.empty)
+    runs = border.images(cells)
+    for group in groups(sources, room // max(axis.count, *map(len, runs)), dim):
+        own = _turned(_part_of(totals, _with(_within(group, sources), dim, slice(None))), dim)
+        for positions in runs:
+            windows, _, part = piece_of(Direction(axis.padded, True), positions)
+            state = _pass(merging, Direction(part, True), dim, read, _with(group, dim, windows), room)
+            for total, sums in zip(own, _turned(state, dim), strict=True):
+                _add_image(border, cells, positions, sums, total)
+    return totals
+
+
+def _add_image(border: Border, cells: range, positions: range, sums: Array, total: Array) -> None:
+    if len(cells) == border.size:
+        total += folded(sums, [border])
+        return
+    first, last = border.cells(np.array([positions[0], positions[-1]])) - cells.start
+    total[min(first, last) : max(first, last) + 1] += (
+        sums if first < last else sums[::-1] if first > last else sums.sum(0)
+    )
 
 
 def _part_of(state: State, index: Index) -> State:
@@ -74,6 +119,12 @@ def swept(box: Box, read: Read, merging: Merging) -> State:
     """The states of the box's targets."""
     sources, room = box.sources, box.first_room
     for dim in box.order:
-        state = _pass(merging, Direction(box.part.axes[dim - 1], box.backward), dim, read, sources, room)
+        if not (axis := box.part.axes[dim - 1]).mode:
+            state = _pass(merging, Direction(axis, box.backward), dim, read, sources, room)
+        elif box.backward:
+            cells = range(box.targets[dim].start, box.targets[dim].stop)
+            state = _folding_pass(merging, axis, dim, read, sources, room, cells)
+        else:
+            state = _unfolding_pass(merging, axis, dim, read, sources, room)
         read, sources, room = partial(_part_of, state), tuple(slice(0, n) for n in state[0].shape), box.room
     return state

@@ -45,14 +45,14 @@ def _tiny(task: Task, tuning: None) -> Launch | None:
 ANY_EXTREMES = EXTREMES_OMITTING_NAN | FLOORED_MAXIMA
 REGISTRY: tuple[Strategy[Launch], ...] = (
     Strategy("gather", False, EXTREMES | MEANS, "tiny arrays", _tiny),
-    Strategy("fold-extremes", False, ANY_EXTREMES, "any extreme", _forward(extremes.pool)),
-    Strategy("fold-sums", False, MEANS_OMITTING_NAN, "any mean", _forward(sums.pool)),
+    Strategy("fold-extremes", False, ANY_EXTREMES, "any extreme", _forward(extremes.pool), follows_modes=True),
+    Strategy("fold-sums", False, MEANS_OMITTING_NAN, "any mean", _forward(sums.pool), follows_modes=True),
     Strategy("fold-norms", False, NORMS, "any norm", _forward(norms.pool)),
-    Strategy("fold-present", False, MERGEABLE, "statistics that merge", _forward(statistics.pool)),
+    Strategy("fold-present", False, MERGEABLE, "statistics that merge", _forward(statistics.pool), follows_modes=True),
     Strategy("sort", False, RANKINGS, "quantiles and modes", _forward(sorting.pool)),
     Strategy("scatter", True, EXTREMES | MEANS, "tiny arrays", _tiny),
-    Strategy("count-taps", True, ANY_TAPS, "any extreme", _backward(extremes.gradient)),
-    Strategy("spread-sums", True, MEANS_OMITTING_NAN, "any mean", _backward(sums.gradient)),
+    Strategy("count-taps", True, ANY_TAPS, "any extreme", _backward(extremes.gradient), follows_modes=True),
+    Strategy("spread-sums", True, MEANS_OMITTING_NAN, "any mean", _backward(sums.gradient), follows_modes=True),
     Strategy("spread-norms", True, NORMS, "any norm", _backward(norms.gradient)),
 )
 

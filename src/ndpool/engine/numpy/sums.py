@@ -69,7 +69,8 @@ def _means(x: Array, box: Box) -> list[Array]:
     counts = _divisors_without_nans(x, box) if omits else divisors(box.problem, box.targets)
 
     def terms(index: Index) -> Array:
-        return np.where(np.isnan(x[index]), x.dtype.type(0), x[index]) if omits else x[index]
+        cells = x[index]
+        return np.where(np.isnan(cells), x.dtype.type(0), cells) if omits else cells
 
     means = sums(box, terms) / counts
     return [without_overflow(means, x[box.sources], lambda shrunk: sums(box, lambda at: shrunk(terms(at))) / counts)]

@@ -7,7 +7,7 @@ from typing import Any
 
 from ndpool.model.dtypes import ITEMSIZE
 
-from ..axes import Span, each_tap, first_tap
+from ..axes import Span, each_tap, first_tap, flat
 from ..reducers import Reducer, State, Term
 from ..settings import Settings
 from ..vectors import Number, Pointer, Value, Variable, constant, divide_up, larger, loop, select, smaller, splat, when
@@ -143,21 +143,30 @@ def sweep(
         edge(column(select(vector < first, vector, vector + within)))
 
 
-def tap_offsets(k: Settings) -> Callable[[Any], Number]:
-    """Gives a function from a tap to its distance, in cells, from the window's corner."""
-    axes = k.axes
+def tap_steps(k: Settings) -> Callable[[Value], list[Value]]:
+    """Gives a function from a tap to its distance from the window's corner along each axis."""
     # Numbers of 16 bits are divided exactly by a multiply and a shift.
-    reciprocals = [(axis, divide_up(2**32, axis.taps) if k.tap_bytes == 2 else None) for axis in reversed(axes[1:])]
+    reciprocals = [(axis, divide_up(2**32, axis.taps) if k.tap_bytes <= 2 else None) for axis in reversed(k.axes[1:])]
 
-    def offset(tap: Any) -> Number:
-        total, spacing = 0, 1
+    def steps(tap: Value) -> list[Value]:
+        later, tap = list[Value](), tap.to("int64")
         for axis, reciprocal in reciprocals:
             rows = tap // axis.taps if reciprocal is None else (tap * reciprocal) >> 32
-            total, spacing, tap = total + (tap - rows * axis.taps) * axis.dilation * spacing, spacing * axis.size, rows
-        return total + tap * axes[0].dilation * spacing
+            later, tap = [(tap - rows * axis.taps) * axis.dilation, *later], rows
+        return [tap * k.axes[0].dilation, *later]
+
+    return steps
+
+
+def tap_offsets(k: Settings) -> Callable[[Any], Number]:
+    """And one to its distance in cells."""
+    steps = tap_steps(k)
+
+    def offset(tap: Any) -> Number:
+        return flat(0, steps(tap), [axis.size for axis in k.axes])
 
     if k.tap_bytes > 1:
-        return lambda tap: offset(tap.to("int64"))
+        return offset
     table = k.worker.allocate("int64", 256)
     for tap in loop(0, 256):
         table.store(tap, offset(tap))

@@ -49,7 +49,6 @@ class Networks(Settings):
     piece: Number
     exchanges: Number
     slots: Number
-    borders: tuple[Any, ...]  # for each axis None, or its padding mode and its high padding
 
 
 def each_exchange(k: Networks) -> Iterator[list[Value]]:
@@ -77,18 +76,6 @@ class Gathering(Networks):
     register: int  # the lanes that one holds
 
 
-def repeated(mode: str, positions: Value, size: Number) -> Value:
-    """The cells for positions that are less than a size outside."""
-    last = splat(size, "int64") - 1
-    before, after = {
-        "edge": (0, last),
-        "wrap": (positions + size, positions - size),
-        "reflect": (0 - positions, 2 * last - positions),
-        "symmetric": (-1 - positions, 2 * last + 1 - positions),
-    }[mode]
-    return select(positions < 0, before, select(positions > last, after, positions))
-
-
 class Windows(NamedTuple):
     starts: list[Value]  # on each axis
     corners: Value  # in the input
@@ -104,8 +91,8 @@ class Windows(NamedTuple):
         axis = k.axes[dim]
         for own in loop(0, axis.taps):
             cells = positions = self.starts[dim] + own * axis.dilation
-            if border := k.borders[dim]:
-                cells, within = repeated(border[0], positions, axis.size), positions < axis.size + border[1]
+            if axis.mode:
+                cells, within = axis.cell(positions), positions < axis.counted[1]
             else:
                 within = positions.bits_as("uint64") < splat(axis.size, "uint64")
             further = tap * axis.taps + own, within & inside, moved * axis.size + (cells - positions)

@@ -32,7 +32,7 @@ from ..vectors import (
     while_,
 )
 from .common import blocks, prefetch, vectors
-from .network import Networks, each_exchange, in_order, repeated
+from .network import Networks, each_exchange, in_order
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,14 +93,13 @@ class Rows:
         self.k, (*_, self.height, self.width) = k, k.axes
         self.count, self.length = self.height.taps + k.strip - 1, self.width.size * k.inner
         self.reach, self.left = k.lanes + (self.width.extent - 1) * k.inner, self.width.pad * k.inner
-        self.stage = k.worker.allocate(k.dtype, self.count * self.reach if k.borders[-1] else 0)
+        self.stage = k.worker.allocate(k.dtype, self.count * self.reach if self.width.mode else 0)
 
     def move_to(self, plane: Pointer, top: Value) -> None:
         self.plane, self.top = plane, top
 
     def start(self, row: Number) -> Pointer:
-        position, border = self.top + row * self.height.dilation, self.k.borders[-2]
-        return self.plane.at((repeated(border[0], position, self.height.size) if border else position) * self.length)
+        return self.plane.at(self.height.cell(self.top + row * self.height.dilation) * self.length)
 
     def _stage(self, column: Value) -> None:
         k, first = self.k, larger(self.left - column, 0)
@@ -111,7 +110,7 @@ class Rows:
                 self.stage.store(row * self.reach + first + at, values)
         for number in loop(0, self.reach - (stop - first)):
             at = select(number < first, number, number + (stop - first))
-            cell = repeated(k.borders[-1][0], (column + at) // k.inner - self.width.pad, self.width.size)
+            cell = self.width.cell((column + at) // k.inner - self.width.pad)
             for row in loop(0, self.count):
                 self.stage.store(row * self.reach + at, self.start(row).load(cell * k.inner + (column + at) % k.inner))
 
@@ -120,7 +119,7 @@ class Rows:
         lanes, done, last_inside = self.k.lanes, Variable(first), self.left + self.length - self.reach
         for _ in while_(lambda: done.value < stop):
             start, is_staged, end = smaller(done.value, stop - lanes), False, stop
-            if self.k.borders[-1]:
+            if self.width.mode:
                 is_staged = (start < self.left) | (start > last_inside)
                 end = select(is_staged, start + lanes, smaller(stop, last_inside + lanes))
                 with when(is_staged):

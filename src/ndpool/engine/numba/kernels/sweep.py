@@ -139,15 +139,19 @@ class Sweeper(Walker):
             self._take(split + row, is_later=True)
             self._finish(begin + row + 1, row + 1, split + row)
 
+    def _offset(self, source: Value) -> Value:
+        line, position = self.k.line, self.strand.position(source)
+        return (position if line.backward else line.cell(position)) * self.pitch
+
     def _read(self, source: Value) -> State:
-        at = self.strand.position(source) * self.pitch
+        at = self._offset(source)
         return tuple(array.load(at, self.k.lanes) for array in self.arrays[: self.k.sources])
 
     def _state_of(self, source: Value) -> State:
-        k, position = self.k, self.strand.position(source)
+        k = self.k
         for array in self.arrays[: k.sources] if k.ahead is not None else ():
-            prefetch(array, position * self.pitch + k.ahead, k.lanes)
-        return self.partials.source(self._read(source), Place(position, source))
+            prefetch(array, self._offset(source) + k.ahead, k.lanes)
+        return self.partials.source(self._read(source), Place(self.strand.position(source), source))
 
     def _take(self, source: Value, is_later: bool) -> None:
         state, before, merge = self._state_of(source), self.running.values, self.partials.merge
@@ -164,12 +168,15 @@ class Sweeper(Walker):
         self._store(target, self.partials.merge(self._kept(row), self.running.values), last_source)
 
     def _store(self, target: Value, state: State, last_source: Value) -> None:
-        k, place = self.k, Place(self.first + target * self.k.line.strands, self.strand.corner(target))
-        at = place.position * self.pitch
+        place = Place(self.first + target * self.k.line.strands, self.strand.corner(target))
+        self._store_at(place, state, lambda: self._read(last_source))
+
+    def _store_at(self, place: Place, state: State, any_source: Any) -> None:
+        k, at = self.k, place.position * self.pitch
         for array in self.arrays[k.sources :] if k.ahead is not None else ():
             prefetch(array, at + k.ahead, k.lanes)
         cells = self.arrays[k.sources].load(at, k.lanes).to(k.working) if k.reads_cells else None
-        results = self.partials.target(state, place, lambda: self._read(last_source), cells)
+        results = self.partials.target(state, place, any_source, cells)
         for array, values in zip(self.arrays[k.sources + k.reads_cells :], results, strict=True):
             array.store(at, values)
 

@@ -32,7 +32,7 @@ def transposed(problem: Problem) -> Problem | None:
     """With stride 1 and a single divisor, an average's gradient is an average of dy."""
     if not features(problem.reduction) <= MEANS or problem.fixed_divisor is None:
         return None
-    if any(axis.step > 1 or axis.den > 1 for axis in problem.axes):
+    if any(axis.step > 1 or axis.den > 1 or axis.mode for axis in problem.axes):
         return None
     axes = [a._replace(size=a.count, count=a.size, pad_lo=a.span - 1 - a.pad_lo, pad_hi=0) for a in problem.axes]
     return problem._replace(axes=tuple(axes), reduction=Mean(divisor=problem.fixed_divisor))

@@ -82,7 +82,7 @@ def spread_rows(task: Task, tuning: Tuning) -> Launch | None:
 def _gathers_sooner(task: Task, density: float, tuning: Tuning) -> bool:
     """That takes a vector of channels at once, but looks for each cell's windows, which memory's pace hides in part."""
     view = task.problem.flattened()
-    if view.inner < task.vector(tuning) or view.windows_per_cell > tuning.gather_windows:
+    if view.inner < task.vector(tuning) or view.windows_per_cell > tuning.gather_windows or view.has_modes:
         return False
     lanes, further_windows = channel_lanes(task, tuning), max(view.windows * view.taps / view.cells - 1, 0)
     loops = sum(1 + (axis.den > 1) for axis in view.axes) + further_windows * lanes / tuning.loop_lanes

@@ -7,15 +7,15 @@ from ndpool.model.dtypes import ITEMSIZE
 from ndpool.model.geometry import ceil_div
 
 from ..task import Launch, Step, power_of_two_up_to
-from .pass_kernels import launch_along, picks, scanned_positions, starting_at
+from .pass_kernels import launch_along, making, picks, scanned_positions
 from .passes import Lines, Pass, Places, channel_lanes, footprint, line_lanes
 from .states import bytes_of, partial_dtypes
 
 
 def _is_cached(own: Pass, inner: int) -> bool:
     """Whether a window of each transposed line is."""
-    lanes = line_lanes(own.task, own.tuning)
-    return own.direction.rim * inner * lanes * sum(map(bytes_of, own.dtypes)) <= own.tuning.transposed_rim_bytes
+    lanes, window = line_lanes(own.task, own.tuning), own.direction.targets if own.has_mode else own.direction.rim
+    return window * inner * lanes * sum(map(bytes_of, own.dtypes)) <= own.tuning.transposed_rim_bytes
 
 
 def _has_enough_channels(own: Pass, inner: int) -> bool:
@@ -61,7 +61,7 @@ def _by_channels(own: Pass, lines: Lines, targets: range, lanes: int, strands: i
     least = tuning.stage_bytes // lines.inner
     least = max(least, tuning.sweep_lines) if lanes >= tuning.fewest_lanes else least // ceil_div(advance, period)
     piece = max(tuning.sweep_rims * own.direction.rim, least)
-    return starting_at(targets.start, launch_along(own, lines, len(targets), piece, lanes, strands))
+    return making(own, targets, launch_along(own, lines, len(targets), piece, lanes, strands))
 
 
 def _transposed_piece(own: Pass, inner: int) -> int:
@@ -69,6 +69,8 @@ def _transposed_piece(own: Pass, inner: int) -> int:
     tuning, (sources, results), (advance, period), rim = own.tuning, own.dtypes, own.direction.period, own.direction.rim
     target_bytes = (bytes_of(sources) * advance / period + bytes_of(results)) * inner * line_lanes(own.task, tuning)
     longest = int(max(tuning.suffix_bytes, footprint(own.task)) / target_bytes) - rim
+    if own.has_mode:
+        return own.direction.targets * (own.direction.targets <= longest + rim)
     piece = min(max(tuning.sweep_rims * rim, int(tuning.stage_bytes / target_bytes)), longest)
     return piece if 2 * piece >= rim else 0
 
@@ -76,9 +78,7 @@ def _transposed_piece(own: Pass, inner: int) -> int:
 def _by_lines(own: Pass, lines: Lines, targets: range, transposes: bool) -> Launch:
     if not (transposes and (piece := _transposed_piece(own, lines.inner))):
         return _by_channels(own, lines, targets, power_of_two_up_to(lines.inner))
-    return starting_at(
-        targets.start, launch_along(own, lines, len(targets), piece, line_lanes(own.task, own.tuning), None)
-    )
+    return making(own, targets, launch_along(own, lines, len(targets), piece, line_lanes(own.task, own.tuning), None))
 
 
 def _segments(own: Pass, lines: int, inner: int, targets: range) -> tuple[int, range] | None:
@@ -87,6 +87,7 @@ def _segments(own: Pass, lines: int, inner: int, targets: range) -> tuple[int, r
     interior = range(max(targets.start, direction.interior.start), min(targets.stop, direction.interior.stop))
     if (
         4 * lines >= 3 * lanes
+        or own.has_mode
         or not piece
         or max(direction.most_sources(len(interior) or 1), len(interior)) * inner < own.tuning.segmented_elements
     ):
@@ -100,7 +101,7 @@ def _segments(own: Pass, lines: int, inner: int, targets: range) -> tuple[int, r
 def strand_lanes(own: Pass, inner: int) -> int:
     """At stride 1, neighbouring strands lie side by side as channels do. 0 if that is of no use."""
     axis, fewest = own.direction.axis, 2 * own.tuning.sweep_lines
-    if axis.step > 1 or axis.den > 1 or axis.dilation * inner < fewest:
+    if own.has_mode or axis.step > 1 or axis.den > 1 or axis.dilation * inner < fewest:
         return 0
     is_scan_slower = own.task.working == "float64" and len(partial_dtypes(own.task)) > 1 and not _is_cached(own, inner)
     if axis.dilation * inner < 2 * fewest and not is_scan_slower:

@@ -1,4 +1,4 @@
-"""The kernel for some lines of a pass, with its settings: a sweep, a scan or bursts."""
+"""The kernel for some lines of a pass, with its settings: a sweep, a scan, bursts or a fold."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -7,11 +7,13 @@ from math import prod
 
 import numpy as np
 
+from ndpool.model.borders import Border
 from ndpool.model.geometry import ceil_div, even_piece, round_up
 from ndpool.model.reductions import Norm
 
 from ..compiling import Kernel
 from ..kernels.bursts import BurstSweep, burst_channels, burst_lines
+from ..kernels.folding import fold_channels, fold_lines
 from ..kernels.neighbours import Neighbours, pick
 from ..kernels.scan import scan
 from ..kernels.sweep import Sweep, sweep_channels, sweep_lines
@@ -42,7 +44,7 @@ def picks(own: Pass) -> bool:
 def scanned_positions(own: Pass, inner: int) -> int:
     """The positions that a scan along the line takes at once, or 1 where there is none."""
     tuning, axis = own.tuning, own.direction.axis
-    if inner > tuning.few_channels or (axis.taps < tuning.scan_taps and not picks(own)):
+    if own.has_mode or inner > tuning.few_channels or (axis.taps < tuning.scan_taps and not picks(own)):
         return 1
     if isinstance(rule := own.task.problem.reduction, Norm) and not (
         rule.p in COMPILED_POWERS or own.task.has_plain_powers
@@ -58,6 +60,7 @@ def launch_along(own: Pass, lines: Lines, targets: int, piece: int, lanes: int, 
     task, tuning, direction, inner = own.task, own.tuning, own.direction, lines.inner
     axis, (sources, results), state = direction.axis, own.dtypes, bytes_of(partial_dtypes(task))
     apart = own.strands
+    piece = targets if own.folds else piece
     piece, width = round_up(even_piece(targets, piece), apart if strands else 1), inner * (strands or 1)
     scanned = scanned_positions(own, inner) if strands == 0 and lanes == inner else 1
     block = ceil_div(min(piece, direction.rim), apart) + 1
@@ -70,13 +73,15 @@ def launch_along(own: Pass, lines: Lines, targets: int, piece: int, lanes: int, 
 
     shared = common(task, task.problem, tuning, grid)
     shared["outer"], shared["inner"], shared["axes"] = RunTime(lines.count), 1 if inner == 1 else RunTime(inner), ()
-    code = axis_code(task, task.problem, axis, tuning)
+    code = axis_code(task, task.problem, axis.padded, tuning)
+    unpadded = axis_code(task, task.problem, axis, tuning) if own.has_mode else None
     has_unit_stride = direction.strands[0] == axis.den == 1
     has_unit_stride &= scanned > 1 or not isinstance(task.problem.reduction, Norm)
     code = replace(code, step=1) if has_unit_stride and axis.dilation == 1 else code
+    stride, period, inverse = (RunTime(n) if axis.dilation > 1 else 1 for n in direction.strands)
     settings = Sweep(
         **shared,
-        line=Line(code, task.backward, *(RunTime(n) if axis.dilation > 1 else 1 for n in direction.strands)),
+        line=Line(code, task.backward, stride, period, inverse, unpadded),
         is_first=own.is_first,
         is_last=own.is_last,
         orders_by_tap=own.orders_by_tap,
@@ -96,7 +101,9 @@ def launch_along(own: Pass, lines: Lines, targets: int, piece: int, lanes: int, 
         targets=RunTime(targets),
     )
     write: Callable[..., None] = sweep_lines if strands is None else sweep_channels
-    if scanned == 1 and _goes_in_bursts(own, lanes):
+    if own.folds:
+        write, stage_bytes = fold_lines if strands is None else fold_channels, stage_bytes + piece * lanes * state
+    elif scanned == 1 and _goes_in_bursts(own, lanes):
         write = burst_lines if strands is None else burst_channels
         settings = BurstSweep(**vars(settings), burst=None) if strands is None else _in_slabs(own, settings, inner)
     scratch_bytes = stage_bytes + settings.block.value * lanes * state
@@ -154,6 +161,10 @@ def _in_slabs(own: Pass, sweep: Sweep, inner: int) -> BurstSweep:
     return BurstSweep(**vars(sweep), burst=RunTime(burst))
 
 
-def starting_at(first_target: int, launch: Launch) -> Launch:
-    """Bands differ only in this number, which is the kernel's table."""
-    return launch._replace(numbers=launch.numbers + np.int64(first_target).tobytes())
+def making(own: Pass, targets: range, launch: Launch) -> Launch:
+    """Bands differ only in the kernel's table."""
+    table = [targets.start]
+    if own.folds:
+        runs = Border.of(own.direction.axis).images(targets)
+        table += len(runs), *(end for run in runs for end in (run.start, run.stop))
+    return launch._replace(numbers=launch.numbers + np.array(table, np.int64).tobytes())

@@ -41,6 +41,15 @@ class Pass(NamedTuple):
         return self.direction.axis.dilation if self.task.backward else self.direction.strands[1]
 
     @property
+    def has_mode(self) -> bool:
+        """Then any source may be needed, so lines stay whole."""
+        return bool(self.direction.axis.mode)
+
+    @property
+    def folds(self) -> bool:
+        return self.task.backward and self.has_mode
+
+    @property
     def reads_cells(self) -> bool:
         return self.is_last and self.task.backward and self.task.problem.reduction.keeps is not Keeps.NOTHING
 

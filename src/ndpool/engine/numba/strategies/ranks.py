@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
-from itertools import zip_longest
 from math import ceil, floor, inf, log2, prod
 from typing import Any, NamedTuple, cast
 
@@ -36,7 +35,6 @@ SORTED_CELL, SORTED_BYTE, FLIP, SELECTING = 12, 5, 4, 60
 PIVOTS, COUNTED_BYTE = 500, 0.3
 BINNED_CELL, EMPTIED_BIN, DISTINCT_KEY = 3, 4, 12
 Box = Sequence[range]
-Modes = tuple[str | None, ...]  # of the first axes, whose padding repeats their cells
 
 
 def _launch(write: Any, task: Task, settings: Any, scratch_bytes: int, cycles: float, table: Any = ()) -> Launch:
@@ -65,10 +63,6 @@ def _outputs(view: Problem, box: Box) -> int:
     return view.outer * prod(map(len, box)) * view.inner
 
 
-def _borders(view: Problem, modes: Modes) -> tuple[Any, ...]:
-    return tuple(mode and (mode, RunTime(axis.pad_hi)) for axis, mode in zip_longest(view.axes, modes))
-
-
 def _spacing(view: Problem, tuning: Tuning) -> int:
     return view.axes[-1].step if view.inner == 1 and view.axes[-1].step <= tuning.small_stride else 1
 
@@ -87,7 +81,7 @@ def _network_cost(view: Problem, tuning: Tuning) -> float:
     return loading + exchanges * EXCHANGE_BYTE * size
 
 
-def _network(task: Task, view: Problem, box: Box, tuning: Tuning, modes: Modes = ()) -> Launch:
+def _network(task: Task, view: Problem, box: Box, tuning: Tuning) -> Launch:
     lanes, outputs, is_written_out = tuning.gathered_lanes, _outputs(view, box), view.taps <= tuning.written_taps
     exchanges = [] if is_written_out else sorter(ceil_div(view.taps, tuning.sorted_group))
     if exchanges and 2 * lanes * view.itemsize <= tuning.register_bytes:
@@ -108,7 +102,6 @@ def _network(task: Task, view: Problem, box: Box, tuning: Tuning, modes: Modes =
         has_runs=_transposes(view, tuning) and not task.operands,
         group=tuning.sorted_group,
         register=min(lanes, tuning.register_bytes // view.itemsize),
-        borders=_borders(view, modes),
     )
     scratch_bytes = (view.taps + tuning.sorted_group) * lanes * (2 * view.itemsize + 1)
     return _launch(
@@ -194,9 +187,10 @@ def is_histogram_dearer(task: Task, tuning: Tuning) -> bool:
     return _histogram_cost(task.problem) > Tiles.of(task.problem, tuning).cost
 
 
-def _whole_windows(axis: Axis, mode: str | None) -> range:
-    padded = axis._replace(size=axis.pad_lo + axis.size + axis.pad_hi, pad_lo=0, pad_hi=0)
-    return Direction(padded if mode else axis, False).interior
+def _with_staged_modes(view: Problem, tuning: Tuning) -> Problem:
+    """Without those that `shared_network` leaves to the rims."""
+    kept = 0 if view.axes[2:] else 1 if view.axes[-1].span * view.inner > tuning.staged_span else 2
+    return view._replace(axes=(*view.axes[:kept], *(axis._replace(mode=None) for axis in view.axes[kept:])))
 
 
 class Strips(NamedTuple):
@@ -208,17 +202,15 @@ class Strips(NamedTuple):
     strip: int
     ranks: tuple[int, int]
     is_written_out: bool
-    modes: Modes  # whose padding counts as cells
 
     @staticmethod
-    def of(task: Task, tuning: Tuning, modes: Modes = ()) -> "Strips | None":
+    def of(task: Task, tuning: Tuning) -> "Strips | None":
         view, rule = task.problem, cast(Quantile, task.problem.reduction)
         if len(view.axes) == 1 and view.inner > tuning.few_channels:
             view = view._replace(axes=(*view.axes, Axis(view.inner, view.inner)), inner=1)
         view = lines_as_rows(view)
         *_, height, width = view.axes
-        modes = () if view.axes[2:] else modes[:1] if width.span * view.inner > tuning.staged_span else modes
-        box = [_whole_windows(axis, mode) for axis, mode in zip_longest(view.axes, modes)]
+        box = [Direction(axis.padded, False).interior for axis in _with_staged_modes(view, tuning).axes]
         if task.keeps_taps or rule.omit_nan or rule.missing.hides_cells or rule.missing.min_count > view.taps:
             return None
         if width.step > 1 or not all(box) or len(box[-1]) * view.inner < 8 or not network(task, tuning):
@@ -229,7 +221,7 @@ class Strips(NamedTuple):
             floor(place) if rule.method == "lower" else ceil(place),
         )
         most = min(height.taps + 1, len(box[-2])) if height.step == height.dilation == 1 else 1
-        own = Strips(view, box, 0, power_of_two_up_to(most, max(1 + 2 * height.taps // 3, 4)), ranks, False, modes)
+        own = Strips(view, box, 0, power_of_two_up_to(most, max(1 + 2 * height.taps // 3, 4)), ranks, False)
         is_short, size = len(own.network.exchanges) <= tuning.written_exchanges, _working_bytes(view)
         lanes = power_of_two_up_to(
             len(box[-1]) * view.inner, (tuning.register_bytes if is_short else tuning.network_bytes) // size, 64
@@ -256,7 +248,7 @@ def _working_bytes(view: Problem) -> int:
 
 
 def _shared(task: Task, strips: Strips, tuning: Tuning) -> Launch:
-    view, box, lanes, strip, ranks, is_written_out, modes = strips
+    view, (_, box, lanes, strip, ranks, is_written_out) = _with_staged_modes(strips.view, tuning), strips
     (*_, height, width), (exchanges, results, slots), length = view.axes, strips.network, len(box[-1]) * view.inner
     offsets, exchanges = _offsets(view, len(view.axes) - 2), [] if is_written_out else exchanges
     piece = round_up(even_piece(length, tuning.unit_bytes // view.itemsize), lanes)
@@ -272,7 +264,6 @@ def _shared(task: Task, strips: Strips, tuning: Tuning) -> Launch:
         piece=RunTime(piece),
         exchanges=RunTime(len(exchanges)),
         slots=RunTime(slots),
-        borders=_borders(view, modes),
         strip=strip if is_written_out else RunTime(strip),
         width=len(offsets) if is_written_out else RunTime(len(offsets)),
         ahead=RunTime(tuning.prefetch_bytes // view.itemsize * rows_collide(view, tuning)),
@@ -285,17 +276,15 @@ def _shared(task: Task, strips: Strips, tuning: Tuning) -> Launch:
         np.concatenate([_packed(exchanges), offsets, np.ravel(results)]),
         _outputs(view, box) * strips.cost(tuning),
     )
-    staged = (height.taps + strip) * (lanes + width.span * view.inner) if modes[1:] else 0
+    staged = (height.taps + strip) * (lanes + width.span * view.inner) if width.mode else 0
     scratch_bytes = (slots * lanes + staged) * _working_bytes(view)
     return _launch(sharing.shared_network, task, settings, scratch_bytes, cycles, table)
 
 
-def shared(task: Task, tuning: Tuning, modes: Modes = ()) -> Launch | Steps | None:
-    if len(task.problem.axes) == 1 and task.problem.inner <= tuning.few_channels:  # its lines become rows
-        modes = None, *modes
-    if not (strips := Strips.of(task, tuning, modes)):
+def shared(task: Task, tuning: Tuning) -> Launch | Steps | None:
+    if not (strips := Strips.of(task, tuning)):
         return None
-    inside, rims = _shared(task, strips, tuning), [_network(task, strips.view, r, tuning, modes) for r in strips.rims()]
+    inside, rims = _shared(task, strips, tuning), [_network(task, strips.view, r, tuning) for r in strips.rims()]
     steps = [Step(launch, ((0, 0), (1, 0))) for launch in (inside, *rims)]
     return Steps(lambda: ((), steps)) if rims else inside
 

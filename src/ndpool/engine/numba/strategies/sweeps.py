@@ -69,9 +69,13 @@ class Bands:
     def _rows(self, plane_bytes: int) -> int:
         """A band's rim is done again by the next, in every pass up to that of the banded axis."""
         tuning, targets, rim, is_first = self.tuning, self.banded.targets, self.banded.rim, self.swept == 1
+        if self.banded.axis.mode and not is_first:  # each band would need all rows of the passes before
+            return targets
+        lanes = line_lanes(self.task, tuning)
         wanted = max(targets * tuning.band_bytes // plane_bytes, rim * (1 if is_first else tuning.sweep_rims))
+        wanted = max(wanted, lanes) if len(self.shapes[0]) == 3 and self.task.problem.axes[-1].mode else wanted
         allowed = max(targets * footprint(self.task) // (plane_bytes * len(self.tall)), 1 if is_first else rim)
-        rows, lanes = even_piece(targets, min(wanted, allowed)), line_lanes(self.task, tuning)
+        rows = even_piece(targets, min(wanted, allowed))
         are_lanes = is_first and len(self.shapes[0]) == 3 and 2 * rows >= lanes
         if not are_lanes:
             return rows
@@ -136,7 +140,8 @@ def bands_for(task: Task, tuning: Tuning) -> Bands:
     problem, by_tap = task.problem, _taps_settle_ties(task)
     is_free = by_tap and gain_from_any_order(problem) >= tuning.shrinking_by_tap
     dims = sweep_order(problem, task.backward, task.keeps_taps, is_free or task.ignores_ties)
-    bands, allowed = Bands(task, tuning, dims), max(5 * footprint(task) // 2, 2 * tuning.band_bytes)
+    share = 1.5 if problem.has_modes else 2.5  # with those, views and operands are written out whole beside it
+    bands, allowed = Bands(task, tuning, dims), max(share * footprint(task), 2 * tuning.band_bytes)
     if sum(bands.buffer_bytes) <= allowed or (isinstance(problem.reduction, Extreme) and not by_tap):
         return bands
     return Bands(task, tuning, sorted(dims, key=lambda dim: dim != bands.top))

@@ -1,0 +1,104 @@
+"""Padding modes that the CPU backends follow themselves, with no padded copy."""
+
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import ndpool as nd
+from benchmarks.cliffs import extra_bytes
+from ndpool.engine import cutting, operands
+from ndpool.engine.jobs import bordered
+from ndpool.engine.numba.plan import Planner
+from ndpool.engine.numba.tuning import Tuning
+from ndpool.engine.numpy import boxes, doubling
+from ndpool.model.borders import MODES, Border
+from tests.support.guarded import guarded_kernels
+from tests.support.mirror import CPU, Target
+from tests.support.statistics import Statistic, draw
+
+KINDS = "max", "min", "avg", "sum", "var", "std", "median"
+NARROW_BANDS = Tuning(band_bytes=600, suffix_bytes=64, stage_bytes=64, sweep_rims=1, reordered_cells=0)
+
+
+@pytest.fixture
+def always(monkeypatch):
+    for name in "LEAST_SPARED", "LEAST_GROWTH", "FEWEST_LINES", "FEW_TAPS":
+        monkeypatch.setattr(bordered, name, 0)
+
+
+def with_modes(seed, kind):
+    """The padding may be several times as long as its axis."""
+    rng = np.random.default_rng(seed)
+    while True:
+        case = draw(rng, kind, size=20, longest=7 if kind == "median" else 24)
+        kernel, deepest = case.options["kernel_size"], rng.choice([1, 1, 3])
+        options = {
+            "padding": [tuple(rng.integers(0, deepest * taps + 1, 2).tolist()) for taps in kernel],
+            "padding_mode": [[*MODES, None][rng.integers(5)] for _ in kernel],
+        }
+        case = case._replace(options=case.options | options)
+        try:
+            if isinstance(case.job, bordered.Bordered):
+                return case
+        except ValueError:  # plain padding left a window empty
+            continue
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_images_are_the_positions_that_hold_those_cells(mode):
+    for size, low, high in np.ndindex(5, 12, 12):
+        border, held = Border(0, mode, size + 1, low, high), np.pad(np.arange(size + 1), (low, high), mode)
+        for cells in (range(start, stop) for stop in range(size + 2) for start in range(stop)):
+            runs = border.images(cells)
+            assert [at for run in runs for at in run] == np.flatnonzero(np.isin(held, cells)).tolist()
+            assert len(cells) > size or all({*np.diff(held[run])} in (set(), {-1}, {0}, {1}) for run in runs)
+
+
+@pytest.mark.usefixtures("always")
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("is_cut", [False, True], ids=["whole", "boxes"])
+def test_numpy_agrees_with_the_mirror(kind, is_cut, monkeypatch):
+    if is_cut:
+        monkeypatch.setattr(cutting, "LEAST_ALLOWANCE", 0)
+        monkeypatch.setattr(doubling, "LEAST_OVERLAP", 1)
+        monkeypatch.setattr(boxes, "BLOCK_ELEMENTS", 300)
+        monkeypatch.setattr(operands, "BLOCK_ELEMENTS", 200)
+    for seed in range(8):
+        with Target("numpy").active() as target:
+            with_modes(seed + 1000 * is_cut, kind).check_all(target)
+
+
+@pytest.mark.linux
+@pytest.mark.usefixtures("always")
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (2, 3))])
+def test_numba_agrees_with_the_mirror(kind, seed):
+    with Target("numba").active(Planner(tuning=NARROW_BANDS if seed % 2 else None)) as target, guarded_kernels():
+        with_modes(seed, kind).check_all(target)
+
+
+@pytest.mark.parametrize("cpu", CPU)
+def test_a_long_axis_is_copied_beside_a_short_one_that_is_followed(cpu, monkeypatch):
+    monkeypatch.setattr(bordered, "LEAST_SPARED", 0)
+    x = np.random.default_rng(0).integers(0, 9, (5, 200)).astype("f2")
+    options = {"kernel_size": (11, 10), "stride": (1, 3), "padding": "same", "padding_mode": ["reflect", "wrap"]}
+    with cpu.active() as target, mock.patch.object(bordered, "pad", wraps=bordered.pad) as padding:
+        for function in nd.max_pool, nd.var_pool:
+            Statistic(function, x, options).check_all(target)
+    copied = [[border.dim for border in call.args[3]] for call in padding.call_args_list if call.args[0].follows_modes]
+    assert copied
+    assert all(dims == [1] for dims in copied)
+
+
+@pytest.mark.parametrize("cpu", CPU)
+@pytest.mark.parametrize(("function", "mode"), [(nd.max_pool, "wrap"), (nd.avg_pool, "reflect"), (nd.var_pool, "edge")])
+def test_windows_as_large_as_a_volume_take_at_most_three_times_its_memory(cpu, function, mode):
+    x = np.random.default_rng(0).random((90, 100, 110), np.float32)
+    options = {"kernel_size": (91, 99, 120), "stride": 1, "padding": "same", "padding_mode": mode}
+    with cpu.active():
+        y, pullback = nd.vjp(function, x, **options)
+        kept = x.nbytes * (function is nd.var_pool)  # which its gradient reads too
+        for run, more in (lambda: function(x, **options), 0), (lambda: pullback(y), kept):
+            run()
+            assert extra_bytes(run) < 3 * (x.nbytes + y.nbytes + more)
