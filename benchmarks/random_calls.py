@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 import ndpool
+from ndpool.model.borders import MODES
 
 from .workloads import job_of
 
@@ -147,6 +148,8 @@ def draw(rng, elements=ELEMENTS, with_statistics=False):
         shape = batch + sizes + channels
         if with_statistics and function != "lp_pool" and rng.random() < 0.25:
             options |= _missing_cells(rng, function, shape, dtype)
+        if with_statistics and function != "lp_pool" and "padding" in options and rng.random() < 0.4:
+            options["padding_mode"] = _pick(rng, MODES)
         call = RandomCall(function, shape, dtype, _pick(rng, ORDERS) if len(shape) > 1 else "C", step, options)
         if "weights" in options:
             call = call._replace(weight_dtype=_pick(rng, WEIGHT_DTYPES))
