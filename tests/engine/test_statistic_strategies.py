@@ -18,7 +18,7 @@ from ndpool.engine.numba import BACKEND, plan, task
 from ndpool.engine.numba.tuning import Tuning
 from ndpool.model.reductions import operands_of
 from tests.support.emulator.backend import TINY_DEVICE
-from tests.support.forcing import forced
+from tests.support.forcing import forced, must_launch
 from tests.support.guarded import guarded_kernels
 from tests.support.mirror import TUNED_CUDA, Target
 from tests.support.statistics import Statistic, draw
@@ -45,6 +45,12 @@ BINNED = [
     ("mode", ml_dtypes.bfloat16, ["nan"]),
     ("mode", np.int8, []),
     ("mode", np.bool_, []),
+]
+HASHED = [
+    ("mode", F32, ["where"]),
+    ("mode", np.int64, ["nodata", "min_count"]),
+    ("mode", F64, ["nan"]),
+    ("mode", np.uint32, []),
 ]
 WHOLE = [("median", F32, []), ("quantile", np.uint8, []), ("quantile", np.float16, []), ("median", np.int64, [])]
 
@@ -88,6 +94,7 @@ def launch_for(strategy, problem):
         ("network", RANKING[:2], LARGE),
         ("counting", RANKING[::2] + WHOLE[1::2], LARGE),
         ("histogram", BINNED, LARGE),
+        ("histogram", HASHED, LARGE),
         ("histogram", BINNED[1:2], {"rank": 3, "size": 30, "longest": 9}),
         ("sliding-ranks", RANKING, LARGE),
         ("sliding-ranks", RANKING[:1], {"rank": 3, "size": 30, "longest": 9}),
@@ -121,6 +128,16 @@ def test_a_large_mode_breaks_ties_and_takes_little_memory(dtype, spacing):
         for window in (40, 40), x.shape:
             np.testing.assert_array_equal(ndpool.mode_pool(x, window), values[:2].min())
         assert extra_bytes(lambda: ndpool.mode_pool(x, x.shape)) < x.nbytes
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize("dtype", [F32, np.int64])
+def test_a_wide_mode_tells_apart_keys_that_collide(dtype):
+    """Nearly all cells differ, so the few that repeat tie."""
+    x = np.random.default_rng(0).integers(-40000, 40000, (45 * 9, 45 * 9)).astype(dtype)
+    x[50, 50] = np.nan if dtype is F32 else 0
+    with (target := Target("numba")).active(), guarded_kernels(), must_launch("hashing"):
+        Statistic(ndpool.mode_pool, x, {"kernel_size": (45, 45)}).check_values(target)
 
 
 @pytest.mark.linux

@@ -23,7 +23,7 @@ def table_length(dtype: str) -> int:
     return COUNTERS << 8 * ITEMSIZE[dtype]
 
 
-def _each_cell(k: Pieces, x: Pointer, outer: Number, spans: Any, channel: Number) -> Iterator[Value]:
+def each_cell(k: Pieces, x: Pointer, outer: Number, spans: Any, channel: Number) -> Iterator[Value]:
     *leading, width = k.axes
     for row, _ in each_tap(leading, spans[:-1], outer):
         k.worker.stop_if_asked()
@@ -57,13 +57,13 @@ def histogram(k: Pieces, *arrays: Pointer) -> None:
         table.store(at, splat(0, "uint32", 16))
     for outer, spans, pixel in each_output(k):
         for channel in loop(0, k.inner):
-            (count, low, high), best = _count(k, _each_cell(k, x, outer, spans, channel), table), Variable(0)
+            (count, low, high), best = _count(k, each_cell(k, x, outer, spans, channel), table), Variable(0)
             first, last = low.to("int64"), high.to("int64")
             with when(last - first < count):
                 for key in loop(first, last + 1):
                     _take(table, key, best)
             with when(last - first >= count):
-                for cell in _each_cell(k, x, outer, spans, channel):
+                for cell in each_cell(k, x, outer, spans, channel):
                     _take(table, to_keys(cell).to("int64"), best)
             mode = select(k.dtype in FLOATS and high == NAN, high, (~best.value).to(high.dtype))
             y.store(pixel * k.inner + channel, *blanked(k, count <= k.absent.too_few, from_keys(mode, k.dtype)))

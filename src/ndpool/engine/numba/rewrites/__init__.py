@@ -26,6 +26,8 @@ from ..tuning import Tuning
 FEW_WINDOWS = 16  # over a cell, each of which sorts it again
 FEW_THREADS = 2  # NumPy's sort is two to three times as quick, but has one
 
+_sliding_launch = lru_cache(maxsize=256)(sliding)
+
 
 @lru_cache(maxsize=256)
 def transposed(problem: Problem) -> Problem | None:
@@ -65,7 +67,7 @@ def is_left_to_numpy(problem: Problem, with_taps: bool, tuning: Tuning) -> bool:
     needs_ranks = problem.itemsize > 2 if isinstance(rule, Mode) else with_taps and isinstance(rule, Quantile)
     if not needs_ranks or problem.taps < LONE_TAPS or problem.windows_per_cell > FEW_WINDOWS:
         return False
-    launch = sliding(_plain_task(problem), tuning)
+    launch = _sliding_launch(_plain_task(problem), tuning)
     threads = threads_for(launch.units, launch.work)
     is_slower = threads <= FEW_THREADS and not problem.overlaps
     return is_slower or threads * launch.scratch_bytes > 2 * prod(problem.input_shape) * problem.itemsize

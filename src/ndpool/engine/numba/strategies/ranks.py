@@ -16,6 +16,7 @@ from ndpool.model.reductions import Mode, Quantile
 
 from ..compiling import Kernel
 from ..kernels import counting as counts
+from ..kernels import hashing as hashes
 from ..kernels import histogram as histograms
 from ..kernels import network as networks
 from ..kernels import shared_network as sharing
@@ -34,6 +35,8 @@ FROM_TABLE = 2.7  # such exchanges wait for their stores
 SORTED_CELL, SORTED_BYTE, FLIP, SELECTING = 12, 5, 4, 60
 PIVOTS, COUNTED_BYTE = 500, 0.3
 BINNED_CELL, EMPTIED_BIN, DISTINCT_KEY = 3, 4, 12
+HASHED_CELL = 14
+SLOTS_PER_CELL, MOST_HASHED = 4, 2**17  # the least, so that keys seldom collide; and the cells that then fit the cache
 Box = Sequence[range]
 
 
@@ -168,8 +171,10 @@ def is_counting_dearer(task: Task, tuning: Tuning) -> bool:
 
 
 def _histogram_cost(view: Problem) -> float:
-    if not isinstance(view.reduction, Mode) or view.itemsize > 2 or _cells(view) >= 2**32:
+    if not isinstance(view.reduction, Mode) or _cells(view) >= (MOST_HASHED if view.itemsize > 2 else 2**32):
         return inf
+    if view.itemsize > 2:
+        return SELECTING + _cells(view) * HASHED_CELL
     return SELECTING + _cells(view) * BINNED_CELL + min(_cells(view), 256**view.itemsize) * EMPTIED_BIN
 
 
@@ -178,9 +183,13 @@ def histogram(task: Task, tuning: Tuning) -> Launch | None:
     if (cost := _histogram_cost(view)) == inf:
         return None
     grid, piece = in_pieces(view, tuning, view.output_shape[1:-1])
-    settings = Pieces(**common(task, view, tuning, grid), piece=piece, lanes=1)
-    scratch_bytes = 4 * histograms.table_length(view.dtype)
-    return _launch(histograms.histogram, task, settings, scratch_bytes, prod(view.output_shape) * cost)
+    settings, cycles = Pieces(**common(task, view, tuning, grid), piece=piece, lanes=1), prod(view.output_shape) * cost
+    if view.itemsize <= 2:
+        return _launch(histograms.histogram, task, settings, 4 * histograms.table_length(view.dtype), cycles)
+    cells = _cells(view)
+    bits = (SLOTS_PER_CELL * cells).bit_length()
+    hashing = hashes.Hashing(**vars(settings), cells=RunTime(cells), bits=RunTime(bits))
+    return _launch(hashes.hashing, task, hashing, (2 * view.itemsize << bits) + 4 * cells, cycles)
 
 
 def is_histogram_dearer(task: Task, tuning: Tuning) -> bool:
