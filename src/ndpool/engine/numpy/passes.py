@@ -10,7 +10,7 @@ import numpy as np
 
 from ndpool.engine.arrays import Array
 from ndpool.engine.cutting import piece_of, runs_of
-from ndpool.engine.padding import folded
+from ndpool.engine.padding import RENUMBERED, folded
 from ndpool.engine.sweeping import Direction
 from ndpool.model.borders import Border
 from ndpool.model.geometry import Axis, even_piece
@@ -75,14 +75,17 @@ def _with(index: Index, dim: int, own: Any) -> Index:
 
 def _unfolding_pass(merging: Merging, axis: Axis, dim: int, read: Read, sources: Index, room: int) -> State:
     """Forward along an axis with a mode, each of whose positions is read from the cell that it holds."""
+    padded, border = axis.padded, Border.of(axis)
+    held = np.empty(padded.size, np.intp)
+    for run in runs_of(padded.size, RENUMBERED):
+        held[run.start : run.stop] = border.cells(np.arange(run.start, run.stop))
 
     def read_padded(index: Index) -> State:
-        positions = coordinates(index)[dim]
-        cells = Border.of(axis).cells(positions)
-        state = read(_with(index, dim, cells.ravel()))
-        return merging.moved(state, dim, positions - axis.pad_lo - cells) if merging.moved else state
+        state = read(cells := _with(index, dim, held[index[dim]]))
+        if not merging.moved:
+            return state
+        return merging.moved(state, dim, coordinates(index)[dim] - axis.pad_lo - coordinates(cells)[dim])
 
-    padded = axis.padded
     return _pass(merging, Direction(padded, False), dim, read_padded, _with(sources, dim, slice(0, padded.size)), room)
 
 
