@@ -84,7 +84,7 @@ def test_a_long_axis_is_copied_beside_a_short_one_that_is_followed(cpu, monkeypa
     x = np.random.default_rng(0).integers(0, 9, (5, 200)).astype("f2")
     options = {"kernel_size": (11, 10), "stride": (1, 3), "padding": "same", "padding_mode": ["reflect", "wrap"]}
     with cpu.active() as target, mock.patch.object(bordered, "pad", wraps=bordered.pad) as padding:
-        for function in nd.max_pool, nd.var_pool:
+        for function in nd.max_pool, nd.avg_pool, nd.var_pool:
             Statistic(function, x, options).check_all(target)
     copied = [[border.dim for border in call.args[3]] for call in padding.call_args_list if call.args[0].follows_modes]
     assert copied

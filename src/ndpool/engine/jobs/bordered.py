@@ -22,7 +22,7 @@ from .pooling import Pooling
 
 LEAST_SPARED = 2**18  # elements, from which sparing the copy is worth several calls
 LEAST_GROWTH = 1.1  # of a copy, from which a backend that can is to follow the modes itself
-FEWEST_LINES = 32  # along an axis, for that; its kernels put whole lines side by side
+FEWEST_LINES = 32  # along an axis, for that, since sweeps put whole lines side by side
 # The gradient of small windows is quicker on a copy, which is then bounded by memory: for 16 bits, and for more.
 FEW_TAPS, GATHERED_GROWTH = 100, (1.5, 2)
 
@@ -41,10 +41,10 @@ class Bordered(Pooling):
         axes = self.axes | {border.dim: border.unpadded(self.axes[border.dim]) for border in borders}
         return self.problem._replace(axes=tuple(axes.values()))
 
-    def _shared_out(self, backend: Backend, least_growth: float) -> tuple[Problem, Sequence[Border]]:
+    def _shared_out(self, backend: Backend, least_growth: float, fewest_lines: int) -> tuple[Problem, Sequence[Border]]:
         """The problem for the backend, and the borders that are to be copied for it."""
         elements = prod(self.input_shape)
-        followed = [border for border in self.borders if elements >= FEWEST_LINES * border.size]
+        followed = [border for border in self.borders if elements >= fewest_lines * border.size]
         growth = prod(border.padded / border.size for border in followed)
         if not backend.follows_modes or growth < least_growth or growth * elements < LEAST_SPARED:
             return self.problem, self.borders
@@ -76,7 +76,8 @@ class Bordered(Pooling):
         if self.is_shallow and taps is None and backend.forward_bordered(self.unpadded, self.layout.arrange(x), y):
             return None
         if not self.mends_rim or on_gpu(x):
-            problem, copied = self._shared_out(backend, inf if isinstance(problem.reduction, Ranking) else LEAST_GROWTH)
+            least_growth = inf if isinstance(problem.reduction, Ranking) else LEAST_GROWTH
+            problem, copied = self._shared_out(backend, least_growth, FEWEST_LINES)
             x, *operands = (self._padded(backend, array, copied) for array in (x, *operands))
             return super()._pool(backend, problem, x, operands, y, taps)
         super()._pool(backend, self.unpadded.without_modes, x, operands, y, taps)
@@ -109,7 +110,7 @@ class Bordered(Pooling):
         if not (dy.size and dx.size):
             return super().spread(backend, dy, kept, dx, accumulate, ordered)
         least_growth = LEAST_GROWTH if self.problem.taps > FEW_TAPS else GATHERED_GROWTH[dy.itemsize > 2]
-        problem, copied = self._shared_out(backend, least_growth)
+        problem, copied = self._shared_out(backend, least_growth, 1 if self.keeps is Keeps.TAPS else FEWEST_LINES)
         dtype = np.dtype(np.float32) if copied and dy.itemsize == 2 else dy.dtype  # so that it is rounded once
         problem = problem.squeezed()._replace(reduction=self.gradient_problem.reduction, dtype=dtype.name)
         if self.keeps is Keeps.INPUT:
@@ -123,7 +124,7 @@ class Bordered(Pooling):
         round_into(backend, folded(sums, copied), dx, accumulate)
 
     def variance_gradient(self, backend: Backend, dy: Array, x: Array, operands: Sequence[Array]) -> Array:
-        problem, copied = self._shared_out(backend, LEAST_GROWTH)
+        problem, copied = self._shared_out(backend, LEAST_GROWTH, FEWEST_LINES)
         dy = backend.cast(dy, "float32") if copied and dy.itemsize == 2 else dy
         arrays = (self._padded(backend, array, copied) for array in (x, *operands))
         return folded(self._variance_gradient(backend, problem, dy, *arrays), copied)
