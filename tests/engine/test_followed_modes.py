@@ -102,3 +102,11 @@ def test_windows_as_large_as_a_volume_take_at_most_three_times_its_memory(cpu, f
         for run, more in (lambda: function(x, **options), 0), (lambda: pullback(y), kept):
             run()
             assert extra_bytes(run) < 3 * (x.nbytes + y.nbytes + more)
+
+
+@pytest.mark.parametrize("cpu", CPU)
+def test_the_first_maximum_wins_where_only_the_padding_makes_a_row_longer_than_its_taps_can_count(cpu):
+    x = np.random.default_rng(0).integers(0, 256, (4000, 200), np.uint8)
+    options = {"kernel_size": (2, 25), "stride": (2, 1), "padding": ((0, 0), (24, 24)), "padding_mode": "wrap"}
+    with cpu.active() as target:
+        Statistic(nd.max_pool, x, options).check_indices(target)

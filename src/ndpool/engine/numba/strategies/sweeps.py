@@ -24,7 +24,7 @@ def _taps_settle_ties(task: Task) -> bool:
     """They do in any order of the axes, if those that count from the start of a line still fit."""
     largest_tap = 0
     for axis in task.problem.axes[1:]:
-        largest_tap = max(largest_tap * axis.taps, axis.size)
+        largest_tap = max(largest_tap * axis.taps, axis.padded.size)
     return task.keeps_taps and task.problem.taps + largest_tap < 256 ** ITEMSIZE[partial_dtypes(task)[1]] - 1
 
 
