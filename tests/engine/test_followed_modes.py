@@ -10,9 +10,13 @@ from benchmarks.cliffs import extra_bytes
 from ndpool.engine import cutting, operands
 from ndpool.engine.jobs import bordered
 from ndpool.engine.numba.plan import Planner
+from ndpool.engine.numba.task import Task
 from ndpool.engine.numba.tuning import Tuning
 from ndpool.engine.numpy import boxes, doubling
 from ndpool.model.borders import MODES, Border
+from ndpool.model.geometry import Axis
+from ndpool.model.problem import Problem
+from ndpool.model.reductions import Extreme
 from tests.support.guarded import guarded_kernels
 from tests.support.mirror import CPU, Target
 from tests.support.statistics import Statistic, draw
@@ -110,3 +114,10 @@ def test_the_first_maximum_wins_where_only_the_padding_makes_a_row_longer_than_i
     options = {"kernel_size": (2, 25), "stride": (2, 1), "padding": ((0, 0), (24, 24)), "padding_mode": "wrap"}
     with cpu.active() as target:
         Statistic(nd.max_pool, x, options).check_indices(target)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_bands_do_not_each_visit_the_windows_of_deep_padding(mode):
+    axis = Axis(13000, 13000 + 2 * 7000 - 2, 1, 3, pad_lo=7000, pad_hi=7000, mode=mode)
+    task = Task(Problem(1, (axis,), 100, Extreme(), "float32"), ("float32", "float32", "uint8"), backward=True)
+    assert Planner().plan(task).launch.units <= 2

@@ -96,6 +96,7 @@ def _scattered_rows(view: Problem, slice_bytes: int, tuning: Tuning) -> int:
         tuning.sparse_cells * first.most_windows_over(2) * view.windows * first.size, first.count * view.cells
     )
     rim = (first.span - first.step) // first.den + (first.pad_lo % first.step > 0)
+    rim = max(rim, first.pad_lo, first.pad_hi) if first.mode else rim  # as far as those repeat cells
     rows = max(
         tuning.scatter_bytes // slice_bytes, tuning.scatter_rims * rim, min(roomy, ceil_div(first.span, first.den))
     )
