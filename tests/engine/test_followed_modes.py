@@ -1,5 +1,6 @@
 """Padding modes that the CPU backends follow themselves, with no padded copy."""
 
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -18,7 +19,7 @@ from ndpool.model.geometry import Axis
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Extreme
 from tests.support.guarded import guarded_kernels
-from tests.support.mirror import CPU, Target
+from tests.support.mirror import CPU, Target, assert_identical
 from tests.support.statistics import Statistic, draw
 
 KINDS = "max", "min", "avg", "sum", "var", "std", "median"
@@ -121,3 +122,13 @@ def test_bands_do_not_each_visit_the_windows_of_deep_padding(mode):
     axis = Axis(13000, 13000 + 2 * 7000 - 2, 1, 3, pad_lo=7000, pad_hi=7000, mode=mode)
     task = Task(Problem(1, (axis,), 100, Extreme(), "float32"), ("float32", "float32", "uint8"), backward=True)
     assert Planner().plan(task).launch.units <= 2
+
+
+@pytest.mark.parametrize(("kernel", "mode"), [(151, "reflect"), (1400, None)])
+def test_numpy_settles_ties_of_zeros_in_three_times_the_memory(kernel, mode):
+    x = np.where(np.random.default_rng(0).random((1500, 1500)) < 0.5, np.float32(0), np.float32(-0.0))
+    run = partial(nd.max_pool, x, (kernel, kernel), 1, "same", padding_mode=mode)
+    with nd.use_backend("numpy"):
+        y, indices = run(return_indices=True)
+        assert_identical(run(), x.ravel()[indices])
+        assert extra_bytes(run) < 3 * (x.nbytes + y.nbytes)

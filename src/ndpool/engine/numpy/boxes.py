@@ -93,6 +93,17 @@ def each_box(problem: Problem, backward: bool, widths: Widths) -> Iterator[Box]:
         yield Box(problem, part, backward, sources, targets, order, first_room, room)
 
 
+def boxes_within(box: Box, widths: Widths) -> Iterator[tuple[Box, Index]]:
+    """For wider states than it was cut for. Also gives where each one's targets lie among its own."""
+
+    def shifted(index: Index, outer: Index) -> Index:
+        return tuple(slice(to.start + own.start, to.start + own.stop) for own, to in zip(index, outer, strict=True))
+
+    for own in each_box(box.part, box.backward, widths):
+        sources, targets = shifted(own.sources, box.sources), shifted(own.targets, box.targets)
+        yield own._replace(problem=box.problem, sources=sources, targets=targets), own.targets
+
+
 def fill_boxes(
     problem: Problem,
     backward: bool,

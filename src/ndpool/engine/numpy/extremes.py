@@ -19,7 +19,7 @@ from ndpool.model.dtypes import FLOATS, LOWEST_FINITE
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Extreme
 
-from .boxes import Box, Index, Widths, coordinates, fill_boxes, shape_of
+from .boxes import Box, Index, Widths, boxes_within, coordinates, fill_boxes, shape_of
 from .doubling import State, doubled, overlaps_much
 from .folding import Merging, by_ufunc, fold, window_bounds
 from .passes import groups, swept
@@ -80,9 +80,9 @@ def among(
 
     if not wants_taps:
         (values,) = swept(box, lift, by_ufunc(ufunc, initial))
-        if not ties_show(x[box.sources], values):
-            return values, None
-        return among(box._replace(first_room=box.room // 4 + 1, room=box.room // 4 + 1), x, True, read)[0], None
+        for own, windows in boxes_within(box, widths(problem, True)) if ties_show(x[box.sources], values) else ():
+            values[windows] = among(own, x, True, read)[0]
+        return values, None
     merging = Merging(partial(_along, reduction, ufunc, initial, nowhere), (initial, nowhere), moved)
     values, offsets = swept(box, lift, merging)
     has_none = offsets == nowhere
