@@ -132,3 +132,12 @@ def test_numpy_settles_ties_of_zeros_in_three_times_the_memory(kernel, mode):
         y, indices = run(return_indices=True)
         assert_identical(run(), x.ravel()[indices])
         assert extra_bytes(run) < 3 * (x.nbytes + y.nbytes)
+
+
+@pytest.mark.parametrize(
+    ("shape", "seen"), [((64, 100, 14, 14), "(6400, 14, 14, 1)"), ((1, 2, 14, 14), "(2, 16, 16, 1), after a copy")]
+)
+def test_explain_tells_whether_there_is_a_copy(shape, seen):
+    with nd.use_backend("numba"):
+        text = nd.explain(nd.max_pool, np.zeros(shape, "f4"), (3, 3), 1, 1, padding_mode="reflect")
+    assert text.splitlines()[0].endswith(f"seen as {seen}")

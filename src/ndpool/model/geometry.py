@@ -114,7 +114,10 @@ class Axis(NamedTuple):
         return min(self.count, ceil_div(cells * self.den + self.span - 1, self.step))
 
     def part(self, windows: range) -> tuple[range, "Axis"]:
-        """The cells that these windows read, and the axis that pools them alike. At least one cell is named."""
+        """The cells that these windows read, and the axis that pools them alike. At least one cell is named.
+
+        Its padding is negative where they stop short of an end of those cells.
+        """
         first, last = self.window(windows[0]), self.window(windows[-1])
         if self.mode and (first.start < 0 or last.stop > self.size):  # padding may repeat any of them
             pad_hi = min(last.stop - self.size, self.pad_hi)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from math import inf, prod
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -22,9 +22,9 @@ from .pooling import Pooling
 
 LEAST_SPARED = 2**18  # elements, from which sparing the copy is worth several calls
 LEAST_GROWTH = 1.1  # of a copy, from which a backend that can is to follow the modes itself
-FEWEST_LINES = 32  # along an axis, for that, since sweeps put whole lines side by side
-# The gradient of small windows is quicker on a copy, which is then bounded by memory: for 16 bits, and for more.
-FEW_TAPS, GATHERED_GROWTH = 100, (1.5, 2)
+FEWEST_LINES = 32  # along an axis, since sweeps put whole lines side by side
+FEW_TAPS, FEWEST_SHORT_LINES = 100, 1024  # such windows do little work on a line, which must then stay in the cache
+AFFORDABLE_GROWTH, AFFORDABLE_HALF_GROWTH = 2, 1.5  # in memory; a 16-bit gradient's copy is float32
 
 
 class Bordered(Pooling):
@@ -41,14 +41,29 @@ class Bordered(Pooling):
         axes = self.axes | {border.dim: border.unpadded(self.axes[border.dim]) for border in borders}
         return self.problem._replace(axes=tuple(axes.values()))
 
-    def _shared_out(self, backend: Backend, least_growth: float, fewest_lines: int) -> tuple[Problem, Sequence[Border]]:
-        """The problem for the backend, and the borders that are to be copied for it."""
-        elements = prod(self.input_shape)
-        followed = [border for border in self.borders if elements >= fewest_lines * border.size]
+    def _followed(self, is_spread: bool) -> list[Border]:
+        """Those that are better not copied."""
+        elements, is_small = prod(self.input_shape), self.problem.taps <= FEW_TAPS
+        if isinstance(self.problem.reduction, Ranking) and not is_spread:
+            return []
+        is_scattered = is_spread and self.keeps is Keeps.TAPS
+        fewest_lines = FEWEST_SHORT_LINES if is_small else FEWEST_LINES
+        followed = [border for border in self.borders if is_scattered or elements >= fewest_lines * border.size]
         growth = prod(border.padded / border.size for border in followed)
-        if not backend.follows_modes or growth < least_growth or growth * elements < LEAST_SPARED:
+        # Small windows have quicker kernels on a copy, for `spread` or if one is needed anyway.
+        is_copy_quicker = is_small and (is_spread or len(followed) < len(self.borders))
+        affordable = AFFORDABLE_HALF_GROWTH if self.gradient_dtype.itemsize == 2 else AFFORDABLE_GROWTH
+        is_large = growth >= (affordable if is_copy_quicker else LEAST_GROWTH) and growth * elements >= LEAST_SPARED
+        return followed if is_large else []
+
+    def _shared_out(self, backend: Backend, is_spread: bool = False) -> tuple[Problem, Sequence[Border]]:
+        """The problem for the backend, and the borders that are to be copied for it."""
+        if not (followed := backend.follows_modes and self._followed(is_spread)):
             return self.problem, self.borders
         return self._following(followed), [border for border in self.borders if border not in followed]
+
+    def forward_problem(self, backend: Backend, x: Array) -> Problem:
+        return self.unpadded.without_modes if self.mends_rim and not on_gpu(x) else self._shared_out(backend)[0]
 
     def _middle(self, border: Border) -> range:
         """Whole strides that the windows at the two ends do not depend on."""
@@ -76,8 +91,7 @@ class Bordered(Pooling):
         if self.is_shallow and taps is None and backend.forward_bordered(self.unpadded, self.layout.arrange(x), y):
             return None
         if not self.mends_rim or on_gpu(x):
-            least_growth = inf if isinstance(problem.reduction, Ranking) else LEAST_GROWTH
-            problem, copied = self._shared_out(backend, least_growth, FEWEST_LINES)
+            problem, copied = self._shared_out(backend)
             x, *operands = (self._padded(backend, array, copied) for array in (x, *operands))
             return super()._pool(backend, problem, x, operands, y, taps)
         super()._pool(backend, self.unpadded.without_modes, x, operands, y, taps)
@@ -109,8 +123,7 @@ class Bordered(Pooling):
     def spread(self, backend: Backend, dy: Array, kept: Array, dx: Array, accumulate: bool, ordered: bool) -> None:
         if not (dy.size and dx.size):
             return super().spread(backend, dy, kept, dx, accumulate, ordered)
-        least_growth = LEAST_GROWTH if self.problem.taps > FEW_TAPS else GATHERED_GROWTH[dy.itemsize > 2]
-        problem, copied = self._shared_out(backend, least_growth, 1 if self.keeps is Keeps.TAPS else FEWEST_LINES)
+        problem, copied = self._shared_out(backend, is_spread=True)
         dtype = np.dtype(np.float32) if copied and dy.itemsize == 2 else dy.dtype  # so that it is rounded once
         problem = problem.squeezed()._replace(reduction=self.gradient_problem.reduction, dtype=dtype.name)
         if self.keeps is Keeps.INPUT:
@@ -124,7 +137,7 @@ class Bordered(Pooling):
         round_into(backend, folded(sums, copied), dx, accumulate)
 
     def variance_gradient(self, backend: Backend, dy: Array, x: Array, operands: Sequence[Array]) -> Array:
-        problem, copied = self._shared_out(backend, LEAST_GROWTH, FEWEST_LINES)
+        problem, copied = self._shared_out(backend)
         dy = backend.cast(dy, "float32") if copied and dy.itemsize == 2 else dy
         arrays = (self._padded(backend, array, copied) for array in (x, *operands))
         return folded(self._variance_gradient(backend, problem, dy, *arrays), copied)

@@ -119,13 +119,17 @@ class Pooling(Job):
         dy, x, *operands = map(self.layout.arrange, arrays)
         return self.layout.restore(backend.variance_gradient(problem, self.first_dim, dy, x, operands))
 
+    def forward_problem(self, backend: Backend, x: Array) -> Problem:
+        """The one that the backend gets for all of x."""
+        return self.problem
+
     def explain(self, backend: Backend, x: Array) -> tuple[str, list[str]]:
-        turned = None if self.call.indices else self.turned
+        turned, whole = None if self.call.indices else self.turned, self.forward_problem(backend, x)
         problem, seen = (
-            (turned.problem, x.transpose(turned.order)) if turned else (self.squeezed, self.layout.arrange(x))
+            (turned.problem, x.transpose(turned.order)) if turned else (whole.squeezed(), self.layout.arrange(x))
         )
         if not (turned or self.call.operands):
-            problem, seen = uncropped(self.problem, self.first_dim, seen) or (problem, seen)
+            problem, seen = uncropped(whole, self.first_dim, seen) or (problem, seen)
         copied = "" if seen.flags.c_contiguous and seen.size == prod(problem.input_shape) else ", after a copy"
         lines = (
             backend.explain(problem, None if copied else x, bool(self.call.indices)) if prod(self.output_shape) else []

@@ -10,7 +10,7 @@ import numpy as np
 
 from ndpool.engine.arrays import Array
 from ndpool.engine.cutting import piece_of, runs_of
-from ndpool.engine.padding import RENUMBERED, folded
+from ndpool.engine.padding import folded
 from ndpool.engine.sweeping import Direction
 from ndpool.model.borders import Border
 from ndpool.model.geometry import Axis, even_piece
@@ -23,6 +23,7 @@ from .folding import Merging
 
 Read = Callable[[Index], State]  # gives the states of those sources
 FEWEST_SIDE_BY_SIDE = 8  # along the last dimension; with fewer, NumPy is quicker along one strided line
+POSITIONS_AT_ONCE = 2**14  # to find their cells takes several times their memory
 
 
 def groups(index: Index, room: int, whole: int | None = None) -> Iterator[Index]:
@@ -77,7 +78,7 @@ def _unfolding_pass(merging: Merging, axis: Axis, dim: int, read: Read, sources:
     """Forward along an axis with a mode, each of whose positions is read from the cell that it holds."""
     padded, border = axis.padded, Border.of(axis)
     held = np.empty(padded.size, np.intp)
-    for run in runs_of(padded.size, RENUMBERED):
+    for run in runs_of(padded.size, POSITIONS_AT_ONCE):
         held[run.start : run.stop] = border.cells(np.arange(run.start, run.stop))
 
     def read_padded(index: Index) -> State:

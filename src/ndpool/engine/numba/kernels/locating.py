@@ -1,12 +1,13 @@
 """Turns taps into indices. A unit is a piece of one row of the output."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial, reduce
 from math import prod
 from operator import add
 
 from ..axes import cell_at, flat, piece
-from ..vectors import Pointer, Value, constant, loop, select, smaller, splat
+from ..vectors import Number, Pointer, Value, constant, loop, select, smaller, splat
 from .common import Pieces, blocks, tap_offsets, tap_steps
 
 
@@ -42,8 +43,9 @@ def _offsets(k: Locating, taps: Value) -> Value:
 
 def taps_to_indices(k: Locating, indices: Pointer, taps: Pointer) -> None:
     (*leading, width), lanes = k.axes, k.windows * k.lanes
-    offset_of, sizes = partial(_offsets, k) if lanes > 1 else tap_offsets(k), [axis.size for axis in leading]
-    steps_of = partial(_steps, k) if lanes > 1 else tap_steps(k)
+    has_modes, sizes = any(axis.mode for axis in k.axes), [axis.size for axis in leading]
+    of_vector, of_one = (_steps, tap_steps) if has_modes else (_offsets, tap_offsets)
+    from_corner: Callable[[Value], Number] = partial(of_vector, k) if lanes > 1 else of_one(k)
     corners = constant([lane // k.lanes for lane in range(lanes)]) * width.step
     for outer, *at, number in k.worker.units():
         row = flat(outer, at, [axis.count for axis in leading])
@@ -52,8 +54,8 @@ def taps_to_indices(k: Locating, indices: Pointer, taps: Pointer) -> None:
             o = smaller(next_window, width.count - k.windows)
             for channel in blocks(k.inner, k.lanes):
                 tap = taps.load(output := (row * width.count + o) * k.inner + channel, lanes)
-                if any(axis.mode for axis in k.axes):
-                    found = cell_at(k.axes, plane, [*starts, corners + width.start(o)], steps_of(tap))
+                if has_modes:
+                    found = cell_at(k.axes, plane, [*starts, corners + width.start(o)], from_corner(tap))
                 else:
-                    found = corners + (flat(plane, starts, sizes) * width.size + width.start(o)) + offset_of(tap)
+                    found = corners + (flat(plane, starts, sizes) * width.size + width.start(o)) + from_corner(tap)
                 indices.store(output, select(tap == -1, -1, found))
