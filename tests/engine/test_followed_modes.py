@@ -28,7 +28,7 @@ NARROW_BANDS = Tuning(band_bytes=600, suffix_bytes=64, stage_bytes=64, sweep_rim
 
 @pytest.fixture
 def always(monkeypatch):
-    for name in "LEAST_SPARED", "LEAST_GROWTH", "FEWEST_LINES", "FEW_TAPS":
+    for name in "LEAST_SPARED", "LEAST_GROWTH", "FEWEST_LINES", "SMALL_WINDOW":
         monkeypatch.setattr(bordered, name, 0)
 
 

@@ -22,9 +22,10 @@ from .pooling import Pooling
 
 LEAST_SPARED = 2**18  # elements, from which sparing the copy is worth several calls
 LEAST_GROWTH = 1.1  # of a copy, from which a backend that can is to follow the modes itself
+CHEAP_GROWTH, DEAR_GROWTH = 2, 1.5  # the same where the copy has quicker kernels
 FEWEST_LINES = 32  # along an axis, since sweeps put whole lines side by side
-FEW_TAPS, FEWEST_SHORT_LINES = 100, 1024  # such windows do little work on a line, which must then stay in the cache
-AFFORDABLE_GROWTH, AFFORDABLE_HALF_GROWTH = 2, 1.5  # in memory; a 16-bit gradient's copy is float32
+SMALL_WINDOW = 100  # cells that it spans
+FEWEST_SHORT_LINES = 1024  # such a window does little work on a line, which must then stay in the cache
 
 
 class Bordered(Pooling):
@@ -43,7 +44,7 @@ class Bordered(Pooling):
 
     def _followed(self, is_spread: bool) -> list[Border]:
         """Those that are better not copied."""
-        elements, is_small = prod(self.input_shape), self.problem.taps <= FEW_TAPS
+        elements, is_small = prod(self.input_shape), prod(axis.span for axis in self.problem.axes) <= SMALL_WINDOW
         if isinstance(self.problem.reduction, Ranking) and not is_spread:
             return []
         is_scattered = is_spread and self.keeps is Keeps.TAPS
@@ -52,9 +53,9 @@ class Bordered(Pooling):
         growth = prod(border.padded / border.size for border in followed)
         # Small windows have quicker kernels on a copy, for `spread` or if one is needed anyway.
         is_copy_quicker = is_small and (is_spread or len(followed) < len(self.borders))
-        affordable = AFFORDABLE_HALF_GROWTH if self.gradient_dtype.itemsize == 2 else AFFORDABLE_GROWTH
-        is_large = growth >= (affordable if is_copy_quicker else LEAST_GROWTH) and growth * elements >= LEAST_SPARED
-        return followed if is_large else []
+        is_copy_dear = self.gradient_dtype.itemsize == 2 or len(followed) > 2  # in float32, or with many short runs
+        least = LEAST_GROWTH if not is_copy_quicker else DEAR_GROWTH if is_copy_dear else CHEAP_GROWTH
+        return followed if growth >= least and growth * elements >= LEAST_SPARED else []
 
     def _shared_out(self, backend: Backend, is_spread: bool = False) -> tuple[Problem, Sequence[Border]]:
         """The problem for the backend, and the borders that are to be copied for it."""
