@@ -1,7 +1,7 @@
 """What every backend provides. All arrays are dense, in the memory order that the Problem describes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -112,8 +112,10 @@ class Backend(Allocator):
         """`forward` of a quantile, whose padding has modes and is shorter than its axis. False if it needs a copy."""
         return False
 
-    def variance_gradient(self, problem: Problem, first: int, dy: Array, x: Array, operands: Sequence[Array]) -> Array:
-        """In dy's dtype, and of no use at missing cells.
+    def variance_gradient(
+        self, problem: Problem, first: int, dtype: Any, dy: Array, x: Array, *operands: Array
+    ) -> Array:
+        """In that dtype, and of no use at missing cells.
 
         The arrays may be views, in which the problem's axes start at dimension `first`.
         """

@@ -102,6 +102,11 @@ def in_tiles(budget: int, *arrays: Array) -> Iterable[Sequence[Array]]:
     return ([array[tile] for array in turned] for tile in tiles(turned[0].shape, budget))
 
 
+def summing_dtype(gradient: Array) -> np.dtype[Any]:
+    """In which to add to it, so that it is rounded once."""
+    return np.dtype(np.float32 if gradient.itemsize == 2 else gradient.dtype)
+
+
 def round_into(backend: Allocator, sums: Array, target: Array, accumulate: bool) -> None:
     """Rounds once. That takes copies, so it goes tile by tile."""
     for part, own in in_tiles(ROUNDED, target, sums):

@@ -13,7 +13,7 @@ from ndpool.model.windows import Shape
 
 from .arrays import Array, library_of, on_gpu
 from .backend import Backend
-from .cutting import LEAST_ALLOWANCE, in_tiles, round_into
+from .cutting import LEAST_ALLOWANCE, in_tiles, round_into, summing_dtype
 from .jobs import Job, Pooling, prepare
 from .operands import compact
 from .slopes import Slopes
@@ -123,14 +123,19 @@ class LocalSlopes(Slopes):
         weigh(self.backend, *map(self.job.layout.arrange, (totals, weights, dx)))
         return dx
 
-    def gradient(self, dy: Array) -> Array:
+    def gradient(self, dy: Array, is_added: bool = False) -> Array:
+        """It may be rounded to dy's dtype, unless it `is_added` to another."""
         job, rule = self.job, self.rule
         if isinstance(rule, Sum):
             return self._of_mean(dy, 1)
         if isinstance(rule, Mean) and not rule.count_padding and self.unrounded.operation.keeps is not Keeps.NOTHING:
             return self._of_mean(dy, rule.divisor)
         if dy.size and isinstance(rule, Variance) and self.backend.has_variance_gradient:
-            dx = job.variance_gradient(self.backend, dy, self.x, job.compact(self.x, [*self.operands.values()]))
+            dtype, operands = (
+                summing_dtype(dy) if is_added else dy.dtype,
+                job.compact(self.x, [*self.operands.values()]),
+            )
+            dx = job.variance_gradient(self.backend, dtype, dy, self.x, *operands)
             return self._keep(self._present(), dx)
         return super().gradient(self._laid_out(dy, dy.shape))
 
@@ -145,10 +150,7 @@ def pull_back(job: Job, backend: Backend, dy: Array, kept: Any, out: Any, accumu
             if out is not None or accumulate
             else None
         )
-        # A variance's gradient has the dtype of dy, and the sum is to be rounded once.
-        is_widened = accumulate and dy.itemsize == 2 and isinstance(job.call.operation, Variance)
-        shares = backend.cast(dy, "float32") if is_widened else dy
-        gradient = LocalSlopes(cast(Pooling, job), backend, kept[0], kept[1:], ordered).gradient(shares)
+        gradient = LocalSlopes(cast(Pooling, job), backend, kept[0], kept[1:], ordered).gradient(dy, accumulate)
         if dx is None:
             return job.layout.restore(job.dense(backend, backend.cast(gradient, dy.dtype)))
         round_into(backend, gradient, dx, accumulate)

@@ -16,7 +16,7 @@ from ndpool.model.windows import Shape, borders_of, resized
 
 from ..arrays import Array, on_gpu
 from ..backend import Backend, Shortcut
-from ..cutting import round_into
+from ..cutting import round_into, summing_dtype
 from ..padding import folded, pad, padded_shape, renumber
 from .pooling import Pooling
 
@@ -125,7 +125,7 @@ class Bordered(Pooling):
         if not (dy.size and dx.size):
             return super().spread(backend, dy, kept, dx, accumulate, ordered)
         problem, copied = self._shared_out(backend, is_spread=True)
-        dtype = np.dtype(np.float32) if copied and dy.itemsize == 2 else dy.dtype  # so that it is rounded once
+        dtype = summing_dtype(dy) if copied else dy.dtype
         problem = problem.squeezed()._replace(reduction=self.gradient_problem.reduction, dtype=dtype.name)
         if self.keeps is Keeps.INPUT:
             kept = self._padded(backend, backend.cast(kept, dtype), copied)
@@ -137,11 +137,11 @@ class Bordered(Pooling):
         backend.backward(problem, dy, kept, self.layout.arrange(sums), False, ordered)
         round_into(backend, folded(sums, copied), dx, accumulate)
 
-    def variance_gradient(self, backend: Backend, dy: Array, x: Array, operands: Sequence[Array]) -> Array:
+    def variance_gradient(self, backend: Backend, dtype: Any, dy: Array, x: Array, *operands: Array) -> Array:
         problem, copied = self._shared_out(backend)
-        dy = backend.cast(dy, "float32") if copied and dy.itemsize == 2 else dy
+        dtype = summing_dtype(dy) if copied else dtype
         arrays = (self._padded(backend, array, copied) for array in (x, *operands))
-        return folded(self._variance_gradient(backend, problem, dy, *arrays), copied)
+        return folded(self._variance_gradient(backend, problem, dtype, dy, *arrays), copied)
 
 
 @lru_cache(maxsize=64)

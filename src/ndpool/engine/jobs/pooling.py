@@ -111,13 +111,13 @@ class Pooling(Job):
         elif not accumulate:
             backend.clear(dx)
 
-    def variance_gradient(self, backend: Backend, dy: Array, x: Array, operands: Sequence[Array]) -> Array:
-        """The backend's own. The operands are compact."""
-        return self._variance_gradient(backend, self.problem, dy, x, *operands)
+    def variance_gradient(self, backend: Backend, dtype: Any, dy: Array, x: Array, *operands: Array) -> Array:
+        """The backend's own, in that dtype or a wider one. The operands are compact."""
+        return self._variance_gradient(backend, self.problem, dtype, dy, x, *operands)
 
-    def _variance_gradient(self, backend: Backend, problem: Problem, *arrays: Array) -> Array:
-        dy, x, *operands = map(self.layout.arrange, arrays)
-        return self.layout.restore(backend.variance_gradient(problem, self.first_dim, dy, x, operands))
+    def _variance_gradient(self, backend: Backend, problem: Problem, dtype: Any, *arrays: Array) -> Array:
+        dx = backend.variance_gradient(problem, self.first_dim, dtype, *map(self.layout.arrange, arrays))
+        return self.layout.restore(dx)
 
     def forward_problem(self, backend: Backend, x: Array) -> Problem:
         """The one that the backend gets for all of x."""

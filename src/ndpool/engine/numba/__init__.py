@@ -15,6 +15,7 @@ from numba import config
 
 from ndpool.engine.arrays import Array, dtype_name
 from ndpool.engine.backend import Backend, Shortcut
+from ndpool.engine.cutting import summing_dtype
 from ndpool.engine.host import TILED_ELEMENTS, HostAllocator, check_range, is_worth_tiling
 from ndpool.engine.numpy import BACKEND as NUMPY
 from ndpool.engine.operands import pool_beside
@@ -184,7 +185,9 @@ class NumbaBackend(HostAllocator, Backend):
         plan = self.planner.plan(Task(problem, _dtypes(*arrays), operands=len(operands), per_row=tuple(per_row)))
         return plan.strategy.plan in (rows, rolling) and not self._run(plan.launch, *arrays)
 
-    def variance_gradient(self, problem: Problem, first: int, dy: Array, x: Array, operands: Sequence[Array]) -> Array:
+    def variance_gradient(
+        self, problem: Problem, first: int, dtype: Any, dy: Array, x: Array, *operands: Array
+    ) -> Array:
         """A cell's share of a window is that window's scale times the cell's distance from its mean."""
 
         def summarise(part: Problem, *arrays: Array) -> None:
@@ -193,7 +196,7 @@ class NumbaBackend(HostAllocator, Backend):
         x, dy, means = self.dense(x), self.dense(dy), self.empty(dy.shape, np.float64)
         scales = self.empty(dy.shape, scale_dtype(problem.dtype))
         pool_beside(self, problem, first, x, scales, means, operands, summarise)
-        dx = self.empty(x.shape, dy.dtype)
+        dx = self.empty(x.shape, dtype)
         spreading = problem.squeezed()._replace(reduction=Variance(), dtype=dx.dtype.name)
         self._plan_and_run(spreading, dx, dy, x, scales, means, backward=True)
         return dx
@@ -237,8 +240,8 @@ class NumbaBackend(HostAllocator, Backend):
         return summaries, has_extremes
 
     def _sums_for(self, dx: Array) -> Array:
-        """Kernels may store a result twice, so they cannot add into dx. 16-bit gradients are also rounded only once."""
-        return np.empty(dx.shape, np.float32 if dx.itemsize == 2 else dx.dtype)
+        """Kernels may store a result twice, so they cannot add into dx."""
+        return np.empty(dx.shape, summing_dtype(dx))
 
     def _by_index(self, write: Callable[..., None], problem: Problem, *arrays: Array, accumulate: bool = False) -> None:
         check_range(problem, arrays[-1])

@@ -3,11 +3,10 @@
 But for tiny arrays and rankings, it fills the boxes of boxes.py by the passes of passes.py, one axis at a time.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from math import prod
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -45,14 +44,16 @@ class NumpyBackend(HostAllocator, Backend):
     ) -> None:
         self.planner.plan(Task(problem, True)).launch(problem, dy, kept, dx, accumulate=accumulate)
 
-    def variance_gradient(self, problem: Problem, first: int, dy: Array, x: Array, operands: Sequence[Array]) -> Array:
+    def variance_gradient(
+        self, problem: Problem, first: int, dtype: Any, dy: Array, x: Array, *operands: Array
+    ) -> Array:
         rule, x = cast(Variance, problem.reduction), self.dense(x)
         problem = problem._replace(reduction=replace(rule, missing=replace(rule.missing, fill=0)))
         scales, means = np.empty(dy.shape, scale_dtype(problem.dtype)), np.empty(dy.shape)
         summarise = partial(shaped_forward, partial(present.pool, variances.summary, variances.WIDTHS))
         pool_beside(self, problem, first, x, scales, means, operands, summarise)
         np.multiply(scales, self.dense(dy), out=scales, where=scales != 0)  # no scale passes nothing on
-        dx = np.empty(x.shape, dy.dtype)
+        dx = np.empty(x.shape, dtype)
         shaped_backward(partial(variances.gradient, means), problem.squeezed(), scales, x, dx, False)
         return dx
 
