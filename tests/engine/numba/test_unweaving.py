@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 
 import ndpool as nd
+from benchmarks.cliffs import extra_bytes
 from ndpool.engine import numba
 from ndpool.engine.numba.rewrites import unweaving
 from tests.support.mirror import Case, Mirrored
 from tests.support.rewrites import must_call, random_lines
+from tests.support.statistics import Statistic
 
 from .test_strategies import NUMBA
 
@@ -56,3 +58,19 @@ def test_random_statistics_match_the_mirror(kind, unwoven, whatever_it_costs):
     for case in random_lines(kind, lambda axis: axis.dilation > 1):
         with NUMBA.active():
             case.check_all(NUMBA)
+
+
+@pytest.mark.parametrize("mask", [(2, 1, 97), (2, 1, 1), (97,)], ids=str)
+def test_a_variances_gradient_takes_its_mask_apart_too(mask, unwoven, whatever_it_costs):
+    rng = np.random.default_rng(0)
+    options = {"kernel_size": (9,), "stride": 2, "padding": "same", "dilation": 5, "where": rng.random(mask) < 0.6}
+    with NUMBA.active():
+        Statistic(nd.var_pool, rng.normal(size=(2, 1, 97)).astype("f2"), options).check_gradient(NUMBA)
+
+
+def test_a_variances_gradient_holds_the_summaries_of_one_strand():
+    x = np.random.default_rng(0).random(2**20).astype("f2")
+    with NUMBA.active():
+        y, pullback = nd.vjp(nd.var_pool, x, (50_000,), 1, "same", dilation=10)
+        pullback(y)
+        assert extra_bytes(lambda: pullback(y)) < 3 * (2 * x.nbytes + y.nbytes)

@@ -139,7 +139,7 @@ class NumbaBackend(HostAllocator, Backend):
 
     def _run_task(self, task: Task, *arrays: Array) -> None:
         problem, tuning = task.problem, self.planner.tuning
-        if problem.axes[0].dilation > 1 and not problem.has_modes:
+        if problem.axes[0].dilation > 1:
             if is_unwoven(task, tuning):
                 return run_unwoven(self, self._run_task, task, *arrays)
             if is_unstrided(task, tuning):
@@ -188,18 +188,29 @@ class NumbaBackend(HostAllocator, Backend):
     def variance_gradient(
         self, problem: Problem, first: int, dtype: Any, dy: Array, x: Array, *operands: Array
     ) -> Array:
+        def strand(own: Task, *arrays: Array) -> None:
+            self._fill_variance_gradient(own.problem, 0, *arrays)
+
+        arrays = self.empty(x.shape, dtype), self.dense(dy), self.dense(x)
+        task = Task(problem.squeezed(), _dtypes(*arrays, *operands), backward=True, operands=len(operands))
+        if is_unwoven(task, self.planner.tuning):  # here, so that only one strand's summaries are held
+            run_unwoven(self, strand, task, *arrays, *(self.dense(np.broadcast_to(own, x.shape)) for own in operands))
+        else:
+            self._fill_variance_gradient(problem, first, *arrays, *operands)
+        return arrays[0]
+
+    def _fill_variance_gradient(
+        self, problem: Problem, first: int, dx: Array, dy: Array, x: Array, *operands: Array
+    ) -> None:
         """A cell's share of a window is that window's scale times the cell's distance from its mean."""
 
         def summarise(part: Problem, *arrays: Array) -> None:
             self._plan_and_run(part, *arrays, operands=len(operands), summarise=True)
 
-        x, dy, means = self.dense(x), self.dense(dy), self.empty(dy.shape, np.float64)
-        scales = self.empty(dy.shape, scale_dtype(problem.dtype))
+        scales, means = self.empty(dy.shape, scale_dtype(problem.dtype)), self.empty(dy.shape, np.float64)
         pool_beside(self, problem, first, x, scales, means, operands, summarise)
-        dx = self.empty(x.shape, dtype)
         spreading = problem.squeezed()._replace(reduction=Variance(), dtype=dx.dtype.name)
         self._plan_and_run(spreading, dx, dy, x, scales, means, backward=True)
-        return dx
 
     def indices(self, problem: Problem, taps: Array, indices: Array, whole: bool) -> None:
         self._run(_indices_launch(Task(problem, _dtypes(indices, taps)), self.planner.tuning, whole), indices, taps)

@@ -73,7 +73,7 @@ class Task(NamedTuple):
         """And of those that have an element for each window. The others have one for each cell."""
         if not self.backward:
             return [*self.written]
-        return [i for i in range(1, len(self.dtypes)) if i != 2 or self.keeps_taps]
+        return [i for i in range(1, len(self.dtypes) - self.operands) if i != 2 or self.keeps_taps]
 
     @property
     def working(self) -> str:

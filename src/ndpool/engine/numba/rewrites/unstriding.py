@@ -58,7 +58,7 @@ def _pays(task: Task, tuning: Tuning) -> bool:
 @lru_cache(maxsize=256)
 def is_unstrided(task: Task, tuning: Tuning) -> bool:
     rule, (axis, *others) = task.problem.reduction, task.problem.axes
-    if others or axis.step == 1 or not 1 < axis.dilation < axis.size or isinstance(rule, (Quantile, Mode)):
+    if others or axis.mode or axis.step == 1 or not 1 < axis.dilation < axis.size or isinstance(rule, (Quantile, Mode)):
         return False
     if task.backward and (isinstance(rule, Extreme) or (isinstance(rule, Norm) and not task.has_plain_powers)):
         return False  # a share of zero is not all that such a window gives

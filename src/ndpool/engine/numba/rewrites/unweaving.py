@@ -51,9 +51,9 @@ def _pays(task: Task, tuning: Tuning) -> bool:
 @lru_cache(maxsize=256)
 def is_unwoven(task: Task, tuning: Tuning) -> bool:
     problem, (axis, *others) = task.problem, task.problem.axes
-    if others or axis.dilation == 1 or isinstance(problem.reduction, (Quantile, Mode)) or axis.has_empty_window():
+    if others or axis.dilation == 1 or axis.mode or isinstance(problem.reduction, (Quantile, Mode)):
         return False
-    return _pays(task, tuning)
+    return not axis.has_empty_window() and _pays(task, tuning)
 
 
 def _strands(axis: Axis) -> Iterator[tuple[int, int, int, Axis]]:
