@@ -14,6 +14,7 @@ from ndpool.engine.numba.plan import Planner
 from ndpool.engine.numba.task import Task
 from ndpool.engine.numba.tuning import Tuning
 from ndpool.engine.numpy import boxes, doubling
+from ndpool.engine.weighting import Factored
 from ndpool.model.borders import MODES, Border
 from ndpool.model.geometry import Axis
 from ndpool.model.problem import Problem
@@ -141,3 +142,16 @@ def test_explain_tells_whether_there_is_a_copy(shape, seen):
     with nd.use_backend("numba"):
         text = nd.explain(nd.max_pool, np.zeros(shape, "f4"), (3, 3), 1, 1, padding_mode="reflect")
     assert text.splitlines()[0].endswith(f"seen as {seen}")
+
+
+@pytest.mark.usefixtures("always")
+@pytest.mark.parametrize("cpu", CPU)
+@pytest.mark.parametrize("mode", MODES)
+def test_factored_weights_cut_an_axis_with_a_mode(cpu, mode, monkeypatch):
+    monkeypatch.setattr(cutting, "LEAST_ALLOWANCE", 0)
+    rng = np.random.default_rng(0)
+    x, weights = rng.integers(0, 9, (60, 70)).astype("f2"), rng.integers(0, 9, 70).astype("f8")
+    options = {"kernel_size": (25, 80), "stride": (2, 3), "padding": "same", "padding_mode": mode, "nodata": 3}
+    with cpu.active() as target, mock.patch.object(Factored, "pool", autospec=True, side_effect=Factored.pool) as pool:
+        Statistic(nd.avg_pool, x, options | {"weights": weights}).check_all(target)
+    assert any(call.args[0].problem.has_modes for call in pool.call_args_list)
