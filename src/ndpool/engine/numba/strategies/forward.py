@@ -278,7 +278,9 @@ def runs(task: Task, tuning: Tuning) -> Launch | None:
     if view.inner > 1 or width.dilation > 1 or shortest < 4:
         return None
     block = vector * tuning.block_vectors
-    short = 2 * vector if task.looks_for_missing and task.working == "float64" else vector
+    # A maximum of floats waits for the one before, since it must also look for NaN.
+    waits = isinstance(view.reduction, Extreme) and task.working == "float32" and width.shares_few_cells
+    short = 2 * vector if waits or (task.looks_for_missing and task.working == "float64") else vector
     lanes = power_of_two_up_to(shortest, block if shortest >= 4 * block else short, 64)
     grid, piece = in_pieces(view, tuning, view.output_shape[1:-1])
     ahead = _band_ahead(view, tuning, 1, width.step // width.den)
