@@ -36,6 +36,7 @@ class Bordered(Pooling):
         self.unpadded = self._following(self.borders)
         self.is_shallow = not call.operands and all(max(b.low, b.high) < b.size for b in self.borders)
         self.mends_rim = prod(shape) >= LEAST_SPARED and self._has_thin_rim()
+        self._sharings = {is_spread: self._sharing(self._followed(is_spread)) for is_spread in (False, True)}
 
     def _following(self, borders: Sequence[Border]) -> Problem:
         """On a copy that has the other borders."""
@@ -57,11 +58,14 @@ class Bordered(Pooling):
         least = LEAST_GROWTH if not is_copy_quicker else DEAR_GROWTH if is_copy_dear else CHEAP_GROWTH
         return followed if growth >= least and growth * elements >= LEAST_SPARED else []
 
-    def _shared_out(self, backend: Backend, is_spread: bool = False) -> tuple[Problem, Sequence[Border]]:
-        """The problem for the backend, and the borders that are to be copied for it."""
-        if not (followed := backend.follows_modes and self._followed(is_spread)):
+    def _sharing(self, followed: Sequence[Border]) -> tuple[Problem, Sequence[Border]]:
+        if not followed:
             return self.problem, self.borders
         return self._following(followed), [border for border in self.borders if border not in followed]
+
+    def _shared_out(self, backend: Backend, is_spread: bool = False) -> tuple[Problem, Sequence[Border]]:
+        """The problem for the backend, and the borders that are to be copied for it."""
+        return self._sharings[is_spread] if backend.follows_modes else (self.problem, self.borders)
 
     def forward_problem(self, backend: Backend, x: Array) -> Problem:
         return self.unpadded.without_modes if self.mends_rim and not on_gpu(x) else self._shared_out(backend)[0]
@@ -117,9 +121,10 @@ class Bordered(Pooling):
             result[:first], result[len(result) - last :] = end[:first], end[len(end) - last :]
 
     def locate(self, backend: Backend, taps: Array, indices: Array) -> None:
-        self._locate(backend, self.unpadded if backend.follows_modes else self.problem, taps, indices)
-        if not backend.follows_modes:
-            renumber(indices, self.input_shape, self.call.windows.dims, self.borders)
+        if backend.follows_modes:
+            return self._locate(backend, self.unpadded, taps, indices)
+        super().locate(backend, taps, indices)
+        renumber(indices, self.input_shape, self.call.windows.dims, self.borders)
 
     def spread(self, backend: Backend, dy: Array, kept: Array, dx: Array, accumulate: bool, ordered: bool) -> None:
         if not (dy.size and dx.size):
