@@ -16,11 +16,11 @@ from ndpool.engine.cutting import runs_of
 from ndpool.engine.sweeping import Direction
 from ndpool.model.geometry import Axis, ceil_div, round_up
 
-from .doubling import State, overlaps_much
+from .doubling import LEAST_OVERLAP, State, overlaps_much
 from .folding import Merging
 
 Lines = Callable[[Any], State]  # gives the states of a range of the sources, or of an array of them
-FEW_TAPS = 24  # up to so many, dilated windows share nothing: each has a column of its own
+FEW_TAPS = 24  # up to so many, or if they overlap little, dilated windows each have a column of their own
 MOST_POSITIONS = 2**17  # sources that are read by arrays of positions take some 40 bytes each, however narrow
 
 
@@ -117,9 +117,9 @@ def _chunks(merging: Merging, lines: Lines, runs: Runs, room: int) -> Iterator[t
         columns = Columns(merging, lines, runs, range(1), height := max(room // 2, 1))
         for own in runs_of(len(offsets), max(height // offsets.step, 1)):
             yield slice(own.start, own.stop), columns.chunk(offsets[own.start : own.stop])
-    elif runs.taps <= FEW_TAPS:
+    elif runs.taps <= max(FEW_TAPS, LEAST_OVERLAP * offsets.step):
         for own in runs_of(len(offsets), max(room // runs.taps, 1)):
-            columns = Columns(merging, lines, runs, offsets[own.start : own.stop], runs.taps)
+            columns = Columns(merging, lines, runs, offsets[own.start : own.stop], min(runs.taps, max(room, 1)))
             yield slice(own.start, own.stop), columns.chunk(range(1))
     else:
         yield from _at_every_start(merging, lines, runs, offsets, room)
