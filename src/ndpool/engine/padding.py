@@ -1,6 +1,9 @@
 """Arrays with borders that repeat their cells, and the way back from them for indices and gradients."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import product
+
+import numpy as np
 
 from ndpool.model.borders import Border
 from ndpool.model.windows import Shape
@@ -10,6 +13,7 @@ from .backend import Allocator
 from .cutting import in_tiles
 
 RENUMBERED = 2**14  # at a time, so that what is made of them stays in the cache
+FEWEST_SIDE_BY_SIDE = 8  # along the last dimension; with fewer, NumPy is quicker along one strided line
 
 
 def padded_shape(shape: Shape, borders: Sequence[Border]) -> Shape:
@@ -44,6 +48,31 @@ def folded(gradient: Array, borders: Sequence[Border]) -> Array:
     for target, source, dim in reversed(list(_copies(gradient, borders))):
         source += target if source.shape == target.shape else target.sum(dim, "float64", keepdims=True)
     return _inside(gradient, borders)
+
+
+def images_up_to(border: Border, cells: range, longest: int) -> list[range]:
+    return [run[at : at + longest] for run in border.images(cells) for at in range(0, len(run), longest)]
+
+
+def _at_stretches(border: Border, positions: range, lines: Array, first: int = 0) -> Iterator[tuple[slice, Array]]:
+    """With views of their cells. The axis comes first, and starts at that cell."""
+    return ((own, lines[cells.start - first :: cells.step][: len(cells)]) for own, cells in border.stretches(positions))
+
+
+def held_at(border: Border, positions: range, lines: Array) -> Array:
+    """The cells there, of lines whose axis comes first. It is a view if they are one stretch."""
+    views = [
+        np.broadcast_to(cells, (own.stop - own.start, *lines.shape[1:]))
+        for own, cells in _at_stretches(border, positions, lines)
+    ]
+    return np.concatenate(views) if views[1:] else views[0]
+
+
+def add_to_cells(border: Border, positions: range, sums: Array, totals: Array, first: int = 0) -> None:
+    """The transpose of that, into the totals from cell `first` on."""
+    channels = np.ndindex(totals.shape[1:]) if totals[0].size < FEWEST_SIDE_BY_SIDE else [()]
+    for at, (own, cells) in product(channels, _at_stretches(border, positions, totals, first)):
+        cells[:, *at] += sums[own, *at] if len(cells) > 1 else sums[own, *at].sum(0, "float64")
 
 
 def _finder(border: Border, indices: Array) -> Callable[[Array], Array]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from .geometry import Axis
+from .geometry import Axis, ceil_div
 
 MODES = ("reflect", "symmetric", "edge", "wrap")
 
@@ -44,10 +44,26 @@ class Border(NamedTuple):
             return within
         return within - (within >= self.size) * (2 * within - self.period + (self.mode == "symmetric"))
 
+    def stretches(self, positions: range) -> Iterator[tuple[slice, range]]:
+        """Some of those positions at a time, with their cells: in order, backwards, or one for them all."""
+        done = 0
+        while rest := positions[done:]:
+            within = rest.start - self.low
+            if self.mode == "edge":
+                first, heading = min(max(within, 0), self.size - 1), int(0 <= within < self.size)
+                ahead = -within if within < 0 else self.size - within if heading else self.padded
+            else:
+                first, phase = self.cells(rest.start), within % self.period
+                heading, ahead = (1, self.size - phase) if phase < self.size else (-1, self.period - phase)
+            count, step = min(len(rest), ceil_div(ahead, rest.step)), heading * rest.step
+            yield (
+                slice(done, done + count),
+                range(first, first + count * step, step) if step else range(first, first + 1),
+            )
+            done += count
+
     def images(self, cells: range) -> list[range]:
-        """The positions that hold those cells. If not all, each run has them in order, backwards, or just one."""
-        if len(cells) == self.size:
-            return [range(self.padded)]
+        """The positions that hold those cells. Each run is one stretch."""
         if self.mode == "edge":
             before, after = range(self.low * (0 in cells)), range(self.low + self.size, self.padded)
             inside = range(self.low + cells.start, self.low + cells.stop)

@@ -10,7 +10,7 @@ import numpy as np
 
 from ndpool.engine.arrays import Array
 from ndpool.engine.cutting import piece_of, runs_of
-from ndpool.engine.padding import folded
+from ndpool.engine.padding import FEWEST_SIDE_BY_SIDE, add_to_cells, folded, images_up_to
 from ndpool.engine.sweeping import Direction
 from ndpool.model.borders import Border
 from ndpool.model.geometry import Axis, even_piece
@@ -18,12 +18,11 @@ from ndpool.model.windows import resized
 
 from .boxes import Box, Index, coordinates, shape_of
 from .chunks import in_chunks, is_mostly_core
-from .doubling import State, indexed_targets
+from .doubling import State, indexed_targets, overlaps_much
 from .folding import Merging
 
 Read = Callable[[Index], State]  # gives the states of those sources
-FEWEST_SIDE_BY_SIDE = 8  # along the last dimension; with fewer, NumPy is quicker along one strided line
-POSITIONS_AT_ONCE = 2**14  # to find their cells takes several times their memory
+LONG_AXIS = 1024  # whose padding is read in slices, and not by an array of its cells
 
 
 def groups(index: Index, room: int, whole: int | None = None) -> Iterator[Index]:
@@ -77,15 +76,26 @@ def _with(index: Index, dim: int, own: Any) -> Index:
 def _unfolding_pass(merging: Merging, axis: Axis, dim: int, read: Read, sources: Index, room: int) -> State:
     """Forward along an axis with a mode, each of whose positions is read from the cell that it holds."""
     padded, border = axis.padded, Border.of(axis)
-    held = np.empty(padded.size, np.intp)
-    for run in runs_of(padded.size, POSITIONS_AT_ONCE):
-        held[run.start : run.stop] = border.cells(np.arange(run.start, run.stop))
 
-    def read_padded(index: Index) -> State:
-        state = read(cells := _with(index, dim, held[index[dim]]))
+    def moved(state: State, steps: Callable[[], Array]) -> State:
+        """`steps` gives those from the cells to their positions."""
         if not merging.moved:
             return state
-        return merging.moved(state, dim, coordinates(index)[dim] - axis.pad_lo - coordinates(cells)[dim])
+        return merging.moved(state, dim, steps().reshape(-1, *(1,) * (len(sources) - 1 - dim)))
+
+    def stretch(index: Index, positions: range, cells: range) -> State:
+        rising = cells if cells.step > 0 else cells[::-1]
+        state = _turned(read(_with(index, dim, slice(rising.start, rising[-1] + 1, rising.step))), dim)
+        parts = (np.broadcast_to(own[:: cells.step // rising.step], (len(positions), *own.shape[1:])) for own in state)
+        start, rise = positions.start - axis.pad_lo - cells.start, positions.step - cells.step * (len(cells) > 1)
+        return moved(_turned(tuple(parts), dim), lambda: start + rise * np.arange(len(positions) if rise else 1))
+
+    def read_padded(index: Index) -> State:
+        if isinstance(at := index[dim], slice) and border.size >= LONG_AXIS and (run := range(padded.size)[at]):
+            states = [stretch(index, run[own], cells) for own, cells in border.stretches(run)]
+            return tuple(np.concatenate(own, dim) if own[1:] else own[0] for own in zip(*states, strict=True))
+        cells = border.cells(positions := coordinates(index)[dim].ravel())
+        return moved(read(_with(index, dim, cells)), lambda: positions - axis.pad_lo - cells)
 
     return _pass(merging, Direction(padded, False), dim, read_padded, _with(sources, dim, slice(0, padded.size)), room)
 
@@ -94,25 +104,20 @@ def _folding_pass(merging: Merging, axis: Axis, dim: int, read: Read, sources: I
     """Backward, where states are sums. A cell gets those of all the positions that hold it."""
     border, shape = Border.of(axis), resized(shape_of(sources), (dim,), [len(cells)])
     totals = tuple(np.zeros(shape, empty.dtype) for empty in merging.empty)
-    runs = border.images(cells)
+    is_whole = len(cells) == border.size and (border.size < LONG_AXIS or border.padded <= room)
+    longest = max(room, len(cells) if overlaps_much(axis) else 1)  # each run reads all the windows over it
+    runs = [range(border.padded)] if is_whole else images_up_to(border, cells, longest)
     for group in groups(sources, room // max(axis.count, *map(len, runs)), dim):
         own = _turned(_part_of(totals, _with(_within(group, sources), dim, slice(None))), dim)
         for positions in runs:
             windows, _, part = piece_of(Direction(axis.padded, True), positions)
             state = _pass(merging, Direction(part, True), dim, read, _with(group, dim, windows), room)
             for total, sums in zip(own, _turned(state, dim), strict=True):
-                _add_image(border, cells, positions, sums, total)
+                if is_whole:
+                    total += folded(sums, [border])
+                else:
+                    add_to_cells(border, positions, sums, total, cells.start)
     return totals
-
-
-def _add_image(border: Border, cells: range, positions: range, sums: Array, total: Array) -> None:
-    if len(cells) == border.size:
-        total += folded(sums, [border])
-        return
-    first, last = border.cells(np.array([positions[0], positions[-1]])) - cells.start
-    total[min(first, last) : max(first, last) + 1] += (
-        sums if first < last else sums[::-1] if first > last else sums.sum(0)
-    )
 
 
 def _part_of(state: State, index: Index) -> State:

@@ -165,6 +165,7 @@ def making(own: Pass, targets: range, launch: Launch) -> Launch:
     """Bands differ only in the kernel's table."""
     table = [targets.start]
     if own.folds:
-        runs = Border.of(own.direction.axis).images(targets)
+        border = Border.of(own.direction.axis)
+        runs = [range(border.padded)] if len(targets) == border.size else border.images(targets)
         table += len(runs), *(end for run in runs for end in (run.start, run.stop))
     return launch._replace(numbers=launch.numbers + np.array(table, np.int64).tobytes())
