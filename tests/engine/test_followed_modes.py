@@ -8,12 +8,13 @@ import pytest
 
 import ndpool as nd
 from benchmarks.cliffs import extra_bytes
-from ndpool.engine import cutting, operands
+from ndpool.engine import cutting, numba, operands
 from ndpool.engine.jobs import bordered
 from ndpool.engine.numba.plan import Planner
+from ndpool.engine.numba.rewrites import padding
 from ndpool.engine.numba.task import Task
 from ndpool.engine.numba.tuning import Tuning
-from ndpool.engine.numpy import boxes, doubling
+from ndpool.engine.numpy import boxes, doubling, passes
 from ndpool.engine.weighting import Factored
 from ndpool.model.borders import MODES, Border
 from ndpool.model.geometry import Axis
@@ -25,6 +26,9 @@ from tests.support.statistics import Statistic, draw
 
 KINDS = "max", "min", "avg", "sum", "var", "std", "median"
 NARROW_BANDS = Tuning(band_bytes=600, suffix_bytes=64, stage_bytes=64, sweep_rims=1, reordered_cells=0)
+LONG_LINES = Tuning(
+    long_bordered_cells=1, few_bordered_lines=10**6, scan_taps=1, scan_positions=4, segmented_elements=8, sweep_lines=64
+)
 
 
 @pytest.fixture
@@ -33,11 +37,20 @@ def always(monkeypatch):
         monkeypatch.setattr(bordered, name, 0)
 
 
-def with_modes(seed, kind):
+def assert_within_three_times(cpu, function, x, options):
+    with cpu.active():
+        y, pullback = nd.vjp(function, x, **options)
+        kept = x.nbytes * (function is nd.var_pool or "nan" in options)  # which its gradient reads too
+        for run, more in (lambda: function(x, **options), 0), (lambda: pullback(y), kept):
+            run()
+            assert extra_bytes(run) < 3 * (x.nbytes + y.nbytes + more)
+
+
+def with_modes(seed, kind, rank=None):
     """The padding may be several times as long as its axis."""
     rng = np.random.default_rng(seed)
     while True:
-        case = draw(rng, kind, size=20, longest=7 if kind == "median" else 24)
+        case = draw(rng, kind, rank=rank, size=20, longest=7 if kind == "median" else 24)
         kernel, deepest = case.options["kernel_size"], rng.choice([1, 1, 3])
         options = {
             "padding": [tuple(rng.integers(0, deepest * taps + 1, 2).tolist()) for taps in kernel],
@@ -58,13 +71,24 @@ def test_images_are_the_positions_that_hold_those_cells(mode):
         for cells in (range(start, stop) for stop in range(size + 2) for start in range(stop)):
             runs = border.images(cells)
             assert [at for run in runs for at in run] == np.flatnonzero(np.isin(held, cells)).tolist()
-            assert len(cells) > size or all({*np.diff(held[run])} in (set(), {-1}, {0}, {1}) for run in runs)
+            assert all(len([*border.stretches(run)]) == 1 for run in runs)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_stretches_give_the_cells_at_any_range_of_positions(mode):
+    for size, low, high, start, step in np.ndindex(5, 12, 12, 3, 4):
+        border, held = Border(0, mode, size + 1, low, high), np.pad(np.arange(size + 1), (low, high), mode)
+        positions = range(start, border.padded, step + 1)
+        found = [np.broadcast_to(cells, len(positions[own])) for own, cells in border.stretches(positions)]
+        assert [cell for own in found for cell in own] == held[positions].tolist()
 
 
 @pytest.mark.usefixtures("always")
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("is_cut", [False, True], ids=["whole", "boxes"])
-def test_numpy_agrees_with_the_mirror(kind, is_cut, monkeypatch):
+@pytest.mark.parametrize("long_axis", [1, passes.LONG_AXIS], ids=["slices", "arrays"])
+def test_numpy_agrees_with_the_mirror(kind, is_cut, long_axis, monkeypatch):
+    monkeypatch.setattr(passes, "LONG_AXIS", long_axis)
     if is_cut:
         monkeypatch.setattr(cutting, "LEAST_ALLOWANCE", 0)
         monkeypatch.setattr(doubling, "LEAST_OVERLAP", 1)
@@ -84,15 +108,78 @@ def test_numba_agrees_with_the_mirror(kind, seed):
         with_modes(seed, kind).check_all(target)
 
 
+@pytest.mark.linux
+@pytest.mark.usefixtures("always")
+@pytest.mark.parametrize("kind", KINDS[:-1])
+@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (2, 3))])
+def test_numba_agrees_with_the_mirror_where_all_lines_count_as_long(kind, seed):
+    with Target("numba").active(Planner(tuning=LONG_LINES)) as target, guarded_kernels():
+        with_modes(seed, kind, rank=1 if seed % 2 else None).check_all(target)
+
+
+@pytest.mark.linux
+@pytest.mark.usefixtures("always")
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(
+    ("dilation", "pads", "route"),
+    [(1, (450, 50), None), (7, (30, 41), "run_unwoven"), (7, (45, 9000), None), (170, (30, 21), "pad")],
+)
+def test_a_line_is_copied_only_if_it_is_dilated_and_its_padding_short(mode, dilation, pads, route):
+    x = np.random.default_rng(0).integers(0, 99, (2000, 3)).astype("f2")
+    options = {"kernel_size": 2 + 140 // dilation, "stride": 1 if route else 9, "dilation": dilation, "axes": 0}
+    case = Statistic(nd.max_pool, x, options | {"padding": [pads], "padding_mode": mode})
+    with (
+        Target("numba").active(Planner(tuning=LONG_LINES)) as target,
+        guarded_kernels(),
+        mock.patch.object(padding, "run_unwoven", wraps=padding.run_unwoven) as run_unwoven,
+        mock.patch.object(padding, "pad", wraps=padding.pad) as pad,
+    ):
+        case.check_all(target)
+    assert (run_unwoven.called, pad.called) == (route == "run_unwoven", route == "pad")
+
+
+@pytest.mark.linux
+@pytest.mark.usefixtures("always")
+@pytest.mark.parametrize("mode", [*MODES, None])
+@pytest.mark.parametrize(("function", "dtype"), [(nd.avg_pool, "f2"), (nd.std_pool, "f4")])
+def test_a_gradient_that_reads_the_input_goes_strand_by_strand(function, dtype, mode):
+    x = np.random.default_rng(0).integers(0, 99, (2, 200, 3)).astype(dtype)
+    x[x < 9] = np.nan
+    options = {"kernel_size": 45, "stride": 2, "dilation": 7, "axes": 1, "nan": "omit", "ceil_mode": True}
+    case = Statistic(function, x, options | {"padding": [(130, 250)]} | ({"padding_mode": mode} if mode else {}))
+    with (
+        Target("numba").active(Planner(tuning=LONG_LINES._replace(scan_taps=8))) as target,
+        guarded_kernels(),
+        mock.patch.object(numba, "run_unwoven", wraps=numba.run_unwoven) as run_unwoven,
+    ):
+        case.check_gradient(target)
+    assert [len(call.args[2].dtypes) for call in run_unwoven.call_args_list if call.args[2].backward] == [3]
+
+
+@pytest.mark.parametrize("cpu", CPU)
+@pytest.mark.parametrize(
+    ("function", "dtype", "options"),
+    [
+        (nd.avg_pool, "f2", {"kernel_size": 3_000_001, "stride": 50, "padding_mode": "edge"}),
+        (nd.max_pool, "f4", {"kernel_size": 4_000_000, "stride": 9, "padding_mode": "wrap"}),
+        (nd.var_pool, "f2", {"kernel_size": 10079, "stride": 2, "dilation": 77, "padding_mode": "reflect"}),
+        (nd.avg_pool, "f2", {"kernel_size": 200_000, "stride": 1, "dilation": 5, "nan": "omit"}),
+    ],
+)
+def test_windows_about_as_long_as_a_line_take_at_most_three_times_its_memory(cpu, function, dtype, options):
+    x = np.random.default_rng(0).random((2**20, 3), np.float32).astype(dtype)
+    assert_within_three_times(cpu, function, x, options | {"axes": 0, "padding": "same"})
+
+
 @pytest.mark.parametrize("cpu", CPU)
 def test_a_long_axis_is_copied_beside_a_short_one_that_is_followed(cpu, monkeypatch):
     monkeypatch.setattr(bordered, "LEAST_SPARED", 0)
     x = np.random.default_rng(0).integers(0, 9, (5, 200)).astype("f2")
     options = {"kernel_size": (11, 10), "stride": (1, 3), "padding": "same", "padding_mode": ["reflect", "wrap"]}
-    with cpu.active() as target, mock.patch.object(bordered, "pad", wraps=bordered.pad) as padding:
+    with cpu.active() as target, mock.patch.object(bordered, "pad", wraps=bordered.pad) as pad:
         for function in nd.max_pool, nd.avg_pool, nd.var_pool:
             Statistic(function, x, options).check_all(target)
-    copied = [[border.dim for border in call.args[3]] for call in padding.call_args_list if call.args[0].follows_modes]
+    copied = [[border.dim for border in call.args[3]] for call in pad.call_args_list if call.args[0].follows_modes]
     assert copied
     assert all(dims == [1] for dims in copied)
 
@@ -102,12 +189,7 @@ def test_a_long_axis_is_copied_beside_a_short_one_that_is_followed(cpu, monkeypa
 def test_windows_as_large_as_a_volume_take_at_most_three_times_its_memory(cpu, function, mode):
     x = np.random.default_rng(0).random((90, 100, 110), np.float32)
     options = {"kernel_size": (91, 99, 120), "stride": 1, "padding": "same", "padding_mode": mode}
-    with cpu.active():
-        y, pullback = nd.vjp(function, x, **options)
-        kept = x.nbytes * (function is nd.var_pool)  # which its gradient reads too
-        for run, more in (lambda: function(x, **options), 0), (lambda: pullback(y), kept):
-            run()
-            assert extra_bytes(run) < 3 * (x.nbytes + y.nbytes + more)
+    assert_within_three_times(cpu, function, x, options)
 
 
 @pytest.mark.parametrize("cpu", CPU)

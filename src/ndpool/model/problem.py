@@ -79,6 +79,9 @@ class Problem(NamedTuple):
         """With plain padding in their place."""
         return self._replace(axes=tuple(axis._replace(mode=None) for axis in self.axes))
 
+    def with_axis(self, dim: int, axis: Axis) -> "Problem":
+        return self._replace(axes=(*self.axes[:dim], axis, *self.axes[dim + 1 :]))
+
     @property
     def fixed_divisor(self) -> int | None:
         """The divisor of an average, if all windows have the same."""

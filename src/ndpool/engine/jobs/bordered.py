@@ -23,7 +23,7 @@ from .pooling import Pooling
 LEAST_SPARED = 2**18  # elements, from which sparing the copy is worth several calls
 LEAST_GROWTH = 1.1  # of a copy, from which a backend that can is to follow the modes itself
 CHEAP_GROWTH, DEAR_GROWTH = 2, 1.5  # the same where the copy has quicker kernels
-FEWEST_LINES = 32  # along an axis, since sweeps put whole lines side by side
+FEWEST_LINES = 32  # along an axis, for sweeps to put whole lines side by side
 SMALL_WINDOW = 100  # cells that it spans
 FEWEST_SHORT_LINES = 1024  # such a window does little work on a line, which must then stay in the cache
 
@@ -50,7 +50,13 @@ class Bordered(Pooling):
             return []
         is_scattered = is_spread and self.keeps is Keeps.TAPS
         fewest_lines = FEWEST_SHORT_LINES if is_small else FEWEST_LINES
-        followed = [border for border in self.borders if is_scattered or elements >= fewest_lines * border.size]
+        followed = [
+            border
+            for border in self.borders
+            if is_scattered
+            or elements >= fewest_lines * border.size
+            or (not is_small and border.padded >= LEAST_GROWTH * max(border.size, self.axes[border.dim].count))
+        ]
         growth = prod(border.padded / border.size for border in followed)
         # Small windows have quicker kernels on a copy, for `spread` or if one is needed anyway.
         is_copy_quicker = is_small and (is_spread or len(followed) < len(self.borders))

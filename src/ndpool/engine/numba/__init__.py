@@ -30,6 +30,8 @@ from . import rewrites, threads
 from .compiling import address_of
 from .kernels import pointwise, scatter
 from .plan import Planner
+from .rewrites.folding import is_folded, run_folded
+from .rewrites.padding import is_padded, run_padded
 from .rewrites.raising import pool_raised, raises_first
 from .rewrites.unstriding import is_unstrided, run_unstrided
 from .rewrites.unweaving import is_unwoven, run_unwoven
@@ -139,6 +141,11 @@ class NumbaBackend(HostAllocator, Backend):
 
     def _run_task(self, task: Task, *arrays: Array) -> None:
         problem, tuning = task.problem, self.planner.tuning
+        if (dim := rewrites.long_bordered_axis(problem, tuning)) is not None:
+            if is_folded(task):
+                return run_folded(self, self._run_task, task, dim, *arrays)
+            if is_padded(task, dim, self.planner):
+                return run_padded(self, self._run_task, task, dim, tuning, *arrays)
         if problem.axes[0].dilation > 1:
             if is_unwoven(task, tuning):
                 return run_unwoven(self, self._run_task, task, *arrays)
@@ -185,6 +192,10 @@ class NumbaBackend(HostAllocator, Backend):
         plan = self.planner.plan(Task(problem, _dtypes(*arrays), operands=len(operands), per_row=tuple(per_row)))
         return plan.strategy.plan in (rows, rolling) and not self._run(plan.launch, *arrays)
 
+    def _summarises_by_strand(self, task: Task) -> bool:
+        """Whether to unweave a gradient as a whole, so that only one strand's summaries are held."""
+        return is_unwoven(task._replace(problem=task.problem.padded), self.planner.tuning)
+
     def variance_gradient(
         self, problem: Problem, first: int, dtype: Any, dy: Array, x: Array, *operands: Array
     ) -> Array:
@@ -193,7 +204,7 @@ class NumbaBackend(HostAllocator, Backend):
 
         arrays = self.empty(x.shape, dtype), self.dense(dy), self.dense(x)
         task = Task(problem.squeezed(), _dtypes(*arrays, *operands), backward=True, operands=len(operands))
-        if is_unwoven(task, self.planner.tuning):  # here, so that only one strand's summaries are held
+        if self._summarises_by_strand(task):
             run_unwoven(self, strand, task, *arrays, *(self.dense(np.broadcast_to(own, x.shape)) for own in operands))
         else:
             self._fill_variance_gradient(problem, first, *arrays, *operands)
@@ -218,17 +229,23 @@ class NumbaBackend(HostAllocator, Backend):
     def backward(
         self, problem: Problem, dy: Array, kept: Array, dx: Array, accumulate: bool, deterministic: bool
     ) -> None:
-        read, has_extremes = [dy] if kept is None else [dy, kept], False
-        if problem.reduction.keeps is Keeps.INPUT:
-            summaries, has_extremes = self._summaries(problem, kept, self._defeats_plain_powers(problem, dy))
-            read += list(summaries)
         target = self._sums_for(dx) if accumulate else dx
-        if transposed := rewrites.transposed(problem):
+        if problem.reduction.keeps is Keeps.INPUT:
+            task = Task(problem, _dtypes(target, dy, kept), backward=True)
+            if self._summarises_by_strand(task):
+                run_unwoven(self, self._spread_by_input, task, target, dy, kept)
+            else:
+                self._spread_by_input(task, target, dy, kept)
+        elif transposed := rewrites.transposed(problem):
             self._plan_and_run(transposed, dy, target)
         else:
-            self._plan_and_run(problem, target, *read, backward=True, has_extremes=has_extremes)
+            self._plan_and_run(problem, target, dy, *(() if kept is None else (kept,)), backward=True)
         if accumulate:
             np.add(dx, target, out=dx, casting="unsafe")
+
+    def _spread_by_input(self, task: Task, dx: Array, dy: Array, x: Array) -> None:
+        summaries, has_extremes = self._summaries(task.problem, x, self._defeats_plain_powers(task.problem, dy))
+        self._plan_and_run(task.problem, dx, dy, x, *summaries, backward=True, has_extremes=has_extremes)
 
     def _defeats_plain_powers(self, problem: Problem, dy: Array) -> bool:
         task = Task(problem, _dtypes(dy))

@@ -70,10 +70,14 @@ class Task(NamedTuple):
 
     @property
     def by_window(self) -> list[int]:
-        """And of those that have an element for each window. The others have one for each cell."""
+        """And of those that have an element for each window."""
         if not self.backward:
             return [*self.written]
         return [i for i in range(1, len(self.dtypes) - self.operands) if i != 2 or self.keeps_taps]
+
+    @property
+    def by_cell(self) -> list[int]:
+        return [i for i in range(len(self.dtypes)) if i not in self.by_window]
 
     @property
     def working(self) -> str:

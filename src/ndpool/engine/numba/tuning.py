@@ -95,6 +95,8 @@ class Tuning(NamedTuple):
     fewest_unwoven: tuple[int, int] = (4, 6)  # strands, and more where a scan only skims them
     most_unwoven: int = 160  # between those they are first copied apart, if their line is less than
     unwoven_spans: int = 16  # this many windows long
+    few_bordered_lines: int = 32  # with fewer along a padding mode, a call goes by the kernels for plain padding,
+    long_bordered_cells: int = 4096  # if they are at least this long
 
     woven_taps: int = 1024  # from this many on, a dilated window on a line fills vectors by itself,
     woven_strides: tuple[int, int] = (2, 6)  # if those are at most this many strides, gathered and loaded whole,

@@ -25,6 +25,7 @@ from ..vectors import (
 )
 from .common import CACHE_LINE, Room, prefetch, vectors
 from .sweep import Sweep, Walker, each_line
+from .unfolding import load_unfolded
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,7 +85,11 @@ class NeighbourWalker(Walker):
 
     def _read(self, source: Value, count: int, heading: int = 1) -> State:
         position, spacing = self.strand.position(source), self.strand.source_step
-        return tuple(self._load(array, position, spacing, count, heading) for array in self.arrays[: self.k.sources])
+        k, sources = self.k, self.arrays[: self.k.sources]
+        if k.line.unpadded:
+            ahead = heading * k.lead * spacing * k.lanes
+            return tuple(load_unfolded(k.line, array, position, spacing, count, k.lanes, ahead) for array in sources)
+        return tuple(self._load(array, position, spacing, count, heading) for array in sources)
 
     def _states(self, source: Value, count: int, heading: int) -> State:
         sources = self._each(source, count)

@@ -40,6 +40,16 @@ def transposed(problem: Problem) -> Problem | None:
     return problem._replace(axes=tuple(axes), reduction=Mean(divisor=problem.fixed_divisor))
 
 
+@lru_cache(maxsize=256)
+def long_bordered_axis(problem: Problem, tuning: Tuning) -> int | None:
+    """One with a mode, along which too few lines run for each to have a lane. Not one that is part of another."""
+    shortest = max(tuning.long_bordered_cells, prod(problem.input_shape) // tuning.few_bordered_lines + 1)
+    for dim, axis in enumerate(problem.axes):
+        if axis.mode and axis.size >= shortest and min(axis.pad_lo, axis.pad_hi) >= 0:
+            return dim
+    return None
+
+
 def _plain_task(problem: Problem) -> Task:
     """Forward, with no taps, of a reduction that selects a cell."""
     masks = missing_of(problem.reduction).where

@@ -11,7 +11,10 @@ import numpy as np
 
 from ndpool.engine.arrays import Array
 from ndpool.engine.backend import Backend
+from ndpool.engine.cutting import round_into, summing_dtype
+from ndpool.engine.padding import add_to_cells, held_at
 from ndpool.engine.sweeping import Direction
+from ndpool.model.borders import Border
 from ndpool.model.geometry import Axis, ceil_div
 from ndpool.model.reductions import Extreme, Mode, Quantile
 
@@ -67,30 +70,70 @@ def _strands(axis: Axis) -> Iterator[tuple[int, int, int, Axis]]:
         yield number, cell, skipped, own
 
 
-def _twins(woven: Array, apart: Array) -> Iterator[tuple[Array, Array]]:
-    """The same elements in both, which are shaped (outer, positions, inner) and (outer, strands, rows, inner)."""
-    (outer, positions, inner), strands = woven.shape, apart.shape[1]
+def _twins(woven: Array, apart: Array, first: int = 0) -> Iterator[tuple[Array, Array]]:
+    """The same elements in both, which are shaped (outer, positions, inner) and (outer, strands, rows, inner).
+
+    The woven ones start at that position.
+    """
+    strands = apart.shape[1]
+    if head := min(-first % strands, woven.shape[1]):
+        yield woven[:, :head], apart[:, first % strands : first % strands + head, first // strands]
+    woven, apart = woven[:, head:], apart[:, :, ceil_div(first, strands) :]
+    outer, positions, inner = woven.shape
     rows, rest = divmod(positions, strands)
     yield woven[:, : rows * strands].reshape(outer, rows, strands, inner), apart[:, :, :rows].swapaxes(1, 2)
     if rest:
         yield woven[:, rows * strands :], apart[:, :rest, rows]
 
 
-def run_unwoven(backend: Backend, run: Callable[..., None], task: Task, *arrays: Array) -> None:
-    """run(task, *arrays) does one strand."""
+def _stretches(axis: Axis, lines: Array) -> Iterator[tuple[Array, int]]:
+    """Views of the padded lines, and where each starts."""
+    border = Border.of(axis)
+    for image in border.images(range(axis.size)):
+        yield held_at(border, image, lines.swapaxes(0, 1)).swapaxes(0, 1), image.start
+
+
+def _on_strand(task: Task, axis: Axis) -> Task:
+    return task._replace(problem=task.problem._replace(outer=1, axes=(axis,)))
+
+
+def _fold_strands(backend: Backend, run: Callable[..., None], task: Task, *arrays: Array) -> None:
+    """One is copied at a time, which is slower. All the padded ones, with their sums, would take too much memory."""
     problem, (axis,) = task.problem, task.problem.axes
+    (dx, dy, *beside), period = (
+        (a.reshape(problem.outer, -1, problem.inner) for a in arrays),
+        Direction(axis, False).strands[1],
+    )
+    border, totals = Border.of(axis), dx if dx.itemsize > 2 else np.empty(dx.shape, summing_dtype(dx))
+    backend.clear(totals)
+    for line, (number, cell, skipped, own) in product(range(problem.outer), _strands(axis.padded)):
+        positions = range(cell, border.padded, axis.dilation)[skipped:]
+        read = dy[line, number::period], *(held_at(border, positions, array[line]) for array in beside)
+        sums = np.empty((own.size, problem.inner), totals.dtype)
+        run(_on_strand(task, own), sums, *map(backend.dense, read))
+        add_to_cells(border, positions, sums, totals[line])
+    if totals is not dx:
+        round_into(backend, totals, dx, False)
+
+
+def run_unwoven(backend: Backend, run: Callable[..., None], task: Task, *arrays: Array) -> None:
+    """run(task, *arrays) does one strand. The axis may have a mode, for a gradient if only dy is by window."""
+    problem, (given,), (axis,) = task.problem, task.problem.axes, task.problem.padded.axes
+    if given.mode and task.backward:
+        return _fold_strands(backend, run, task, *arrays)
     period, woven, apart = Direction(axis, False).strands[1], [], []
     for i, array in enumerate(arrays):
         positions, strands = (axis.count, period) if i in task.by_window else (axis.size, axis.dilation)
-        woven.append(array.reshape(problem.outer, positions, problem.inner))
+        woven.append(array.reshape(problem.outer, -1, problem.inner))
         allocate = np.zeros if task.backward and i in task.written else np.empty  # some cells are under no window
         apart.append(allocate((problem.outer, strands, ceil_div(positions, strands), problem.inner), array.dtype))
-        for source, target in () if i in task.written else _twins(woven[i], apart[i]):
-            backend.copy(source, target)
+        for lines, first in () if i in task.written else _stretches(given, woven[i]) if given.mode else [(woven[i], 0)]:
+            for source, target in _twins(lines, apart[i], first):
+                backend.copy(source, target)
     for line, (number, cell, skipped, own) in product(range(problem.outer), _strands(axis)):
         windows, cells = (line, number, slice(own.count)), (line, cell, slice(skipped, skipped + own.size))
         parts = [array[windows if i in task.by_window else cells] for i, array in enumerate(apart)]
-        run(task._replace(problem=problem._replace(outer=1, axes=(own,))), *parts)
+        run(_on_strand(task, own), *parts)
     for i in task.written:
         for target, source in _twins(woven[i], apart[i]):
             backend.copy(source, target)

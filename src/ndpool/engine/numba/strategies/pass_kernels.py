@@ -44,7 +44,7 @@ def picks(own: Pass) -> bool:
 def scanned_positions(own: Pass, inner: int) -> int:
     """The positions that a scan along the line takes at once, or 1 where there is none."""
     tuning, axis = own.tuning, own.direction.axis
-    if own.has_mode or inner > tuning.few_channels or (axis.taps < tuning.scan_taps and not picks(own)):
+    if own.folds or inner > tuning.few_channels or (axis.taps < tuning.scan_taps and not picks(own)):
         return 1
     if isinstance(rule := own.task.problem.reduction, Norm) and not (
         rule.p in COMPILED_POWERS or own.task.has_plain_powers

@@ -56,8 +56,7 @@ class Pass(NamedTuple):
     @property
     def arrays(self) -> tuple[list[int], list[int]]:
         """Those of the task's arrays that are laid out as the sources, and as the targets."""
-        by_window = self.task.by_window
-        by_cell = [i for i in range(len(self.task.dtypes)) if i not in by_window]
+        by_window, by_cell = self.task.by_window, self.task.by_cell
         return (by_window, by_cell[::-1]) if self.task.backward else (by_cell, by_window)
 
     @property

@@ -1,0 +1,88 @@
+"""The gradient along a few long lines with a padding mode, as plain gradients of parts of the padded line.
+
+A sweep that folds as it goes has a lane for each line. The parts have all the kernels for long lines instead.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import product
+from math import prod
+
+import numpy as np
+
+from ndpool.engine.arrays import Array
+from ndpool.engine.backend import Backend
+from ndpool.engine.cutting import round_into, runs_of, summing_dtype, written_densely
+from ndpool.engine.padding import add_to_cells, held_at, images_up_to
+from ndpool.model.borders import Border
+from ndpool.model.geometry import ceil_div
+from ndpool.model.problem import Problem
+from ndpool.model.reductions import Extreme, Mean
+from ndpool.model.windows import resized
+
+from ..strategies.passes import footprint
+from ..task import Task
+
+Run = Callable[..., None]
+
+
+def is_folded(task: Task) -> bool:
+    """A part's padding must count in a mean's divisors, and then so would plain padding on another axis."""
+    rule, axes = task.problem.reduction, task.problem.axes
+    if isinstance(rule, Mean) and not rule.count_padding and any(not a.mode and (a.pad_lo or a.pad_hi) for a in axes):
+        return False
+    return task.backward and not isinstance(rule, Extreme)
+
+
+def _part(problem: Problem, dim: int, positions: range, windows: range) -> Problem:
+    """Of one plane. The windows keep their divisors, by the padding that stands for the rest of the line."""
+    axis, rule = problem.axes[dim].padded, problem.reduction
+    pad_lo, pad_hi = positions.start - windows.start * axis.step, axis.size - positions.stop
+    axis = axis._replace(size=len(positions), count=len(windows), pad_lo=pad_lo, pad_hi=pad_hi)
+    rule = replace(rule, count_padding=True) if isinstance(rule, Mean) else rule
+    return problem.with_axis(dim, axis)._replace(outer=1, reduction=rule)
+
+
+def _spread(backend: Backend, run: Run, task: Task, dim: int, image: range, sums: Array, read: Sequence[Array]) -> None:
+    """To those positions. The arrays are one plane, with that axis first."""
+    axis = task.problem.axes[dim]
+    windows = axis.padded.windows_over(image)
+    skipped = max(windows.start * axis.step - image.start, 0) if windows else len(image)
+    sums[:skipped] = 0
+    if image := image[skipped:]:
+        views = (
+            array[windows.start : windows.stop] if i in task.by_window else held_at(Border.of(axis), image, array)
+            for i, array in enumerate(read, 1)
+        )
+        part = task._replace(
+            problem=_part(task.problem, dim, image, windows), dtypes=(sums.dtype.name, *task.dtypes[1:])
+        )
+        with written_densely(sums[skipped:].swapaxes(0, dim)) as dense:
+            run(part, dense, *(backend.dense(view.swapaxes(0, dim)) for view in views))
+
+
+def run_folded(backend: Backend, run: Run, task: Task, dim: int, *arrays: Array) -> None:
+    """run(task, *arrays) does one part. Its sums, and those of some cells, each take at most the arrays' memory."""
+    problem, border, dtype = task.problem, Border.of(task.problem.axes[dim]), summing_dtype(arrays[0])
+    plane = problem.input_shape[1:]
+    room = footprint(task) // len(task.by_window)  # less where summaries are held
+    longest = ceil_div(border.size, ceil_div(prod(plane) * dtype.itemsize, room))
+
+    def sums_at(image: range, read: Sequence[Array], out: Array = None) -> Array:
+        sums = np.empty(resized(plane, (dim,), [len(image)]), dtype).swapaxes(0, dim) if out is None else out
+        _spread(backend, run, task, dim, image, sums, read)
+        return sums
+
+    def fill(cells: range, dx: Array, read: Sequence[Array]) -> None:
+        inside = range(border.low + cells.start, border.low + cells.stop)
+        totals = sums_at(inside, read, dx if dx.dtype == dtype else None)
+        for image in images_up_to(border, cells, longest):
+            if image != inside:
+                add_to_cells(border, image, sums_at(image, read), totals, cells.start)
+        if totals is not dx:
+            round_into(backend, totals, dx, False)
+
+    shapes = [problem.output_shape if i in task.by_window else problem.input_shape for i in range(len(arrays))]
+    turned = [array.reshape(shape).swapaxes(1, 1 + dim) for array, shape in zip(arrays, shapes, strict=True)]
+    for (dx, *read), cells in product(zip(*turned, strict=True), runs_of(border.size, longest)):
+        fill(cells, dx[cells.start : cells.stop], read)

@@ -1,0 +1,62 @@
+"""Forward along a few long dilated lines with a padding mode, on a copy if that is small enough.
+
+A scan that follows the mode must gather each cell. The other kernels for such lines take only plain padding.
+"""
+
+from collections.abc import Callable
+from functools import lru_cache
+from math import prod
+
+from ndpool.engine.arrays import Array
+from ndpool.engine.backend import Backend
+from ndpool.engine.padding import pad
+from ndpool.model.borders import Border
+
+from ..plan import Planner
+from ..strategies.states import bytes_of
+from ..task import Task, launches_of
+from ..tuning import Tuning
+from .unstriding import is_unstrided
+from .unweaving import is_unwoven, run_unwoven
+
+
+def _on_copy(task: Task, dim: int) -> Task:
+    return task._replace(problem=task.problem.with_axis(dim, task.problem.axes[dim].padded))
+
+
+def _bytes(task: Task) -> tuple[int, int]:
+    """Of the arrays that have an element for each cell, and for each window."""
+    cell, window = (bytes_of(tuple(task.dtypes[i] for i in side)) for side in (task.by_cell, task.by_window))
+    return cell * prod(task.problem.input_shape), window * prod(task.problem.output_shape)
+
+
+def _working_bytes(task: Task, planner: Planner) -> int:
+    """Beside its arrays, and beside the input's strands if those are copied apart."""
+    if is_unwoven(task, planner.tuning):
+        return _bytes(task)[1]
+    if is_unstrided(task, planner.tuning):
+        return _bytes(task)[1] * task.problem.axes[0].step
+    return max(launch.scratch_bytes for launch in launches_of(planner.plan(task).launch))
+
+
+@lru_cache(maxsize=256)
+def is_padded(task: Task, dim: int, planner: Planner) -> bool:
+    """The arrays that it is given may be copies already, of a view or of operands that broadcast."""
+    if task.backward or task.problem.axes[dim].dilation == 1:
+        return False
+    own, (inputs, outputs) = _on_copy(task, dim), _bytes(task)
+    given = prod(task.problem.input_shape) * task.problem.itemsize + outputs
+    return inputs + _bytes(own)[0] + _working_bytes(own, planner) < 3 * given
+
+
+def run_padded(
+    backend: Backend, run: Callable[..., None], task: Task, dim: int, tuning: Tuning, *arrays: Array
+) -> None:
+    """run(task, *arrays) does it on the copies."""
+    own, border, padded = _on_copy(task, dim), Border.of(task.problem.axes[dim], 1 + dim), list(arrays)
+    if is_unwoven(own, tuning):  # whose own copy will do
+        return run_unwoven(backend, run, task, *arrays)
+    for i in task.by_cell:
+        copy = backend.empty(own.problem.input_shape, arrays[i].dtype)
+        padded[i] = pad(backend, arrays[i].reshape(task.problem.input_shape), copy, [border])
+    return run(own, *padded)
