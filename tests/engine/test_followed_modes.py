@@ -86,15 +86,14 @@ def test_stretches_give_the_cells_at_any_range_of_positions(mode):
 @pytest.mark.usefixtures("always")
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("is_cut", [False, True], ids=["whole", "boxes"])
-@pytest.mark.parametrize("long_axis", [1, passes.LONG_AXIS], ids=["slices", "arrays"])
-def test_numpy_agrees_with_the_mirror(kind, is_cut, long_axis, monkeypatch):
-    monkeypatch.setattr(passes, "LONG_AXIS", long_axis)
+def test_numpy_agrees_with_the_mirror(kind, is_cut, monkeypatch):
     if is_cut:
         monkeypatch.setattr(cutting, "LEAST_ALLOWANCE", 0)
         monkeypatch.setattr(doubling, "LEAST_OVERLAP", 1)
         monkeypatch.setattr(boxes, "BLOCK_ELEMENTS", 300)
         monkeypatch.setattr(operands, "BLOCK_ELEMENTS", 200)
     for seed in range(8):
+        monkeypatch.setattr(passes, "LONG_AXIS", 1 if seed % 2 else 1000)
         with Target("numpy").active() as target:
             with_modes(seed + 1000 * is_cut, kind).check_all(target)
 
@@ -156,6 +155,7 @@ def test_a_gradient_that_reads_the_input_goes_strand_by_strand(function, dtype, 
     assert [len(call.args[2].dtypes) for call in run_unwoven.call_args_list if call.args[2].backward] == [3]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cpu", CPU)
 @pytest.mark.parametrize(
     ("function", "dtype", "options"),
@@ -169,6 +169,37 @@ def test_a_gradient_that_reads_the_input_goes_strand_by_strand(function, dtype, 
 def test_windows_about_as_long_as_a_line_take_at_most_three_times_its_memory(cpu, function, dtype, options):
     x = np.random.default_rng(0).random((2**20, 3), np.float32).astype(dtype)
     assert_within_three_times(cpu, function, x, options | {"axes": 0, "padding": "same"})
+
+
+@pytest.mark.parametrize("cpu", CPU)
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [
+        ((12, 116508, 3), {"kernel_size": 104, "axes": 1, "padding_mode": "symmetric"}),
+        ((116508, 36), {"kernel_size": 5, "dilation": 14, "axes": 0, "padding_mode": "wrap"}),
+        ((25, 55, 30, 34, 3), {"kernel_size": 3, "dilation": 2, "axes": (0, 1, 2, 3)}),
+        (
+            (35, 51, 27, 29, 3),
+            {"kernel_size": 6, "axes": (0, 1, 2, 3), "padding_mode": "reflect", "where": np.eye(29, 3) == 0},
+        ),
+    ],
+)
+def test_the_gradient_of_a_float16_variance_takes_at_most_three_times_the_memory_of_views(cpu, shape, options):
+    x = np.random.default_rng(0).random((*shape[:-1], 2 * shape[-1]), np.float32).astype("f2")[..., ::2]
+    with cpu.active():
+        pullback = nd.vjp(nd.var_pool, x, stride=1, padding="same", **options)[1]
+        pullback(x)
+        assert extra_bytes(lambda: pullback(x)) < 3 * 3 * x.nbytes
+
+
+@pytest.mark.linux
+@pytest.mark.usefixtures("always")
+@pytest.mark.parametrize("mode", MODES)
+def test_parts_of_many_planes_go_together(mode):
+    x = np.zeros((9, 50, 3), "f2")
+    options = {"kernel_size": 41, "stride": 3, "axes": 1, "padding": [(70, 20)], "ceil_mode": True}
+    with Target("numba").active(Planner(tuning=LONG_LINES)) as target, guarded_kernels():
+        Statistic(nd.avg_pool, x, options | {"padding_mode": mode}).check_gradient(target)
 
 
 @pytest.mark.parametrize("cpu", CPU)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import product
+from math import prod
 
 import numpy as np
 
@@ -70,7 +71,9 @@ def held_at(border: Border, positions: range, lines: Array) -> Array:
 
 def add_to_cells(border: Border, positions: range, sums: Array, totals: Array, first: int = 0) -> None:
     """The transpose of that, into the totals from cell `first` on."""
-    channels = np.ndindex(totals.shape[1:]) if totals[0].size < FEWEST_SIDE_BY_SIDE else [()]
+    inner = {dim: size for dim, size in enumerate(totals.shape) if totals.strides[dim] < totals.strides[0]}
+    apart = inner if prod(inner.values()) < FEWEST_SIDE_BY_SIDE else {}
+    channels = product(*(range(apart[dim]) if dim in apart else [slice(None)] for dim in range(1, totals.ndim)))
     for at, (own, cells) in product(channels, _at_stretches(border, positions, totals, first)):
         cells[:, *at] += sums[own, *at] if len(cells) > 1 else sums[own, *at].sum(0, "float64")
 

@@ -149,7 +149,9 @@ class Bordered(Pooling):
         round_into(backend, folded(sums, copied), dx, accumulate)
 
     def variance_gradient(self, backend: Backend, dtype: Any, dy: Array, x: Array, *operands: Array) -> Array:
-        problem, copied = self._shared_out(backend)
+        # Beside 16-bit arrays, the windows' summaries leave no room for a padded gradient in float32.
+        follows_all = dy.itemsize == 2 and x.size >= LEAST_SPARED and backend.follows_modes
+        problem, copied = (self.unpadded, ()) if follows_all else self._shared_out(backend)
         dtype = summing_dtype(dy) if copied else dtype
         arrays = (self._padded(backend, array, copied) for array in (x, *operands))
         return folded(self._variance_gradient(backend, problem, dtype, dy, *arrays), copied)

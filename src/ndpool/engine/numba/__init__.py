@@ -141,9 +141,9 @@ class NumbaBackend(HostAllocator, Backend):
 
     def _run_task(self, task: Task, *arrays: Array) -> None:
         problem, tuning = task.problem, self.planner.tuning
-        if (dim := rewrites.long_bordered_axis(problem, tuning)) is not None:
+        if problem.has_modes and (dim := rewrites.long_bordered_axis(task, tuning)) is not None:
             if is_folded(task):
-                return run_folded(self, self._run_task, task, dim, *arrays)
+                return run_folded(self, self._run_task, task, dim, tuning, *arrays)
             if is_padded(task, dim, self.planner):
                 return run_padded(self, self._run_task, task, dim, tuning, *arrays)
         if problem.axes[0].dilation > 1:
@@ -199,29 +199,34 @@ class NumbaBackend(HostAllocator, Backend):
     def variance_gradient(
         self, problem: Problem, first: int, dtype: Any, dy: Array, x: Array, *operands: Array
     ) -> Array:
-        def strand(own: Task, *arrays: Array) -> None:
-            self._fill_variance_gradient(own.problem, 0, *arrays)
+        def strand(own: Task, dx: Array, dy: Array, x: Array, *operands: Array) -> None:
+            summaries = self._summarise_variance(own.problem, 0, x, operands, dy.shape)
+            self._spread_variance(own.problem, dx, dy, x, *summaries)
 
-        arrays = self.empty(x.shape, dtype), self.dense(dy), self.dense(x)
-        task = Task(problem.squeezed(), _dtypes(*arrays, *operands), backward=True, operands=len(operands))
-        if self._summarises_by_strand(task):
-            run_unwoven(self, strand, task, *arrays, *(self.dense(np.broadcast_to(own, x.shape)) for own in operands))
-        else:
-            self._fill_variance_gradient(problem, first, *arrays, *operands)
-        return arrays[0]
+        x, dtypes = self.dense(x), (dtype_name(np.dtype(dtype)), *_dtypes(dy, x, *operands))
+        if self._summarises_by_strand(task := Task(problem.squeezed(), dtypes, backward=True, operands=len(operands))):
+            spread = (self.dense(np.broadcast_to(own, x.shape)) for own in operands)
+            run_unwoven(self, strand, task, dx := self.empty(x.shape, dtype), self.dense(dy), x, *spread)
+        else:  # the other arrays are made afterwards, to spare memory
+            summaries = self._summarise_variance(problem, first, x, operands, dy.shape)
+            self._spread_variance(problem, dx := self.empty(x.shape, dtype), self.dense(dy), x, *summaries)
+        return dx
 
-    def _fill_variance_gradient(
-        self, problem: Problem, first: int, dx: Array, dy: Array, x: Array, *operands: Array
-    ) -> None:
+    def _summarise_variance(
+        self, problem: Problem, first: int, x: Array, operands: Sequence[Array], shape: tuple[int, ...]
+    ) -> tuple[Array, Array]:
         """A cell's share of a window is that window's scale times the cell's distance from its mean."""
 
         def summarise(part: Problem, *arrays: Array) -> None:
             self._plan_and_run(part, *arrays, operands=len(operands), summarise=True)
 
-        scales, means = self.empty(dy.shape, scale_dtype(problem.dtype)), self.empty(dy.shape, np.float64)
+        scales, means = self.empty(shape, scale_dtype(problem.dtype)), self.empty(shape, np.float64)
         pool_beside(self, problem, first, x, scales, means, operands, summarise)
+        return scales, means
+
+    def _spread_variance(self, problem: Problem, dx: Array, *read: Array) -> None:
         spreading = problem.squeezed()._replace(reduction=Variance(), dtype=dx.dtype.name)
-        self._plan_and_run(spreading, dx, dy, x, scales, means, backward=True)
+        self._plan_and_run(spreading, dx, *read, backward=True)
 
     def indices(self, problem: Problem, taps: Array, indices: Array, whole: bool) -> None:
         self._run(_indices_launch(Task(problem, _dtypes(indices, taps)), self.planner.tuning, whole), indices, taps)

@@ -17,7 +17,7 @@ from .kernels.channels import Abreast
 from .kernels.neighbours import lie_far_apart
 from .strategies.common import has_many_short_rows, has_tall_blocks, lines_as_rows
 from .strategies.lanes import likely_lanes
-from .strategies.passes import Pass, footprint
+from .strategies.passes import Pass, allowance
 from .strategies.states import bytes_of
 from .strategies.sweeps import bands_for
 from .task import COMPILED_POWERS, Steps, Task
@@ -202,7 +202,7 @@ def swept(task: Task, tuning: Tuning) -> float:
         total += (sources + targets) * TRANSPOSED_ELEMENT * min(1, ITEMSIZE[task.working] / 2) if transposes else 0
         total += sources * FAR_SOURCE if not transposes and _has_far_sources(own, inner) else 0
         total += 0 if own.is_last else targets * bytes_of(own.dtypes[1]) * STATE_BYTE
-    is_greedy = sum(bands.buffer_bytes) > max(2 * footprint(task), 2 * tuning.band_bytes)
+    is_greedy = sum(bands.buffer_bytes) > max(2 * allowance(task), 2 * tuning.band_bytes)
     return total * MARGIN * (GREED if is_greedy else 1)
 
 

@@ -50,7 +50,8 @@ class NumpyBackend(HostAllocator, Backend):
         rule, x = cast(Variance, problem.reduction), self.dense(x)
         problem = problem._replace(reduction=replace(rule, missing=replace(rule.missing, fill=0)))
         scales, means = np.empty(dy.shape, scale_dtype(problem.dtype)), np.empty(dy.shape)
-        summarise = partial(shaped_forward, partial(present.pool, variances.summary, variances.WIDTHS))
+        widths = variances.WIDTHS._replace(state=44) if x.itemsize == 2 else variances.WIDTHS  # beside large summaries
+        summarise = partial(shaped_forward, partial(present.pool, variances.summary, widths))
         pool_beside(self, problem, first, x, scales, means, operands, summarise)
         np.multiply(scales, self.dense(dy), out=scales, where=scales != 0)  # no scale passes nothing on
         dx = np.empty(x.shape, dtype)

@@ -18,6 +18,7 @@ from ndpool.model.reductions import Extreme, Mean, Mode, Quantile, features, mis
 
 from .. import costs
 from ..plan import Planner
+from ..strategies.passes import is_crowded
 from ..strategies.ranks import sliding
 from ..task import Task
 from ..threads import threads_for
@@ -41,10 +42,11 @@ def transposed(problem: Problem) -> Problem | None:
 
 
 @lru_cache(maxsize=256)
-def long_bordered_axis(problem: Problem, tuning: Tuning) -> int | None:
+def long_bordered_axis(task: Task, tuning: Tuning) -> int | None:
     """One with a mode, along which too few lines run for each to have a lane. Not one that is part of another."""
-    shortest = max(tuning.long_bordered_cells, prod(problem.input_shape) // tuning.few_bordered_lines + 1)
-    for dim, axis in enumerate(problem.axes):
+    few = tuning.few_bordered_lines * (4 if task.backward and is_crowded(task) else 1)  # a fold holds each lane's sums
+    shortest = max(tuning.long_bordered_cells, prod(task.problem.input_shape) // few + 1)
+    for dim, axis in enumerate(task.problem.axes):
         if axis.mode and axis.size >= shortest and min(axis.pad_lo, axis.pad_hi) >= 0:
             return dim
     return None

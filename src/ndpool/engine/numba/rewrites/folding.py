@@ -20,8 +20,9 @@ from ndpool.model.problem import Problem
 from ndpool.model.reductions import Extreme, Mean
 from ndpool.model.windows import resized
 
-from ..strategies.passes import footprint
+from ..strategies.passes import allowance
 from ..task import Task
+from ..tuning import Tuning
 
 Run = Callable[..., None]
 
@@ -35,16 +36,16 @@ def is_folded(task: Task) -> bool:
 
 
 def _part(problem: Problem, dim: int, positions: range, windows: range) -> Problem:
-    """Of one plane. The windows keep their divisors, by the padding that stands for the rest of the line."""
+    """The windows keep their divisors, by the padding that stands for the rest of the line."""
     axis, rule = problem.axes[dim].padded, problem.reduction
     pad_lo, pad_hi = positions.start - windows.start * axis.step, axis.size - positions.stop
     axis = axis._replace(size=len(positions), count=len(windows), pad_lo=pad_lo, pad_hi=pad_hi)
     rule = replace(rule, count_padding=True) if isinstance(rule, Mean) else rule
-    return problem.with_axis(dim, axis)._replace(outer=1, reduction=rule)
+    return problem.with_axis(dim, axis)._replace(reduction=rule)
 
 
 def _spread(backend: Backend, run: Run, task: Task, dim: int, image: range, sums: Array, read: Sequence[Array]) -> None:
-    """To those positions. The arrays are one plane, with that axis first."""
+    """To those positions. The arrays have that axis first."""
     axis = task.problem.axes[dim]
     windows = axis.padded.windows_over(image)
     skipped = max(windows.start * axis.step - image.start, 0) if windows else len(image)
@@ -57,20 +58,22 @@ def _spread(backend: Backend, run: Run, task: Task, dim: int, image: range, sums
         part = task._replace(
             problem=_part(task.problem, dim, image, windows), dtypes=(sums.dtype.name, *task.dtypes[1:])
         )
-        with written_densely(sums[skipped:].swapaxes(0, dim)) as dense:
-            run(part, dense, *(backend.dense(view.swapaxes(0, dim)) for view in views))
+        with written_densely(sums[skipped:].swapaxes(0, 1 + dim)) as dense:
+            run(part, dense, *(backend.dense(view.swapaxes(0, 1 + dim)) for view in views))
 
 
-def run_folded(backend: Backend, run: Run, task: Task, dim: int, *arrays: Array) -> None:
+def run_folded(backend: Backend, run: Run, task: Task, dim: int, tuning: Tuning, *arrays: Array) -> None:
     """run(task, *arrays) does one part. Its sums, and those of some cells, each take at most the arrays' memory."""
     problem, border, dtype = task.problem, Border.of(task.problem.axes[dim]), summing_dtype(arrays[0])
-    plane = problem.input_shape[1:]
-    room = footprint(task) // len(task.by_window)  # less where summaries are held
-    longest = ceil_div(border.size, ceil_div(prod(plane) * dtype.itemsize, room))
+    # Parts of several planes can fill lanes, but must be copied, which does not pay for summaries.
+    planes = problem.outer if problem.outer >= tuning.fewest_lanes and len(task.by_window) == 1 else 1
+    own, room = task._replace(problem=problem._replace(outer=planes)), allowance(task) // len(task.by_window)
+    longest = ceil_div(border.size, ceil_div(prod(own.problem.input_shape) * dtype.itemsize, room))
 
-    def sums_at(image: range, read: Sequence[Array], out: Array = None) -> Array:
-        sums = np.empty(resized(plane, (dim,), [len(image)]), dtype).swapaxes(0, dim) if out is None else out
-        _spread(backend, run, task, dim, image, sums, read)
+    def sums_at(image: range, read: Sequence[Array], sums: Array = None) -> Array:
+        if sums is None:
+            sums = np.empty(resized(own.problem.input_shape, (1 + dim,), [len(image)]), dtype).swapaxes(0, 1 + dim)
+        _spread(backend, run, own, dim, image, sums, read)
         return sums
 
     def fill(cells: range, dx: Array, read: Sequence[Array]) -> None:
@@ -82,7 +85,7 @@ def run_folded(backend: Backend, run: Run, task: Task, dim: int, *arrays: Array)
         if totals is not dx:
             round_into(backend, totals, dx, False)
 
-    shapes = [problem.output_shape if i in task.by_window else problem.input_shape for i in range(len(arrays))]
-    turned = [array.reshape(shape).swapaxes(1, 1 + dim) for array, shape in zip(arrays, shapes, strict=True)]
+    shapes = [own.problem.output_shape if i in task.by_window else own.problem.input_shape for i in range(len(arrays))]
+    turned = [array.reshape(-1, *shape).swapaxes(1, 2 + dim) for array, shape in zip(arrays, shapes, strict=True)]
     for (dx, *read), cells in product(zip(*turned, strict=True), runs_of(border.size, longest)):
         fill(cells, dx[cells.start : cells.stop], read)

@@ -1,6 +1,6 @@
-"""Forward along a few long dilated lines with a padding mode, on a copy if that is small enough.
+"""Forward along a few long lines with a padding mode, on a copy if that is small enough.
 
-A scan that follows the mode must gather each cell. The other kernels for such lines take only plain padding.
+Of the kernels for such lines only scans follow a mode. They need long windows, and must gather dilated ones.
 """
 
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from ndpool.engine.padding import pad
 from ndpool.model.borders import Border
 
 from ..plan import Planner
-from ..strategies.states import bytes_of
+from ..strategies.passes import array_bytes
 from ..task import Task, launches_of
 from ..tuning import Tuning
 from .unstriding import is_unstrided
@@ -24,29 +24,24 @@ def _on_copy(task: Task, dim: int) -> Task:
     return task._replace(problem=task.problem.with_axis(dim, task.problem.axes[dim].padded))
 
 
-def _bytes(task: Task) -> tuple[int, int]:
-    """Of the arrays that have an element for each cell, and for each window."""
-    cell, window = (bytes_of(tuple(task.dtypes[i] for i in side)) for side in (task.by_cell, task.by_window))
-    return cell * prod(task.problem.input_shape), window * prod(task.problem.output_shape)
-
-
 def _working_bytes(task: Task, planner: Planner) -> int:
     """Beside its arrays, and beside the input's strands if those are copied apart."""
     if is_unwoven(task, planner.tuning):
-        return _bytes(task)[1]
+        return array_bytes(task)[1]
     if is_unstrided(task, planner.tuning):
-        return _bytes(task)[1] * task.problem.axes[0].step
+        return array_bytes(task)[1] * task.problem.axes[0].step
     return max(launch.scratch_bytes for launch in launches_of(planner.plan(task).launch))
 
 
 @lru_cache(maxsize=256)
 def is_padded(task: Task, dim: int, planner: Planner) -> bool:
     """The arrays that it is given may be copies already, of a view or of operands that broadcast."""
-    if task.backward or task.problem.axes[dim].dilation == 1:
+    axis = task.problem.axes[dim]
+    if task.backward or (axis.dilation == 1 and axis.taps >= planner.tuning.scan_taps):
         return False
-    own, (inputs, outputs) = _on_copy(task, dim), _bytes(task)
+    own, (inputs, outputs) = _on_copy(task, dim), array_bytes(task)
     given = prod(task.problem.input_shape) * task.problem.itemsize + outputs
-    return inputs + _bytes(own)[0] + _working_bytes(own, planner) < 3 * given
+    return inputs + array_bytes(own)[0] + _working_bytes(own, planner) < 3 * given
 
 
 def run_padded(

@@ -18,7 +18,7 @@ from ndpool.model.geometry import ceil_div
 from ndpool.model.reductions import Extreme, Mode, Norm, Quantile
 
 from ..strategies.lanes import likely_lanes
-from ..strategies.passes import Pass, footprint
+from ..strategies.passes import Pass, allowance
 from ..strategies.states import bytes_of
 from ..strategies.woven import is_woven
 from ..task import Task
@@ -35,7 +35,7 @@ def _spare_bytes(task: Task, tuning: Tuning) -> int:
     """Of the memory allowed, what the arrays at stride 1 leave."""
     problem, window_bytes = task.problem, bytes_of(tuple(task.dtypes[i] for i in task.by_window))
     keeps_input = task.summarise or Pass(task, tuning, 0, (), True).reads_cells
-    given = footprint(task) + keeps_input * prod(problem.input_shape) * problem.itemsize
+    given = allowance(task) + keeps_input * prod(problem.input_shape) * problem.itemsize
     return 5 * given // 2 - prod(_longer(task).problem.output_shape) * window_bytes
 
 

@@ -8,7 +8,7 @@ from ndpool.model.geometry import ceil_div
 
 from ..task import Launch, Step, power_of_two_up_to
 from .pass_kernels import launch_along, making, picks, scanned_positions
-from .passes import Lines, Pass, Places, channel_lanes, footprint, line_lanes
+from .passes import Lines, Pass, Places, allowance, channel_lanes, line_lanes
 from .states import bytes_of, partial_dtypes
 
 
@@ -68,7 +68,7 @@ def _transposed_piece(own: Pass, inner: int) -> int:
     """The targets that are transposed at once, or 0 if the windows are too long for that."""
     tuning, (sources, results), (advance, period), rim = own.tuning, own.dtypes, own.direction.period, own.direction.rim
     target_bytes = (bytes_of(sources) * advance / period + bytes_of(results)) * inner * line_lanes(own.task, tuning)
-    longest = int(max(tuning.suffix_bytes, footprint(own.task)) / target_bytes) - rim
+    longest = int(max(tuning.suffix_bytes, allowance(own.task)) / target_bytes) - rim
     if own.has_mode:
         return own.direction.targets * (own.direction.targets <= longest + rim)
     piece = min(max(tuning.sweep_rims * rim, int(tuning.stage_bytes / target_bytes)), longest)

@@ -87,11 +87,27 @@ class Lines(NamedTuple):
     pitches: tuple[int, int]  # elements from one to the next, in the sources and in the targets
 
 
+def array_bytes(task: Task) -> tuple[int, int]:
+    """Of the arrays that have an element for each cell, and for each window."""
+    cell, window = (bytes_of(tuple(task.dtypes[i] for i in side)) for side in (task.by_cell, task.by_window))
+    return cell * prod(task.problem.input_shape), window * prod(task.problem.output_shape)
+
+
 def footprint(task: Task) -> int:
     problem = task.problem
     return prod(problem.input_shape) * problem.itemsize + prod(problem.output_shape) * ITEMSIZE[problem.result_dtype]
 
 
+def is_crowded(task: Task) -> bool:
+    """Whether summaries use up most of the memory that a gradient may take, as those of a 16-bit variance can."""
+    return task.problem.itemsize == 2 and array_bytes(task)[1] > 2.75 * footprint(task)
+
+
+def allowance(task: Task) -> int:
+    """The bytes by which buffers are sized."""
+    return footprint(task) // (2 if is_crowded(task) else 1)
+
+
 def allowed_scratch(task: Task, tuning: Tuning) -> int:
     """In bytes, for a kernel that needs no other memory."""
-    return max(2 * footprint(task), tuning.suffix_bytes)
+    return max(2 * allowance(task), tuning.suffix_bytes)

@@ -16,7 +16,7 @@ from ndpool.model.reductions import Extreme
 from ..task import Step, Steps, Task
 from ..tuning import Tuning
 from .lanes import steps_along
-from .passes import Lines, Pass, Places, footprint, line_lanes
+from .passes import Lines, Pass, Places, allowance, line_lanes
 from .states import bytes_of, partial_dtypes
 
 
@@ -74,7 +74,7 @@ class Bands:
         lanes = line_lanes(self.task, tuning)
         wanted = max(targets * tuning.band_bytes // plane_bytes, rim * (1 if is_first else tuning.sweep_rims))
         wanted = max(wanted, lanes) if len(self.shapes[0]) == 3 and self.task.problem.axes[-1].mode else wanted
-        allowed = max(targets * footprint(self.task) // (plane_bytes * len(self.tall)), 1 if is_first else rim)
+        allowed = max(targets * allowance(self.task) // (plane_bytes * len(self.tall)), 1 if is_first else rim)
         rows = even_piece(targets, min(wanted, allowed))
         are_lanes = is_first and len(self.shapes[0]) == 3 and 2 * rows >= lanes
         if not are_lanes:
@@ -141,7 +141,7 @@ def bands_for(task: Task, tuning: Tuning) -> Bands:
     is_free = by_tap and gain_from_any_order(problem) >= tuning.shrinking_by_tap
     dims = sweep_order(problem, task.backward, task.keeps_taps, is_free or task.ignores_ties)
     share = 1.5 if problem.has_modes else 2.5  # with those, views and operands are written out whole beside it
-    bands, allowed = Bands(task, tuning, dims), max(share * footprint(task), 2 * tuning.band_bytes)
+    bands, allowed = Bands(task, tuning, dims), max(share * allowance(task), 2 * tuning.band_bytes)
     if sum(bands.buffer_bytes) <= allowed or (isinstance(problem.reduction, Extreme) and not by_tap):
         return bands
     return Bands(task, tuning, sorted(dims, key=lambda dim: dim != bands.top))
