@@ -7,7 +7,7 @@ from typing import Any
 
 from ndpool.model.dtypes import ITEMSIZE
 
-from ..axes import Span, each_tap, first_tap, flat
+from ..axes import Span, cell_at, each_tap, first_tap, flat
 from ..reducers import Reducer, State, Term
 from ..settings import Settings
 from ..vectors import Number, Pointer, Value, Variable, constant, divide_up, larger, loop, select, smaller, splat, when
@@ -171,3 +171,14 @@ def tap_offsets(k: Settings) -> Callable[[Any], Number]:
     for tap in loop(0, 256):
         table.store(tap, offset(tap))
     return lambda tap: table.load(tap.to("int64"))
+
+
+def cell_finder(
+    k: Any, steps: Callable[..., Any] = tap_steps, offsets: Callable[..., Any] = tap_offsets
+) -> Callable[[Number, Sequence[Number], Value], Number]:
+    """Gives a function from a plane, a window's corner and a tap to the cell, flat."""
+    if any(axis.mode for axis in k.axes):
+        steps_of = steps(k)
+        return lambda plane, corner, tap: cell_at(k.axes, plane, corner, steps_of(tap))
+    offset_of = offsets(k)
+    return lambda plane, corner, tap: flat(plane, corner, [axis.size for axis in k.axes]) + offset_of(tap)

@@ -1,14 +1,14 @@
 """Turns taps into indices. A unit is a piece of one row of the output."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import reduce
 from math import prod
 from operator import add
 
-from ..axes import cell_at, flat, piece
+from ..axes import flat, piece
 from ..vectors import Number, Pointer, Value, constant, loop, select, smaller, splat
-from .common import Pieces, blocks, tap_offsets, tap_steps
+from .common import Pieces, blocks, cell_finder
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,24 +28,24 @@ def _own_taps(k: Locating, taps: Value) -> list[Value]:
     return [rest, *later]
 
 
-def _steps(k: Locating, taps: Value) -> list[Value]:
+def _scaled(k: Locating, spacings: Sequence[Number], taps: Value) -> list[Value]:
+    return [own * splat(spacing, "int32") for own, spacing in zip(_own_taps(k, taps), spacings, strict=True)]
+
+
+def _steps(k: Locating) -> Callable[[Value], list[Value]]:
     """`tap_steps` for a vector."""
-    pairs = zip(_own_taps(k, taps), k.axes, strict=True)
-    return [(own * splat(axis.dilation, "int32")).to("int64") for own, axis in pairs]
+    return lambda taps: [step.to("int64") for step in _scaled(k, [axis.dilation for axis in k.axes], taps)]
 
 
-def _offsets(k: Locating, taps: Value) -> Value:
+def _offsets(k: Locating) -> Callable[[Value], Value]:
     """And `tap_offsets`, which fit in 32 bits."""
-    spacings = (axis.dilation * prod(later.size for later in k.axes[dim + 1 :]) for dim, axis in enumerate(k.axes))
-    terms = [own * splat(spacing, "int32") for own, spacing in zip(_own_taps(k, taps), spacings, strict=True)]
-    return reduce(add, terms).to("int64")
+    spacings = [axis.dilation * prod(later.size for later in k.axes[dim + 1 :]) for dim, axis in enumerate(k.axes)]
+    return lambda taps: reduce(add, _scaled(k, spacings, taps)).to("int64")
 
 
 def taps_to_indices(k: Locating, indices: Pointer, taps: Pointer) -> None:
     (*leading, width), lanes = k.axes, k.windows * k.lanes
-    has_modes, sizes = any(axis.mode for axis in k.axes), [axis.size for axis in leading]
-    of_vector, of_one = (_steps, tap_steps) if has_modes else (_offsets, tap_offsets)
-    from_corner: Callable[[Value], Number] = partial(of_vector, k) if lanes > 1 else of_one(k)
+    cell_of = cell_finder(k, _steps, _offsets) if lanes > 1 else cell_finder(k)
     corners = constant([lane // k.lanes for lane in range(lanes)]) * width.step
     for outer, *at, number in k.worker.units():
         row = flat(outer, at, [axis.count for axis in leading])
@@ -54,8 +54,5 @@ def taps_to_indices(k: Locating, indices: Pointer, taps: Pointer) -> None:
             o = smaller(next_window, width.count - k.windows)
             for channel in blocks(k.inner, k.lanes):
                 tap = taps.load(output := (row * width.count + o) * k.inner + channel, lanes)
-                if has_modes:
-                    found = cell_at(k.axes, plane, [*starts, corners + width.start(o)], from_corner(tap))
-                else:
-                    found = corners + (flat(plane, starts, sizes) * width.size + width.start(o)) + from_corner(tap)
+                found = cell_of(plane, [*starts, corners + width.start(o)], tap)
                 indices.store(output, select(tap == -1, -1, found))

@@ -1,16 +1,16 @@
 """Kernels that go from each output to its winner, one element at a time."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import Any, cast
 
 from ndpool.model.reductions import Extreme
 
-from ..axes import AxisCode, cell_at, flat, piece
+from ..axes import AxisCode, piece
 from ..settings import Settings
 from ..vectors import Number, Pointer, Value, loop, select, splat, when
-from .common import tap_offsets, tap_steps, vectors
+from .common import cell_finder, vectors
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,22 +39,13 @@ def _each_corner(axes: Sequence[AxisCode], ranges: list[Any], output: Number, *c
         yield from _each_corner(axes[1:], ranges[1:], output * axes[0].count + o, *corner, axes[0].start(o))
 
 
-def _finder(k: Settings) -> Callable[[Sequence[Number], Value], Number]:
-    """Gives a function from a window's corner and a tap to the cell in its plane."""
-    if any(axis.mode for axis in k.axes):
-        steps_of = tap_steps(k)
-        return lambda corner, tap: cell_at(k.axes, 0, corner, steps_of(tap))
-    offset_of = tap_offsets(k)
-    return lambda corner, tap: flat(0, corner, [axis.size for axis in k.axes]) + offset_of(tap)
-
-
 def scatter_taps(k: Bands, dx: Pointer, dy: Pointer, taps: Pointer) -> None:
     """A maximum's gradient. A unit is a band of dx along the first axis, summed in place unless it needs a wider type.
 
     It visits every window that reaches into the band, and skips those whose winner is outside.
     """
     first_axis, *others = k.axes
-    cell_of, slice_cells = _finder(k), prod(axis.size for axis in others)
+    cell_of, slice_cells = cell_finder(k), prod(axis.size for axis in others)
     wider = None if dx.dtype == k.working else k.worker.allocate(k.working, k.band * slice_cells * k.inner)
 
     def clear(array: Pointer, elements: Number) -> None:
@@ -71,7 +62,7 @@ def scatter_taps(k: Bands, dx: Pointer, dy: Pointer, taps: Pointer) -> None:
         for output, corner in _each_corner(k.axes, ranges, outer):
             for channel in loop(0, k.inner):
                 tap = taps.load(output * k.inner + channel)
-                cell = cell_of(corner, tap) - top * slice_cells
+                cell = cell_of(0, corner, tap) - top * slice_cells
                 exists = tap != -1 if cast(Extreme, k.reduction).may_have_no_winner else True
                 with when(_is_below(cell, (bottom - top) * slice_cells) & exists):
                     yield output * k.inner + channel, cell * k.inner + channel
