@@ -11,15 +11,15 @@ from benchmarks.cliffs import extra_bytes
 from ndpool.engine import cutting, numba, operands
 from ndpool.engine.jobs import bordered
 from ndpool.engine.numba.plan import Planner
-from ndpool.engine.numba.rewrites import padding
-from ndpool.engine.numba.task import Task
+from ndpool.engine.numba.rewrites import folding, padding
+from ndpool.engine.numba.task import Task, launches_of
 from ndpool.engine.numba.tuning import Tuning
-from ndpool.engine.numpy import boxes, doubling, passes
+from ndpool.engine.numpy import boxes, chunks, doubling, passes
 from ndpool.engine.weighting import Factored
 from ndpool.model.borders import MODES, Border
 from ndpool.model.geometry import Axis
 from ndpool.model.problem import Problem
-from ndpool.model.reductions import Extreme
+from ndpool.model.reductions import Extreme, Mean
 from tests.support.guarded import guarded_kernels
 from tests.support.mirror import CPU, Target, assert_identical
 from tests.support.statistics import Statistic, draw
@@ -236,6 +236,36 @@ def test_bands_do_not_each_visit_the_windows_of_deep_padding(mode):
     axis = Axis(13000, 13000 + 2 * 7000 - 2, 1, 3, pad_lo=7000, pad_hi=7000, mode=mode)
     task = Task(Problem(1, (axis,), 100, Extreme(), "float32"), ("float32", "float32", "uint8"), backward=True)
     assert Planner().plan(task).launch.units <= 2
+
+
+def test_a_fold_does_not_read_the_windows_of_deep_padding_anew_for_each_few_cells():
+    axis = Axis(100, 100 + 2**18 + 1, 1, 2**18, pad_lo=2**18, pad_hi=2**18, mode="wrap")
+    task = Task(Problem(1, (axis,), 1, Mean(), "float32"), ("float32", "float32"), backward=True)
+    (launch,) = launches_of(Planner().plan(task).launch)
+    assert launch.kernel.settings.block.value >= axis.count // 8
+
+
+def calls_of(owner, name, backend, x, *arguments, function=nd.avg_pool):
+    """In a gradient."""
+    with nd.use_backend(backend):
+        y, pullback = nd.vjp(function, x, *arguments, padding_mode="reflect")
+        with mock.patch.object(owner, name, autospec=True, side_effect=getattr(owner, name)) as counted:
+            pullback(y)
+    return counted.call_count
+
+
+def test_the_parts_of_a_line_grow_with_its_windows():
+    assert 0 < calls_of(folding, "_spread", "numba", np.ones(5000, "f4"), (2**20,), 1, 2**20) < 8
+
+
+def test_numpy_reads_deep_padding_in_proportion_to_its_depth():
+    x = np.ones(2**18, "f4")
+    few, many = (calls_of(chunks.Columns, "_read", "numpy", x, (2 * n * x.size,), 1, n * x.size) for n in (2, 8))
+    assert 0 < many < 5 * few
+
+
+def test_numpy_folds_a_band_of_an_image_in_few_passes():
+    assert 0 < calls_of(passes, "_pass", "numpy", np.ones((1024, 1024), "f2"), (3, 3), 1, 1, function=nd.var_pool) < 400
 
 
 @pytest.mark.parametrize(("kernel", "mode"), [(151, "reflect"), (1400, None)])

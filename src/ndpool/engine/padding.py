@@ -1,7 +1,7 @@
 """Arrays with borders that repeat their cells, and the way back from them for indices and gradients."""
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import product
+from itertools import pairwise, product
 from math import prod
 
 import numpy as np
@@ -52,7 +52,10 @@ def folded(gradient: Array, borders: Sequence[Border]) -> Array:
 
 
 def images_up_to(border: Border, cells: range, longest: int) -> list[range]:
-    return [run[at : at + longest] for run in border.images(cells) for at in range(0, len(run), longest)]
+    """The positions that hold those cells, in runs. One of them is the cells' own, if it is not too long."""
+    ends = 0, border.low, border.low + border.size, border.padded
+    runs = [range(*pair) for pair in pairwise(ends)] if len(cells) == border.size else border.images(cells)
+    return [run[at : at + longest] for run in runs for at in range(0, len(run), longest)]
 
 
 def _at_stretches(border: Border, positions: range, lines: Array, first: int = 0) -> Iterator[tuple[slice, Array]]:

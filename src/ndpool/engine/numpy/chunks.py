@@ -96,9 +96,11 @@ class Columns:
         return self._pieces[rows]
 
     def _around_core(self, first: int, last: int) -> list[State]:
-        """It is cut at fixed rows, so that chunks share its pieces."""
-        stop = first + self.runs.taps
-        cuts = [last, *range(round_up(last + 1, self.height), stop, self.height), stop]
+        """It is cut at fixed rows, so that chunks share its pieces. Rows without a source are left out, but for one."""
+        runs, stop = self.runs, first + self.runs.taps
+        low = min(max(last, -(runs.starts[0] + self.columns[-1]) // runs.dilation), stop - 1)
+        high = max(min(stop, ceil_div(runs.places.stop - runs.starts[0], runs.dilation)), low + 1)
+        cuts = [low, *range(round_up(low + 1, self.height), high, self.height), high]
         return [self._read(first, last), *map(self._merged, pairwise(cuts)), self._read(stop, last + self.runs.taps)]
 
     def chunk(self, rows: range) -> State:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ndpool.engine.arrays import Array
-from ndpool.engine.cutting import piece_of, runs_of
+from ndpool.engine.cutting import piece_of, runs_of, touched
 from ndpool.engine.padding import FEWEST_SIDE_BY_SIDE, add_to_cells, folded, images_up_to
 from ndpool.engine.sweeping import Direction
 from ndpool.model.borders import Border
@@ -105,9 +105,9 @@ def _folding_pass(merging: Merging, axis: Axis, dim: int, read: Read, sources: I
     border, shape = Border.of(axis), resized(shape_of(sources), (dim,), [len(cells)])
     totals = tuple(np.zeros(shape, empty.dtype) for empty in merging.empty)
     is_whole = len(cells) == border.size and (border.size < LONG_AXIS or border.padded <= room)
-    longest = max(room, len(cells) if overlaps_much(axis) else 1)  # each run reads all the windows over it
+    longest = max(room, len(cells), axis.count) if overlaps_much(axis) else max(room, 1)  # each reads its windows anew
     runs = [range(border.padded)] if is_whole else images_up_to(border, cells, longest)
-    for group in groups(sources, room // max(axis.count, *map(len, runs)), dim):
+    for group in groups(sources, room // touched(Direction(axis.padded, True), max(map(len, runs))), dim):
         own = _turned(_part_of(totals, _with(_within(group, sources), dim, slice(None))), dim)
         for positions in runs:
             windows, _, part = piece_of(Direction(axis.padded, True), positions)

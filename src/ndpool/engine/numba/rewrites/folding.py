@@ -15,7 +15,7 @@ from ndpool.engine.backend import Backend
 from ndpool.engine.cutting import round_into, runs_of, summing_dtype, written_densely
 from ndpool.engine.padding import add_to_cells, held_at, images_up_to
 from ndpool.model.borders import Border
-from ndpool.model.geometry import ceil_div
+from ndpool.model.geometry import ceil_div, even_piece
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Extreme, Mean
 from ndpool.model.windows import resized
@@ -68,7 +68,7 @@ def run_folded(backend: Backend, run: Run, task: Task, dim: int, tuning: Tuning,
     # Parts of several planes can fill lanes, but must be copied, which does not pay for summaries.
     planes = problem.outer if problem.outer >= tuning.fewest_lanes and len(task.by_window) == 1 else 1
     own, room = task._replace(problem=problem._replace(outer=planes)), allowance(task) // len(task.by_window)
-    longest = ceil_div(border.size, ceil_div(prod(own.problem.input_shape) * dtype.itemsize, room))
+    longest = ceil_div(room * border.size, prod(own.problem.input_shape) * dtype.itemsize)
 
     def sums_at(image: range, read: Sequence[Array], sums: Array = None) -> Array:
         if sums is None:
@@ -87,5 +87,7 @@ def run_folded(backend: Backend, run: Run, task: Task, dim: int, tuning: Tuning,
 
     shapes = [own.problem.output_shape if i in task.by_window else own.problem.input_shape for i in range(len(arrays))]
     turned = [array.reshape(-1, *shape).swapaxes(1, 2 + dim) for array, shape in zip(arrays, shapes, strict=True)]
-    for (dx, *read), cells in product(zip(*turned, strict=True), runs_of(border.size, longest)):
+    for (dx, *read), cells in product(
+        zip(*turned, strict=True), runs_of(border.size, even_piece(border.size, longest))
+    ):
         fill(cells, dx[cells.start : cells.stop], read)

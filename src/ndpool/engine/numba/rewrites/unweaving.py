@@ -99,6 +99,7 @@ def _on_strand(task: Task, axis: Axis) -> Task:
 
 def _fold_strands(backend: Backend, run: Callable[..., None], task: Task, *arrays: Array) -> None:
     """One is copied at a time, which is slower. All the padded ones, with their sums, would take too much memory."""
+    assert task.by_window == [1]
     problem, (axis,) = task.problem, task.problem.axes
     (dx, dy, *beside), period = (
         (a.reshape(problem.outer, -1, problem.inner) for a in arrays),
@@ -117,7 +118,7 @@ def _fold_strands(backend: Backend, run: Callable[..., None], task: Task, *array
 
 
 def run_unwoven(backend: Backend, run: Callable[..., None], task: Task, *arrays: Array) -> None:
-    """run(task, *arrays) does one strand. The axis may have a mode, for a gradient if only dy is by window."""
+    """run(task, *arrays) does one strand. The axis may have a mode."""
     problem, (given,), (axis,) = task.problem, task.problem.axes, task.problem.padded.axes
     if given.mode and task.backward:
         return _fold_strands(backend, run, task, *arrays)

@@ -63,8 +63,10 @@ def launch_along(own: Pass, lines: Lines, targets: int, piece: int, lanes: int, 
     piece = targets if own.folds else piece
     piece, width = round_up(even_piece(targets, piece), apart if strands else 1), inner * (strands or 1)
     scanned = scanned_positions(own, inner) if strands == 0 and lanes == inner else 1
-    block = ceil_div(min(piece, direction.rim), apart) + 1
-    block = min(block, max(tuning.suffix_bytes // (lanes * state), piece // 8, 1)) if scanned == 1 else block
+    # A fold walks the padded axis, on which there may be many more windows than there are cells.
+    walked, rim = (max(piece, axis.count), axis.span) if own.folds else (piece, direction.rim)
+    block = ceil_div(min(walked, rim), apart) + 1
+    block = min(block, max(tuning.suffix_bytes // (lanes * state), walked // 8, 1)) if scanned == 1 else block
     grid: tuple[int, ...] = lines.count, ceil_div(targets, piece), ceil_div(width, lanes)
     stage_bytes = 0
     if strands is None:
