@@ -50,13 +50,12 @@ class Bordered(Pooling):
             return []
         is_scattered = is_spread and self.keeps is Keeps.TAPS
         fewest_lines = FEWEST_SHORT_LINES if is_small else FEWEST_LINES
-        followed = [
-            border
-            for border in self.borders
-            if is_scattered
-            or elements >= fewest_lines * border.size
-            or (not is_small and border.padded >= LEAST_GROWTH * max(border.size, self.axes[border.dim].count))
-        ]
+
+        def is_followed(border: Border) -> bool:
+            grows = border.padded >= LEAST_GROWTH * max(border.size, self.axes[border.dim].count)
+            return is_scattered or elements >= fewest_lines * border.size or (grows and not is_small)
+
+        followed = [*filter(is_followed, self.borders)]
         growth = prod(border.padded / border.size for border in followed)
         # Small windows have quicker kernels on a copy, for `spread` or if one is needed anyway.
         is_copy_quicker = is_small and (is_spread or len(followed) < len(self.borders))
@@ -69,9 +68,15 @@ class Bordered(Pooling):
             return self.problem, self.borders
         return self._following(followed), [border for border in self.borders if border not in followed]
 
-    def _shared_out(self, backend: Backend, is_spread: bool = False) -> tuple[Problem, Sequence[Border]]:
+    def _shared_out(
+        self, backend: Backend, is_spread: bool = False, summarises: bool = False
+    ) -> tuple[Problem, Sequence[Border]]:
         """The problem for the backend, and the borders that are to be copied for it."""
-        return self._sharings[is_spread] if backend.follows_modes else (self.problem, self.borders)
+        if not backend.follows_modes:
+            return self.problem, self.borders
+        # Beside 16-bit arrays, a gradient's summaries of the windows leave no room for a padded one in float32.
+        is_crowded = summarises and self.gradient_dtype.itemsize == 2 and prod(self.input_shape) >= LEAST_SPARED
+        return (self.unpadded, ()) if is_crowded else self._sharings[is_spread]
 
     def forward_problem(self, backend: Backend, x: Array) -> Problem:
         return self.unpadded.without_modes if self.mends_rim and not on_gpu(x) else self._shared_out(backend)[0]
@@ -135,7 +140,7 @@ class Bordered(Pooling):
     def spread(self, backend: Backend, dy: Array, kept: Array, dx: Array, accumulate: bool, ordered: bool) -> None:
         if not (dy.size and dx.size):
             return super().spread(backend, dy, kept, dx, accumulate, ordered)
-        problem, copied = self._shared_out(backend, is_spread=True)
+        problem, copied = self._shared_out(backend, is_spread=True, summarises=self.keeps is Keeps.INPUT)
         dtype = summing_dtype(dy) if copied else dy.dtype
         problem = problem.squeezed()._replace(reduction=self.gradient_problem.reduction, dtype=dtype.name)
         if self.keeps is Keeps.INPUT:
@@ -149,9 +154,7 @@ class Bordered(Pooling):
         round_into(backend, folded(sums, copied), dx, accumulate)
 
     def variance_gradient(self, backend: Backend, dtype: Any, dy: Array, x: Array, *operands: Array) -> Array:
-        # Beside 16-bit arrays, the windows' summaries leave no room for a padded gradient in float32.
-        follows_all = dy.itemsize == 2 and x.size >= LEAST_SPARED and backend.follows_modes
-        problem, copied = (self.unpadded, ()) if follows_all else self._shared_out(backend)
+        problem, copied = self._shared_out(backend, summarises=True)
         dtype = summing_dtype(dy) if copied else dtype
         arrays = (self._padded(backend, array, copied) for array in (x, *operands))
         return folded(self._variance_gradient(backend, problem, dtype, dy, *arrays), copied)
