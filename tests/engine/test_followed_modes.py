@@ -192,6 +192,19 @@ def test_the_gradient_of_a_float16_variance_takes_at_most_three_times_the_memory
         assert extra_bytes(lambda: pullback(x)) < 3 * 3 * x.nbytes
 
 
+@pytest.mark.parametrize("cpu", CPU)
+@pytest.mark.parametrize(
+    ("function", "options"),
+    [
+        (nd.sum_pool, {"kernel_size": (7, 1), "stride": (3, 2)}),
+        (nd.avg_pool, {"kernel_size": (1, 3), "stride": 1, "nan": "omit"}),
+    ],
+)
+def test_small_windows_on_float16_take_at_most_three_times_its_memory(cpu, function, options):
+    x = np.random.default_rng(0).random((2000, 29, 71), np.float32).astype("f2")
+    assert_within_three_times(cpu, function, x, options | {"padding": "same", "padding_mode": "reflect"})
+
+
 @pytest.mark.linux
 @pytest.mark.usefixtures("always")
 @pytest.mark.parametrize("mode", MODES)

@@ -95,11 +95,11 @@ class LocalSlopes(Slopes):
         parts = (np.abs(own, dtype=float) for (own,) in in_tiles(TILE_ELEMENTS, weights))
         return all(((part == 0) | ((part > 1 / MODERATE) & (part < MODERATE))).all() for part in parts)
 
-    def _shares(self, dy: Array, present: Array, divides: bool) -> Array:
+    def _shares(self, dy: Array, present: Array, divides: bool, is_added: bool) -> Array:
         dy = self._laid_out(dy, dy.shape)  # here, so that a copy is freed before the shares are spread
         # With no minimum, an empty window lies over missing cells alone, which are cleared anyway.
         if not divides and self.rule.missing.min_count <= 1:
-            return self._working(dy)
+            return self._working(dy) if is_added or is_weighted(self.rule) else dy  # the spread then rounds once
         (counts, filled), xp = self._counts(present), self.library.xp
         if dy.itemsize > 2:
             shares = counts if counts.itemsize >= dy.itemsize else xp.empty_like(dy)
@@ -109,9 +109,9 @@ class LocalSlopes(Slopes):
             shares = dy if is_narrow else counts
         return self._keep(filled, xp.divide(dy, counts if divides else 1, shares))
 
-    def _of_mean(self, dy: Array, divisor: int | None) -> Array:
+    def _of_mean(self, dy: Array, divisor: int | None, is_added: bool) -> Array:
         present, spreading = self._present(), replace(self.summing, operation=Mean(divisor=divisor or 1))
-        dx = self.library.spread(spreading, self._shares(dy, present, divides=divisor is None), None, self.x)
+        dx = self.library.spread(spreading, self._shares(dy, present, divisor is None, is_added), None, self.x)
         if is_weighted(self.rule):
             # NumPy is slow to round to float16, so that is left to the backend, with no array in between.
             dx = self._weighed(dx, dx.dtype if dy.dtype == "float16" else dy.dtype if dy.itemsize > 2 else "float32")
@@ -127,9 +127,9 @@ class LocalSlopes(Slopes):
         """It may be rounded to dy's dtype, unless it `is_added` to another."""
         job, rule = self.job, self.rule
         if isinstance(rule, Sum):
-            return self._of_mean(dy, 1)
+            return self._of_mean(dy, 1, is_added)
         if isinstance(rule, Mean) and not rule.count_padding and self.unrounded.operation.keeps is not Keeps.NOTHING:
-            return self._of_mean(dy, rule.divisor)
+            return self._of_mean(dy, rule.divisor, is_added)
         if dy.size and isinstance(rule, Variance) and self.backend.has_variance_gradient:
             dtype, operands = (
                 summing_dtype(dy) if is_added else dy.dtype,
