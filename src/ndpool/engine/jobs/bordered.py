@@ -22,7 +22,8 @@ from .pooling import Pooling
 
 LEAST_SPARED = 2**18  # elements, from which sparing the copy is worth several calls
 LEAST_GROWTH = 1.1  # of a copy, from which a backend that can is to follow the modes itself
-CHEAP_GROWTH, DEAR_GROWTH = 2, 1.5  # the same where the copy has quicker kernels
+# The same where the copy has quicker kernels: as a rule, with many short runs, and if it takes 16 bits to 32.
+CHEAP_GROWTH, DEAR_GROWTH, WIDENED_GROWTH = 2, 1.5, 1.25
 FEWEST_LINES = 32  # along an axis, for sweeps to put whole lines side by side
 SMALL_WINDOW = 100  # cells that it spans
 FEWEST_SHORT_LINES = 1024  # such a window does little work on a line, which must then stay in the cache
@@ -34,6 +35,7 @@ class Bordered(Pooling):
         self.borders, self.turned = borders_of(call.windows, shape), None
         self.axes = dict(zip(call.windows.dims, self.problem.axes, strict=True))
         self.unpadded = self._following(self.borders)
+        self.is_small = prod(axis.span for axis in self.problem.axes) <= SMALL_WINDOW
         self.is_shallow = not call.operands and all(max(b.low, b.high) < b.size for b in self.borders)
         self.mends_rim = prod(shape) >= LEAST_SPARED and self._has_thin_rim()
         self._sharings = {is_spread: self._sharing(self._followed(is_spread)) for is_spread in (False, True)}
@@ -45,7 +47,7 @@ class Bordered(Pooling):
 
     def _followed(self, is_spread: bool) -> list[Border]:
         """Those that are better not copied."""
-        elements, is_small = prod(self.input_shape), prod(axis.span for axis in self.problem.axes) <= SMALL_WINDOW
+        elements, is_small = prod(self.input_shape), self.is_small
         if isinstance(self.problem.reduction, Ranking) and not is_spread:
             return []
         is_scattered = is_spread and self.keeps is Keeps.TAPS
@@ -59,8 +61,8 @@ class Bordered(Pooling):
         growth = prod(border.padded / border.size for border in followed)
         # Small windows have quicker kernels on a copy, for `spread` or if one is needed anyway.
         is_copy_quicker = is_small and (is_spread or len(followed) < len(self.borders))
-        is_copy_dear = self.gradient_dtype.itemsize == 2 or len(followed) > 2  # in float32, or with many short runs
-        least = LEAST_GROWTH if not is_copy_quicker else DEAR_GROWTH if is_copy_dear else CHEAP_GROWTH
+        allowed = WIDENED_GROWTH if self.gradient_dtype.itemsize == 2 else DEAR_GROWTH if followed[2:] else CHEAP_GROWTH
+        least = allowed if is_copy_quicker else LEAST_GROWTH
         return followed if growth >= least and growth * elements >= LEAST_SPARED else []
 
     def _sharing(self, followed: Sequence[Border]) -> tuple[Problem, Sequence[Border]]:
@@ -74,8 +76,9 @@ class Bordered(Pooling):
         """The problem for the backend, and the borders that are to be copied for it."""
         if not backend.follows_modes:
             return self.problem, self.borders
-        # Beside 16-bit arrays, a gradient's summaries of the windows leave no room for a padded one in float32.
-        is_crowded = summarises and self.gradient_dtype.itemsize == 2 and prod(self.input_shape) >= LEAST_SPARED
+        # A 16-bit gradient would be padded in float32, which leaves no room for summaries or a sweep's buffers.
+        needs_room = summarises or (is_spread and self.keeps is Keeps.NOTHING and not self.is_small)
+        is_crowded = needs_room and self.gradient_dtype.itemsize == 2 and prod(self.input_shape) >= LEAST_SPARED
         return (self.unpadded, ()) if is_crowded else self._sharings[is_spread]
 
     def forward_problem(self, backend: Backend, x: Array) -> Problem:
