@@ -8,7 +8,7 @@ import pytest
 
 import ndpool as nd
 from benchmarks.cliffs import extra_bytes
-from ndpool.engine import cutting, numba, operands
+from ndpool.engine import cutting, numba, operands, variances
 from ndpool.engine.jobs import bordered
 from ndpool.engine.numba.plan import Planner
 from ndpool.engine.numba.rewrites import folding, padding
@@ -66,8 +66,9 @@ def with_modes(seed, kind, rank=None):
 
 @pytest.mark.parametrize("mode", MODES)
 def test_images_are_the_positions_that_hold_those_cells(mode):
-    for size, low, high in np.ndindex(5, 12, 12):
-        border, held = Border(0, mode, size + 1, low, high), np.pad(np.arange(size + 1), (low, high), mode)
+    for size, low, high in np.ndindex(5, 15, 15):
+        border = Border(0, mode, size + 1, low - 3, high - 3)
+        held = np.pad(np.arange(size + 1), (low, high), mode)[3:-3]
         for cells in (range(start, stop) for stop in range(size + 2) for start in range(stop)):
             runs = border.images(cells)
             assert [at for run in runs for at in run] == np.flatnonzero(np.isin(held, cells)).tolist()
@@ -214,6 +215,27 @@ def test_parts_of_many_planes_go_together(mode):
     options = {"kernel_size": 41, "stride": 3, "axes": 1, "padding": [(70, 20)], "ceil_mode": True}
     with Target("numba").active(Planner(tuning=LONG_LINES)) as target, guarded_kernels():
         Statistic(nd.avg_pool, x, options | {"padding_mode": mode}).check_gradient(target)
+
+
+@pytest.mark.linux
+@pytest.mark.usefixtures("always")
+@pytest.mark.parametrize("cpu", CPU)
+@pytest.mark.parametrize("seed", range(4))
+def test_a_variance_is_spread_from_some_of_its_windows_at_a_time(cpu, seed, monkeypatch):
+    monkeypatch.setattr(variances, "MOST_SUMMARIES", 0)
+    monkeypatch.setattr(variances, "LEAST_ALLOWANCE", 0)
+    monkeypatch.setattr(passes, "LONG_AXIS", 1 if seed % 2 else 1000)
+    planner = Planner(tuning=LONG_LINES if seed % 2 else NARROW_BANDS) if cpu.backend == "numba" else None
+    with cpu.active(planner) as target, guarded_kernels():
+        with_modes(seed, "std" if seed % 3 else "var").check_gradient(target)
+
+
+@pytest.mark.parametrize("cpu", CPU)
+@pytest.mark.parametrize(("mode", "padding"), [("edge", (0, 4000)), ("reflect", (2000, 2000)), (None, (1600, 1600))])
+def test_a_variance_with_many_more_windows_than_cells_takes_at_most_three_times_the_memory(cpu, mode, padding):
+    x = np.random.default_rng(0).random((1000, 1500), np.float32).astype("f2")
+    options = {"kernel_size": 1601 if mode is None else 9, "stride": 1, "padding": [padding], "padding_mode": mode}
+    assert_within_three_times(cpu, nd.var_pool, x, options | {"axes": 0})
 
 
 @pytest.mark.parametrize("cpu", CPU)

@@ -54,7 +54,7 @@ def folded(gradient: Array, borders: Sequence[Border]) -> Array:
 def images_up_to(border: Border, cells: range, longest: int) -> list[range]:
     """The positions that hold those cells, in runs. One of them is the cells' own, if it is not too long."""
     ends = 0, border.low, border.low + border.size, border.padded
-    runs = [range(*pair) for pair in pairwise(ends)] if len(cells) == border.size else border.images(cells)
+    runs = border.existing(pairwise(ends)) if len(cells) == border.size else border.images(cells)
     return [run[at : at + longest] for run in runs for at in range(0, len(run), longest)]
 
 

@@ -1,6 +1,7 @@
 """Padding that repeats an axis's own cells, by the modes of numpy.pad."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from .geometry import Axis, ceil_div
@@ -25,6 +26,11 @@ class Border(NamedTuple):
     @property
     def padded(self) -> int:
         return self.low + self.size + self.high
+
+    @property
+    def is_cut(self) -> bool:
+        """Whether the positions stop short of an end of the cells, as in part of an axis."""
+        return min(self.low, self.high) < 0
 
     @property
     def period(self) -> int:
@@ -65,21 +71,20 @@ class Border(NamedTuple):
     def images(self, cells: range) -> list[range]:
         """The positions that hold those cells. Each run is one stretch."""
         if self.mode == "edge":
-            before, after = range(self.low * (0 in cells)), range(self.low + self.size, self.padded)
-            inside = range(self.low + cells.start, self.low + cells.stop)
-            return [run for run in (before, inside, after if self.size - 1 in cells else None) if run]
+            start, stop = self.low + cells.start, self.low + cells.stop
+            ends = 0 if 0 in cells else start, start, stop, self.padded if self.size - 1 in cells else stop
+            return self.existing(pairwise(ends))
         mirrored = {
             "wrap": range(0),
             "symmetric": range(self.period - cells.stop, self.period - cells.start),
             "reflect": range(self.period + 1 - min(cells.stop, self.size - 1), self.period + 1 - max(cells.start, 1)),
         }[self.mode]
         origins = range(self.low % self.period - self.period, self.padded, self.period)
-        runs = (
-            range(max(at + own.start, 0), min(at + own.stop, self.padded))
-            for at in origins
-            for own in (cells, mirrored)
-        )
-        return [run for run in runs if run]
+        return self.existing((at + own.start, at + own.stop) for at in origins for own in (cells, mirrored))
+
+    def existing(self, bounds: Iterable[tuple[int, int]]) -> list[range]:
+        """The positions between each start and stop, where there are any."""
+        return [run for start, stop in bounds if (run := range(max(start, 0), min(stop, self.padded)))]
 
     def copies(self) -> Iterator[tuple[slice, slice]]:
         """Targets and their sources, which in this order fill the padding from the cells. A source may be one cell."""

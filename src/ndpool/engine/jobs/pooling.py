@@ -18,6 +18,7 @@ from ..backend import Backend, Shortcut
 from ..crops import pool_crop, uncropped
 from ..operands import compact, pool_beside
 from ..rewrites import in_memory_order
+from ..variances import variance_gradient
 from .base import Job
 
 
@@ -116,7 +117,7 @@ class Pooling(Job):
         return self._variance_gradient(backend, self.problem, dtype, dy, x, *operands)
 
     def _variance_gradient(self, backend: Backend, problem: Problem, dtype: Any, *arrays: Array) -> Array:
-        dx = backend.variance_gradient(problem, self.first_dim, dtype, *map(self.layout.arrange, arrays))
+        dx = variance_gradient(backend, problem, self.first_dim, dtype, *map(self.layout.arrange, arrays))
         return self.layout.restore(dx)
 
     def forward_problem(self, backend: Backend, x: Array) -> Problem:

@@ -104,10 +104,10 @@ def _folding_pass(merging: Merging, axis: Axis, dim: int, read: Read, sources: I
     """Backward, where states are sums. A cell gets those of all the positions that hold it."""
     border, shape = Border.of(axis), resized(shape_of(sources), (dim,), [len(cells)])
     totals = tuple(np.zeros(shape, empty.dtype) for empty in merging.empty)
-    is_whole = len(cells) == border.size and (border.size < LONG_AXIS or border.padded <= room)
+    is_whole = len(cells) == border.size and not border.is_cut and (border.size < LONG_AXIS or border.padded <= room)
     longest = max(room, len(cells), axis.count) if overlaps_much(axis) else max(room, 1)  # each reads its windows anew
     runs = [range(border.padded)] if is_whole else images_up_to(border, cells, longest)
-    for group in groups(sources, room // touched(Direction(axis.padded, True), max(map(len, runs))), dim):
+    for group in groups(sources, room // touched(Direction(axis.padded, True), max(map(len, runs), default=1)), dim):
         own = _turned(_part_of(totals, _with(_within(group, sources), dim, slice(None))), dim)
         for positions in runs:
             windows, _, part = piece_of(Direction(axis.padded, True), positions)

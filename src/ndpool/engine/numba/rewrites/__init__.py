@@ -43,11 +43,11 @@ def transposed(problem: Problem) -> Problem | None:
 
 @lru_cache(maxsize=256)
 def long_bordered_axis(task: Task, tuning: Tuning) -> int | None:
-    """One with a mode, along which too few lines run for each to have a lane. Not one that is part of another."""
+    """One with a mode, along which too few lines run for each to have a lane."""
     few = tuning.few_bordered_lines * (4 if task.backward and is_crowded(task) else 1)  # a fold holds each lane's sums
     shortest = max(tuning.long_bordered_cells, prod(task.problem.input_shape) // few + 1)
     for dim, axis in enumerate(task.problem.axes):
-        if axis.mode and axis.size >= shortest and min(axis.pad_lo, axis.pad_hi) >= 0:
+        if axis.mode and axis.size >= shortest:
             return dim
     return None
 

@@ -70,16 +70,19 @@ def run_folded(backend: Backend, run: Run, task: Task, dim: int, tuning: Tuning,
     own, room = task._replace(problem=problem._replace(outer=planes)), allowance(task) // len(task.by_window)
     longest = ceil_div(room * border.size, prod(own.problem.input_shape) * dtype.itemsize)
 
-    def sums_at(image: range, read: Sequence[Array], sums: Array = None) -> Array:
-        if sums is None:
-            sums = np.empty(resized(own.problem.input_shape, (1 + dim,), [len(image)]), dtype).swapaxes(0, 1 + dim)
+    def sums_at(image: range, read: Sequence[Array]) -> Array:
+        sums = np.empty(resized(own.problem.input_shape, (1 + dim,), [len(image)]), dtype).swapaxes(0, 1 + dim)
         _spread(backend, run, own, dim, image, sums, read)
         return sums
 
     def fill(cells: range, dx: Array, read: Sequence[Array]) -> None:
         inside = range(border.low + cells.start, border.low + cells.stop)
-        totals = sums_at(inside, read, dx if dx.dtype == dtype else None)
-        for image in images_up_to(border, cells, longest):
+        totals, images = dx if dx.dtype == dtype else np.empty_like(dx, dtype), images_up_to(border, cells, longest)
+        if inside in images:
+            _spread(backend, run, own, dim, inside, totals, read)
+        else:
+            totals[...] = 0
+        for image in images:
             if image != inside:
                 add_to_cells(border, image, sums_at(image, read), totals, cells.start)
         if totals is not dx:

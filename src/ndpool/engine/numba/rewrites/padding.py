@@ -37,7 +37,7 @@ def _working_bytes(task: Task, planner: Planner) -> int:
 def is_padded(task: Task, dim: int, planner: Planner) -> bool:
     """The arrays that it is given may be copies already, of a view or of operands that broadcast."""
     axis = task.problem.axes[dim]
-    if task.backward or (axis.dilation == 1 and axis.taps >= planner.tuning.scan_taps):
+    if task.backward or Border.of(axis).is_cut or (axis.dilation == 1 and axis.taps >= planner.tuning.scan_taps):
         return False
     own, (inputs, outputs) = _on_copy(task, dim), array_bytes(task)
     given = prod(task.problem.input_shape) * task.problem.itemsize + outputs
