@@ -163,6 +163,7 @@ def test_a_gradient_that_reads_the_input_goes_strand_by_strand(function, dtype, 
     [
         (nd.avg_pool, "f2", {"kernel_size": 3_000_001, "stride": 50, "padding_mode": "edge"}),
         (nd.avg_pool, "f2", {"kernel_size": 78_000, "stride": 50, "padding_mode": "symmetric"}),
+        (nd.var_pool, "f2", {"kernel_size": 1500, "stride": 2, "dilation": 500, "padding_mode": "reflect"}),
         (nd.max_pool, "f4", {"kernel_size": 4_000_000, "stride": 9, "padding_mode": "wrap"}),
         (nd.var_pool, "f2", {"kernel_size": 10079, "stride": 2, "dilation": 77, "padding_mode": "reflect"}),
         (nd.avg_pool, "f2", {"kernel_size": 200_000, "stride": 1, "dilation": 5, "nan": "omit"}),

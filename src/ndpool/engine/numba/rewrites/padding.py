@@ -13,7 +13,7 @@ from ndpool.engine.padding import pad
 from ndpool.model.borders import Border
 
 from ..plan import Planner
-from ..strategies.passes import array_bytes
+from ..strategies.passes import array_bytes, footprint
 from ..task import Task, launches_of
 from ..tuning import Tuning
 from .unstriding import is_unstrided
@@ -40,8 +40,10 @@ def is_padded(task: Task, dim: int, planner: Planner) -> bool:
     if task.backward or Border.of(axis).is_cut or (axis.dilation == 1 and axis.taps >= planner.tuning.scan_taps):
         return False
     own, (inputs, outputs) = _on_copy(task, dim), array_bytes(task)
-    given = prod(task.problem.input_shape) * task.problem.itemsize + outputs
-    return inputs + array_bytes(own)[0] + _working_bytes(own, planner) < 3 * given
+    extra = inputs + array_bytes(own)[0] + _working_bytes(own, planner) + task.summarise * outputs
+    # In place of summaries, the user has the two gradients.
+    given = prod(task.problem.input_shape) * task.problem.itemsize + (footprint(task) if task.summarise else outputs)
+    return extra < 3 * given
 
 
 def run_padded(

@@ -18,7 +18,7 @@ from ndpool.model.geometry import ceil_div
 from ndpool.model.reductions import Extreme, Mode, Norm, Quantile
 
 from ..strategies.lanes import likely_lanes
-from ..strategies.passes import Pass, allowance
+from ..strategies.passes import Pass, allowance, array_bytes
 from ..strategies.states import bytes_of
 from ..strategies.woven import is_woven
 from ..task import Task
@@ -36,7 +36,8 @@ def _spare_bytes(task: Task, tuning: Tuning) -> int:
     problem, window_bytes = task.problem, bytes_of(tuple(task.dtypes[i] for i in task.by_window))
     keeps_input = task.summarise or Pass(task, tuning, 0, (), True).reads_cells
     given = allowance(task) + keeps_input * prod(problem.input_shape) * problem.itemsize
-    return 5 * given // 2 - prod(_longer(task).problem.output_shape) * window_bytes
+    allowed = min(5 * given // 2, 3 * given - task.summarise * array_bytes(task)[1])
+    return allowed - prod(_longer(task).problem.output_shape) * window_bytes
 
 
 def _pays(task: Task, tuning: Tuning) -> bool:
