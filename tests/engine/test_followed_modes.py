@@ -3,6 +3,7 @@
 from functools import partial
 from unittest import mock
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -237,6 +238,12 @@ def test_a_variance_with_many_more_windows_than_cells_takes_at_most_three_times_
     x = np.random.default_rng(0).random((1000, 1500), np.float32).astype("f2")
     options = {"kernel_size": 1601 if mode is None else 9, "stride": 1, "padding": [padding], "padding_mode": mode}
     assert_within_three_times(cpu, nd.var_pool, x, options | {"axes": 0})
+
+
+@pytest.mark.parametrize("cpu", CPU)
+def test_the_variance_of_one_bfloat16_image_takes_at_most_three_times_the_memory(cpu):
+    x = np.random.default_rng(0).random((1, 1, 1500, 1500), np.float32).astype(ml_dtypes.bfloat16)
+    assert_within_three_times(cpu, nd.var_pool, x, {"kernel_size": (5, 5), "stride": 1, "padding": "same"})
 
 
 @pytest.mark.parametrize("cpu", CPU)

@@ -1,4 +1,4 @@
-"""A backend's own gradient of a variance, for some of the windows at a time if padding makes them very many."""
+"""A backend's own gradient of a variance, for some of the windows at a time if they would take too much memory."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ from .cutting import LEAST_ALLOWANCE, all_axes, blocks_of, summing_dtype
 from .spreading import part_of
 from .sweeping import Direction
 
-MOST_SUMMARIES = 2.1  # times the memory of the input and both gradients; 16 bits at stride 1 take twice that
+MOST_SUMMARIES = 2.1  # times the memory of the input and both gradients; float16 at stride 1 takes twice that
 
 
 def variance_gradient(
@@ -26,7 +26,7 @@ def variance_gradient(
     if held <= MOST_SUMMARIES * allowance:
         return backend.variance_gradient(problem, first, dtype, dy, x, *operands)
     directions, lengths = [Direction(axis, False) for axis in all_axes(problem, x.shape, first)], [*dy.shape]
-    grown = max(range(x.ndim), key=lambda dim: dy.shape[dim] / x.shape[dim])
+    grown = max(range(x.ndim), key=lambda dim: (dy.shape[dim] > 1, dy.shape[dim] / x.shape[dim]))
     lengths[grown] = ceil_div(lengths[grown], ceil_div(held, allowance))
     dx = np.zeros(x.shape, summing_dtype(dy))
     for part, cells, windows in blocks_of(problem, first, directions, lengths):
