@@ -1,7 +1,6 @@
 """Padding that repeats an axis's own cells, by the modes of numpy.pad."""
 
 from collections.abc import Iterable, Iterator
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 from .geometry import Axis, ceil_div
@@ -72,8 +71,8 @@ class Border(NamedTuple):
         """The positions that hold those cells. Each run is one stretch."""
         if self.mode == "edge":
             start, stop = self.low + cells.start, self.low + cells.stop
-            ends = 0 if 0 in cells else start, start, stop, self.padded if self.size - 1 in cells else stop
-            return self.existing(pairwise(ends))
+            first, last = 0 if 0 in cells else start, self.padded if self.size - 1 in cells else stop
+            return self.existing([(first, start), (start, stop), (stop, last)])
         mirrored = {
             "wrap": range(0),
             "symmetric": range(self.period - cells.stop, self.period - cells.start),
