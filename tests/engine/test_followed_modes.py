@@ -9,10 +9,10 @@ import pytest
 
 import ndpool as nd
 from benchmarks.cliffs import extra_bytes
-from ndpool.engine import cutting, numba, operands, variances
+from ndpool.engine import cutting, operands, variances
 from ndpool.engine.jobs import bordered
 from ndpool.engine.numba.plan import Planner
-from ndpool.engine.numba.rewrites import folding, padding
+from ndpool.engine.numba.rewrites import folding
 from ndpool.engine.numba.task import Task, launches_of
 from ndpool.engine.numba.tuning import Tuning
 from ndpool.engine.numpy import boxes, chunks, doubling, passes
@@ -23,6 +23,7 @@ from ndpool.model.problem import Problem
 from ndpool.model.reductions import Extreme, Mean
 from tests.support.guarded import guarded_kernels
 from tests.support.mirror import CPU, Target, assert_identical
+from tests.support.rewrites import rewrites_taken
 from tests.support.statistics import Statistic, draw
 
 KINDS = "max", "min", "avg", "sum", "var", "std", "median"
@@ -123,20 +124,20 @@ def test_numba_agrees_with_the_mirror_where_all_lines_count_as_long(kind, seed):
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize(
     ("dilation", "pads", "route"),
-    [(1, (450, 50), None), (7, (30, 41), "run_unwoven"), (7, (45, 9000), None), (170, (30, 21), "pad")],
+    [
+        (1, (450, 50), None),
+        (7, (30, 41), "strand by strand"),
+        (7, (45, 9000), None),
+        (170, (30, 21), "on a padded copy"),
+    ],
 )
 def test_a_line_is_copied_only_if_it_is_dilated_and_its_padding_short(mode, dilation, pads, route):
     x = np.random.default_rng(0).integers(0, 99, (2000, 3)).astype("f2")
     options = {"kernel_size": 2 + 140 // dilation, "stride": 1 if route else 9, "dilation": dilation, "axes": 0}
     case = Statistic(nd.max_pool, x, options | {"padding": [pads], "padding_mode": mode})
-    with (
-        Target("numba").active(Planner(tuning=LONG_LINES)) as target,
-        guarded_kernels(),
-        mock.patch.object(padding, "run_unwoven", wraps=padding.run_unwoven) as run_unwoven,
-        mock.patch.object(padding, "pad", wraps=padding.pad) as pad,
-    ):
+    with Target("numba").active(Planner(tuning=LONG_LINES)) as target, rewrites_taken() as taken:
         case.check_all(target)
-    assert (run_unwoven.called, pad.called) == (route == "run_unwoven", route == "pad")
+    assert {*taken} == ({route} if route else set())
 
 
 @pytest.mark.linux
@@ -148,13 +149,9 @@ def test_a_gradient_that_reads_the_input_goes_strand_by_strand(function, dtype, 
     x[x < 9] = np.nan
     options = {"kernel_size": 45, "stride": 2, "dilation": 7, "axes": 1, "nan": "omit", "ceil_mode": True}
     case = Statistic(function, x, options | {"padding": [(130, 250)]} | ({"padding_mode": mode} if mode else {}))
-    with (
-        Target("numba").active(Planner(tuning=LONG_LINES._replace(scan_taps=8))) as target,
-        guarded_kernels(),
-        mock.patch.object(numba, "run_unwoven", wraps=numba.run_unwoven) as run_unwoven,
-    ):
+    with Target("numba").active(Planner(tuning=LONG_LINES._replace(scan_taps=8))) as target, rewrites_taken() as taken:
         case.check_gradient(target)
-    assert [len(call.args[2].dtypes) for call in run_unwoven.call_args_list if call.args[2].backward] == [3]
+    assert taken[-1] == ("in bundles of 1 strand(s)" if mode else "strand by strand")
 
 
 @pytest.mark.slow

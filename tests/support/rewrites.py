@@ -6,17 +6,34 @@ from unittest import mock
 import numpy as np
 
 from ndpool.engine import numba
+from ndpool.engine.numba.rewrites import lines
 
 from .guarded import guarded_kernels
 from .statistics import draw
 
 
 @contextmanager
-def must_call(name):
-    """That function of the backend's, with guarded kernels."""
-    with mock.patch.object(numba, name, wraps=getattr(numba, name)) as run, guarded_kernels():
+def rewrites_taken():
+    """The words of those that long lines take, chosen anew and run with guarded kernels."""
+    taken = []
+
+    def recording(name):
+        def choose(*arguments):
+            rewrite = getattr(lines, name).__wrapped__(*arguments)
+            taken.extend([rewrite.words] if rewrite else [])
+            return rewrite
+
+        return mock.patch.object(numba, name, choose)
+
+    with recording("rewrite_for"), recording("by_strands"), guarded_kernels():
+        yield taken
+
+
+@contextmanager
+def must_go(words):
+    with rewrites_taken() as taken:
         yield
-    assert run.called
+    assert any(words in own for own in taken)
 
 
 def random_lines(kind, is_wanted, suits=lambda job: True, count=4):

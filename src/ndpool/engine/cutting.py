@@ -113,6 +113,15 @@ def round_into(backend: Allocator, sums: Array, target: Array, accumulate: bool)
         backend.copy(backend.cast(own + backend.cast(part, own.dtype) if accumulate else own, part.dtype), part)
 
 
+@contextmanager
+def rounded_once(backend: Allocator, gradient: Array) -> Iterator[Array]:
+    """Where to add up a gradient: itself, or a wider array that is rounded into it afterwards."""
+    sums = gradient if gradient.itemsize > 2 else np.empty_like(gradient, summing_dtype(gradient))
+    yield sums
+    if sums is not gradient:
+        round_into(backend, sums, gradient, False)
+
+
 def all_axes(problem: Problem, shape: Shape, first: int) -> list[Axis]:
     """The input has `shape`, and the problem's axes start at its dimension `first`."""
     unpooled = [Axis(n, n) for n in shape]

@@ -58,17 +58,22 @@ def images_up_to(border: Border, cells: range, longest: int) -> list[range]:
     return [run[at : at + longest] for run in runs for at in range(0, len(run), longest)]
 
 
-def _at_stretches(border: Border, positions: range, lines: Array, first: int = 0) -> Iterator[tuple[slice, Array]]:
+def _cells_of_stretches(
+    border: Border, positions: range, lines: Array, first: int = 0
+) -> Iterator[tuple[slice, Array]]:
     """With views of their cells. The axis comes first, and starts at that cell."""
     return ((own, lines[cells.start - first :: cells.step][: len(cells)]) for own, cells in border.stretches(positions))
 
 
+def at_stretches(border: Border, positions: range, lines: Array) -> Iterator[tuple[slice, Array]]:
+    """The same to read from, with a cell for each position."""
+    for own, cells in _cells_of_stretches(border, positions, lines):
+        yield own, np.broadcast_to(cells, (own.stop - own.start, *lines.shape[1:]))
+
+
 def held_at(border: Border, positions: range, lines: Array) -> Array:
     """The cells there, of lines whose axis comes first. It is a view if they are one stretch."""
-    views = [
-        np.broadcast_to(cells, (own.stop - own.start, *lines.shape[1:]))
-        for own, cells in _at_stretches(border, positions, lines)
-    ]
+    views = [view for _, view in at_stretches(border, positions, lines)]
     return np.concatenate(views) if views[1:] else views[0]
 
 
@@ -77,7 +82,7 @@ def add_to_cells(border: Border, positions: range, sums: Array, totals: Array, f
     inner = {dim: size for dim, size in enumerate(totals.shape) if totals.strides[dim] < totals.strides[0]}
     apart = inner if prod(inner.values()) < FEWEST_SIDE_BY_SIDE else {}
     channels = product(*(range(apart[dim]) if dim in apart else [slice(None)] for dim in range(1, totals.ndim)))
-    for at, (own, cells) in product(channels, _at_stretches(border, positions, totals, first)):
+    for at, (own, cells) in product(channels, _cells_of_stretches(border, positions, totals, first)):
         cells[:, *at] += sums[own, *at] if len(cells) > 1 else sums[own, *at].sum(0, "float64")
 
 

@@ -40,6 +40,14 @@ class Direction(NamedTuple):
         stride, period = self.axis.step // common, self.axis.dilation // common
         return stride, period, pow(stride, -1, period)
 
+    def strand(self, number: int) -> tuple[int, Axis]:
+        """The first cell under the windows that are in step with that one, and their undilated axis from there on."""
+        axis, (stride, period, _), start = self.axis, self.strands, self.axis.window(number).start
+        count, low = len(range(number, axis.count, period)), ceil_div(max(-start, 0), axis.dilation)
+        first, reach = start + low * axis.dilation, (count - 1) * stride + axis.taps - low
+        size, padded = (len(range(first, end, axis.dilation)[:reach]) for end in (axis.size, axis.size + axis.pad_hi))
+        return first, Axis(size, count, stride, axis.taps, pad_lo=low, pad_hi=padded - size)
+
     @property
     def interior(self) -> range:
         """The targets that the ends of the axis do not affect."""

@@ -7,11 +7,10 @@ import pytest
 
 import ndpool as nd
 from benchmarks.cliffs import extra_bytes
-from ndpool.engine import numba
 from ndpool.engine.numba import plan
 from ndpool.engine.numba.rewrites import unstriding
 from tests.support.mirror import Case, Mirrored
-from tests.support.rewrites import must_call, random_lines
+from tests.support.rewrites import must_go, random_lines
 
 from .test_strategies import GENERAL, NUMBA
 from .test_sweeps import SWEEPS
@@ -25,13 +24,12 @@ def is_strided_and_dilated(axis):
 
 @pytest.fixture
 def unstrided():
-    with must_call("run_unstrided"):
+    with must_go("at stride 1"):
         yield
 
 
 @pytest.fixture
 def whatever_it_costs(monkeypatch):
-    monkeypatch.setattr(numba, "is_unstrided", unstriding.is_unstrided.__wrapped__)
     monkeypatch.setattr(unstriding, "_pays", lambda *_: True)
 
 

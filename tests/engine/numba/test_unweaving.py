@@ -5,10 +5,9 @@ import pytest
 
 import ndpool as nd
 from benchmarks.cliffs import extra_bytes
-from ndpool.engine import numba
 from ndpool.engine.numba.rewrites import unweaving
 from tests.support.mirror import Case, Mirrored
-from tests.support.rewrites import must_call, random_lines
+from tests.support.rewrites import must_go, random_lines
 from tests.support.statistics import Statistic
 
 from .test_strategies import NUMBA
@@ -18,13 +17,12 @@ pytestmark = pytest.mark.linux
 
 @pytest.fixture
 def unwoven():
-    with must_call("run_unwoven"):
+    with must_go("strand by strand"):
         yield
 
 
 @pytest.fixture
 def whatever_it_costs(monkeypatch):
-    monkeypatch.setattr(numba, "is_unwoven", unweaving.is_unwoven.__wrapped__)
     monkeypatch.setattr(unweaving, "_pays", lambda *_: True)
 
 

@@ -30,11 +30,8 @@ from . import rewrites, threads
 from .compiling import address_of
 from .kernels import pointwise, scatter
 from .plan import Planner
-from .rewrites.folding import is_folded, run_folded
-from .rewrites.padding import is_padded, run_padded
+from .rewrites.lines import by_strands, rewrite_for
 from .rewrites.raising import pool_raised, raises_first
-from .rewrites.unstriding import is_unstrided, run_unstrided
-from .rewrites.unweaving import is_unwoven, run_unwoven
 from .strategies.backward import by_index, taps_to_indices
 from .strategies.copying import copying
 from .strategies.flat import flat
@@ -121,7 +118,7 @@ class NumbaBackend(HostAllocator, Backend):
             return None
         if backward and (transposed := rewrites.transposed(problem)):
             problem, backward = transposed, False
-        if is_unwoven(task := Task(problem, dtypes, backward), tuning) or is_unstrided(task, tuning):
+        if rewrite_for(task := Task(problem, dtypes, backward), self.planner):
             return None
         return self._by_address(self.planner.plan(task).launch, backward, with_taps)
 
@@ -140,19 +137,10 @@ class NumbaBackend(HostAllocator, Backend):
         self._run_task(Task(problem, _dtypes(*arrays), **options), *arrays)
 
     def _run_task(self, task: Task, *arrays: Array) -> None:
-        problem, tuning = task.problem, self.planner.tuning
-        if problem.has_modes and (dim := rewrites.long_bordered_axis(task, tuning)) is not None:
-            if is_folded(task):
-                return run_folded(self, self._run_task, task, dim, tuning, *arrays)
-            if is_padded(task, dim, self.planner):
-                return run_padded(self, self._run_task, task, dim, tuning, *arrays)
-        if problem.axes[0].dilation > 1:
-            if is_unwoven(task, tuning):
-                return run_unwoven(self, self._run_task, task, *arrays)
-            if is_unstrided(task, tuning):
-                return run_unstrided(self, self._run_task, task, tuning, *arrays)
-        if isinstance(problem.reduction, Norm) and raises_first(task, self.planner):
-            overflowed = pool_raised(self, self._run, task, tuning, *arrays)
+        if rewrite := rewrite_for(task, self.planner):
+            return rewrite.run(self, self._run_task, task, *arrays)
+        if isinstance(task.problem.reduction, Norm) and raises_first(task, self.planner):
+            overflowed = pool_raised(self, self._run, task, self.planner.tuning, *arrays)
         else:
             overflowed = self._run(self.planner.plan(task).launch, *arrays)
         if overflowed:
@@ -192,10 +180,6 @@ class NumbaBackend(HostAllocator, Backend):
         plan = self.planner.plan(Task(problem, _dtypes(*arrays), operands=len(operands), per_row=tuple(per_row)))
         return plan.strategy.plan in (rows, rolling) and not self._run(plan.launch, *arrays)
 
-    def _summarises_by_strand(self, task: Task) -> bool:
-        """Whether to unweave a gradient as a whole, so that only one strand's summaries are held."""
-        return is_unwoven(task._replace(problem=task.problem.padded), self.planner.tuning)
-
     def variance_gradient(
         self, problem: Problem, first: int, dtype: Any, dy: Array, x: Array, *operands: Array
     ) -> Array:
@@ -204,9 +188,10 @@ class NumbaBackend(HostAllocator, Backend):
             self._spread_variance(own.problem, dx, dy, x, *summaries)
 
         x, dtypes = self.dense(x), (dtype_name(np.dtype(dtype)), *_dtypes(dy, x, *operands))
-        if self._summarises_by_strand(task := Task(problem.squeezed(), dtypes, backward=True, operands=len(operands))):
+        task = Task(problem.squeezed(), dtypes, backward=True, operands=len(operands))
+        if rewrite := by_strands(task, self.planner.tuning):
             spread = (self.dense(np.broadcast_to(own, x.shape)) for own in operands)
-            run_unwoven(self, strand, task, dx := self.empty(x.shape, dtype), self.dense(dy), x, *spread)
+            rewrite.run(self, strand, task, dx := self.empty(x.shape, dtype), self.dense(dy), x, *spread)
         else:  # the other arrays are made afterwards, to spare memory
             summaries = self._summarise_variance(problem, first, x, operands, dy.shape)
             self._spread_variance(problem, dx := self.empty(x.shape, dtype), self.dense(dy), x, *summaries)
@@ -237,8 +222,8 @@ class NumbaBackend(HostAllocator, Backend):
         target = self._sums_for(dx) if accumulate else dx
         if problem.reduction.keeps is Keeps.INPUT:
             task = Task(problem, _dtypes(target, dy, kept), backward=True)
-            if self._summarises_by_strand(task):
-                run_unwoven(self, self._spread_by_input, task, target, dy, kept)
+            if rewrite := by_strands(task, self.planner.tuning):
+                rewrite.run(self, self._spread_by_input, task, target, dy, kept)
             else:
                 self._spread_by_input(task, target, dy, kept)
         elif transposed := rewrites.transposed(problem):
@@ -321,10 +306,13 @@ class NumbaBackend(HostAllocator, Backend):
         tasks = {"forward": Task(pooled, dtypes, operands=len(beside))}
         if is_classic(problem.reduction):
             tasks["backward"] = Task(transposed, pair) if transposed else Task(floats, pair + kept, backward=True)
-        return [
-            f"{step}: {plan.choice}: {_in_words(plan.launch)}"
-            for step, plan in zip(tasks, map(self.planner.plan, tasks.values()), strict=True)
-        ]
+        return [f"{step}: {self._way(task)}" for step, task in tasks.items()]
+
+    def _way(self, task: Task) -> str:
+        if rewrite := rewrite_for(task, self.planner):
+            return f"long lines, {rewrite.words}"
+        plan = self.planner.plan(task)
+        return f"{plan.choice}: {_in_words(plan.launch)}"
 
 
 BACKEND = NumbaBackend()

@@ -95,6 +95,7 @@ class Tuning(NamedTuple):
     fewest_unwoven: tuple[int, int] = (4, 6)  # strands, and more where a scan only skims them
     most_unwoven: int = 160  # between those they are first copied apart, if their line is less than
     unwoven_spans: int = 16  # this many windows long
+    bundle_elements: tuple[int, int] = (2**16, 2**20)  # the fewest that are worth a call, and the most that are wanted
     few_bordered_lines: int = 32  # with fewer along a padding mode, a call goes by the kernels for plain padding,
     long_bordered_cells: int = 4096  # if they are at least this long
 

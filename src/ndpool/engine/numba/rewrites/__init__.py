@@ -18,7 +18,6 @@ from ndpool.model.reductions import Extreme, Mean, Mode, Quantile, features, mis
 
 from .. import costs
 from ..plan import Planner
-from ..strategies.passes import is_crowded
 from ..strategies.ranks import sliding
 from ..task import Task
 from ..threads import threads_for
@@ -39,17 +38,6 @@ def transposed(problem: Problem) -> Problem | None:
         return None
     axes = [a._replace(size=a.count, count=a.size, pad_lo=a.span - 1 - a.pad_lo, pad_hi=0) for a in problem.axes]
     return problem._replace(axes=tuple(axes), reduction=Mean(divisor=problem.fixed_divisor))
-
-
-@lru_cache(maxsize=256)
-def long_bordered_axis(task: Task, tuning: Tuning) -> int | None:
-    """One with a mode, along which too few lines run for each to have a lane."""
-    few = tuning.few_bordered_lines * (4 if task.backward and is_crowded(task) else 1)  # a fold holds each lane's sums
-    shortest = max(tuning.long_bordered_cells, prod(task.problem.input_shape) // few + 1)
-    for dim, axis in enumerate(task.problem.axes):
-        if axis.mode and axis.size >= shortest:
-            return dim
-    return None
 
 
 def _plain_task(problem: Problem) -> Task:

@@ -12,7 +12,7 @@ import numpy as np
 
 from ndpool.engine.arrays import Array
 from ndpool.engine.backend import Backend
-from ndpool.engine.cutting import round_into, runs_of, summing_dtype, written_densely
+from ndpool.engine.cutting import rounded_once, runs_of, summing_dtype, written_densely
 from ndpool.engine.padding import add_to_cells, held_at, images_up_to
 from ndpool.model.borders import Border
 from ndpool.model.geometry import ceil_div, even_piece
@@ -62,7 +62,7 @@ def _spread(backend: Backend, run: Run, task: Task, dim: int, image: range, sums
             run(part, dense, *(backend.dense(view.swapaxes(0, 1 + dim)) for view in views))
 
 
-def run_folded(backend: Backend, run: Run, task: Task, dim: int, tuning: Tuning, *arrays: Array) -> None:
+def run_folded(backend: Backend, run: Run, task: Task, *arrays: Array, dim: int, tuning: Tuning) -> None:
     """run(task, *arrays) does one part. Its sums, and those of some cells, each take at most the arrays' memory."""
     problem, border, dtype = task.problem, Border.of(task.problem.axes[dim]), summing_dtype(arrays[0])
     # Parts of several planes can fill lanes, but must be copied, which does not pay for summaries.
@@ -77,16 +77,15 @@ def run_folded(backend: Backend, run: Run, task: Task, dim: int, tuning: Tuning,
 
     def fill(cells: range, dx: Array, read: Sequence[Array]) -> None:
         inside = range(border.low + cells.start, border.low + cells.stop)
-        totals, images = dx if dx.dtype == dtype else np.empty_like(dx, dtype), images_up_to(border, cells, longest)
-        if inside in images:
-            _spread(backend, run, own, dim, inside, totals, read)
-        else:
-            totals[...] = 0
-        for image in images:
-            if image != inside:
-                add_to_cells(border, image, sums_at(image, read), totals, cells.start)
-        if totals is not dx:
-            round_into(backend, totals, dx, False)
+        images = images_up_to(border, cells, longest)
+        with rounded_once(backend, dx) as totals:
+            if inside in images:
+                _spread(backend, run, own, dim, inside, totals, read)
+            else:
+                totals[...] = 0
+            for image in images:
+                if image != inside:
+                    add_to_cells(border, image, sums_at(image, read), totals, cells.start)
 
     shapes = [own.problem.output_shape if i in task.by_window else own.problem.input_shape for i in range(len(arrays))]
     turned = [array.reshape(-1, *shape).swapaxes(1, 2 + dim) for array, shape in zip(arrays, shapes, strict=True)]

@@ -4,7 +4,6 @@ Of the kernels for such lines only scans follow a mode. They need long windows, 
 """
 
 from collections.abc import Callable
-from functools import lru_cache
 from math import prod
 
 from ndpool.engine.arrays import Array
@@ -15,9 +14,8 @@ from ndpool.model.borders import Border
 from ..plan import Planner
 from ..strategies.passes import array_bytes, footprint
 from ..task import Task, launches_of
-from ..tuning import Tuning
 from .unstriding import is_unstrided
-from .unweaving import is_unwoven, run_unwoven
+from .unweaving import is_unwoven
 
 
 def _on_copy(task: Task, dim: int) -> Task:
@@ -33,7 +31,6 @@ def _working_bytes(task: Task, planner: Planner) -> int:
     return max(launch.scratch_bytes for launch in launches_of(planner.plan(task).launch))
 
 
-@lru_cache(maxsize=256)
 def is_padded(task: Task, dim: int, planner: Planner) -> bool:
     """The arrays that it is given may be copies already, of a view or of operands that broadcast."""
     axis = task.problem.axes[dim]
@@ -46,13 +43,9 @@ def is_padded(task: Task, dim: int, planner: Planner) -> bool:
     return extra < 3 * given
 
 
-def run_padded(
-    backend: Backend, run: Callable[..., None], task: Task, dim: int, tuning: Tuning, *arrays: Array
-) -> None:
+def run_padded(backend: Backend, run: Callable[..., None], task: Task, *arrays: Array, dim: int) -> None:
     """run(task, *arrays) does it on the copies."""
     own, border, padded = _on_copy(task, dim), Border.of(task.problem.axes[dim], 1 + dim), list(arrays)
-    if is_unwoven(own, tuning):  # whose own copy will do
-        return run_unwoven(backend, run, task, *arrays)
     for i in task.by_cell:
         copy = backend.empty(own.problem.input_shape, arrays[i].dtype)
         padded[i] = pad(backend, arrays[i].reshape(task.problem.input_shape), copy, [border])

@@ -5,7 +5,6 @@ for a gradient their shares are zero.
 """
 
 from collections.abc import Callable
-from functools import lru_cache
 from math import gcd, prod
 
 import numpy as np
@@ -56,7 +55,6 @@ def _pays(task: Task, tuning: Tuning) -> bool:
     return (has_idle_lanes or has_long_ends) and after >= tuning.fewest_lanes and is_affordable
 
 
-@lru_cache(maxsize=256)
 def is_unstrided(task: Task, tuning: Tuning) -> bool:
     rule, (axis, *others) = task.problem.reduction, task.problem.axes
     if others or axis.mode or axis.step == 1 or not 1 < axis.dilation < axis.size or isinstance(rule, (Quantile, Mode)):
@@ -66,7 +64,7 @@ def is_unstrided(task: Task, tuning: Tuning) -> bool:
     return _pays(task, tuning)
 
 
-def run_unstrided(backend: Backend, run: Callable[..., None], task: Task, tuning: Tuning, *arrays: Array) -> None:
+def run_unstrided(backend: Backend, run: Callable[..., None], task: Task, *arrays: Array, tuning: Tuning) -> None:
     """run(task, *arrays) does it at stride 1. Beside operands, which may be spread copies, a line may go in halves."""
     problem, (axis,) = task.problem, task.problem.axes
     spread_bytes = sum(array.nbytes for array in arrays[len(arrays) - task.operands :])

@@ -4,15 +4,13 @@ Such strands are too few to fill a vector side by side, and each would otherwise
 """
 
 from collections.abc import Callable, Iterator
-from functools import lru_cache
 from itertools import product
 
 import numpy as np
 
 from ndpool.engine.arrays import Array
 from ndpool.engine.backend import Backend
-from ndpool.engine.cutting import round_into, summing_dtype
-from ndpool.engine.padding import add_to_cells, held_at
+from ndpool.engine.padding import at_stretches
 from ndpool.engine.sweeping import Direction
 from ndpool.model.borders import Border
 from ndpool.model.geometry import Axis, ceil_div
@@ -51,23 +49,11 @@ def _pays(task: Task, tuning: Tuning) -> bool:
     return has_long_windows and has_long_strands and gains
 
 
-@lru_cache(maxsize=256)
 def is_unwoven(task: Task, tuning: Tuning) -> bool:
     problem, (axis, *others) = task.problem, task.problem.axes
     if others or axis.dilation == 1 or axis.mode or isinstance(problem.reduction, (Quantile, Mode)):
         return False
     return not axis.has_empty_window() and _pays(task, tuning)
-
-
-def _strands(axis: Axis) -> Iterator[tuple[int, int, int, Axis]]:
-    """For each strand of windows: its number, that of its strand of cells, how many of those it skips, and its axis."""
-    stride, period, _ = Direction(axis, False).strands
-    for number in range(min(period, axis.count)):
-        corner, cell = divmod(axis.window(number).start, axis.dilation)
-        size, padded = (len(range(cell, end, axis.dilation)) for end in (axis.size, axis.size + axis.pad_hi))
-        count, skipped = len(range(number, axis.count, period)), max(corner, 0)
-        own = Axis(size - skipped, count, stride, axis.taps, pad_lo=skipped - corner, pad_hi=padded - size)
-        yield number, cell, skipped, own
 
 
 def _twins(woven: Array, apart: Array, first: int = 0) -> Iterator[tuple[Array, Array]]:
@@ -88,53 +74,30 @@ def _twins(woven: Array, apart: Array, first: int = 0) -> Iterator[tuple[Array, 
 
 def _stretches(axis: Axis, lines: Array) -> Iterator[tuple[Array, int]]:
     """Views of the padded lines, and where each starts."""
-    border = Border.of(axis)
-    for image in border.images(range(axis.size)):
-        yield held_at(border, image, lines.swapaxes(0, 1)).swapaxes(0, 1), image.start
-
-
-def _on_strand(task: Task, axis: Axis) -> Task:
-    return task._replace(problem=task.problem._replace(outer=1, axes=(axis,)))
-
-
-def _fold_strands(backend: Backend, run: Callable[..., None], task: Task, *arrays: Array) -> None:
-    """One is copied at a time, which is slower. All the padded ones, with their sums, would take too much memory."""
-    assert task.by_window == [1]
-    problem, (axis,) = task.problem, task.problem.axes
-    (dx, dy, *beside), period = (
-        (a.reshape(problem.outer, -1, problem.inner) for a in arrays),
-        Direction(axis, False).strands[1],
-    )
-    border, totals = Border.of(axis), dx if dx.itemsize > 2 else np.empty(dx.shape, summing_dtype(dx))
-    backend.clear(totals)
-    for line, (number, cell, skipped, own) in product(range(problem.outer), _strands(axis.padded)):
-        positions = range(cell, border.padded, axis.dilation)[skipped:]
-        read = dy[line, number::period], *(held_at(border, positions, array[line]) for array in beside)
-        sums = np.empty((own.size, problem.inner), totals.dtype)
-        run(_on_strand(task, own), sums, *map(backend.dense, read))
-        add_to_cells(border, positions, sums, totals[line])
-    if totals is not dx:
-        round_into(backend, totals, dx, False)
+    if not axis.mode:
+        return iter([(lines, 0)])
+    views = at_stretches(Border.of(axis), range(axis.padded.size), lines.swapaxes(0, 1))
+    return ((view.swapaxes(0, 1), own.start) for own, view in views)
 
 
 def run_unwoven(backend: Backend, run: Callable[..., None], task: Task, *arrays: Array) -> None:
-    """run(task, *arrays) does one strand. The axis may have a mode."""
+    """run(task, *arrays) does one strand. Forward, the axis may have a mode."""
     problem, (given,), (axis,) = task.problem, task.problem.axes, task.problem.padded.axes
-    if given.mode and task.backward:
-        return _fold_strands(backend, run, task, *arrays)
     period, woven, apart = Direction(axis, False).strands[1], [], []
     for i, array in enumerate(arrays):
         positions, strands = (axis.count, period) if i in task.by_window else (axis.size, axis.dilation)
         woven.append(array.reshape(problem.outer, -1, problem.inner))
         allocate = np.zeros if task.backward and i in task.written else np.empty  # some cells are under no window
         apart.append(allocate((problem.outer, strands, ceil_div(positions, strands), problem.inner), array.dtype))
-        for lines, first in () if i in task.written else _stretches(given, woven[i]) if given.mode else [(woven[i], 0)]:
+        for lines, first in () if i in task.written else _stretches(given, woven[i]):
             for source, target in _twins(lines, apart[i], first):
                 backend.copy(source, target)
-    for line, (number, cell, skipped, own) in product(range(problem.outer), _strands(axis)):
+    for line, number in product(range(problem.outer), range(min(period, axis.count))):
+        first, own = Direction(axis, False).strand(number)
+        skipped, cell = divmod(first, axis.dilation)
         windows, cells = (line, number, slice(own.count)), (line, cell, slice(skipped, skipped + own.size))
         parts = [array[windows if i in task.by_window else cells] for i, array in enumerate(apart)]
-        run(_on_strand(task, own), *parts)
+        run(task._replace(problem=problem._replace(outer=1, axes=(own,))), *parts)
     for i in task.written:
         for target, source in _twins(woven[i], apart[i]):
             backend.copy(source, target)

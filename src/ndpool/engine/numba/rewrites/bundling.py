@@ -1,0 +1,154 @@
+"""A few long lines with a wide dilation, as undilated lines whose channels are strands.
+
+A stride or a padding mode keeps neighbouring windows from reading neighbouring cells. So the strands that have the same
+axis are copied side by side, a bundle at a time, and then fill vectors.
+"""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from ndpool.engine.arrays import Array
+from ndpool.engine.backend import Backend
+from ndpool.engine.cutting import rounded_once
+from ndpool.engine.sweeping import Direction
+from ndpool.model.borders import Border
+from ndpool.model.geometry import Axis, ceil_div
+from ndpool.model.problem import Problem
+from ndpool.model.reductions import Extreme, Ranking
+
+from ..strategies.lanes import likely_lanes
+from ..strategies.passes import Pass
+from ..strategies.states import partial_dtypes
+from ..strategies.woven import is_woven
+from ..task import Task, power_of_two_up_to
+from ..tuning import Tuning
+
+UNEVEN = 64  # strands fewer, since rows that are a power of two long compete for the cache
+
+
+class Bundle(NamedTuple):
+    """Column j of its arrays is strand `numbers[j]`."""
+
+    numbers: range
+    first: int  # the position of the first one's first cell
+    axis: Axis
+
+
+def _bundles(axis: Axis, width: int) -> Iterator[Bundle]:
+    direction = Direction(axis, False)
+    numbers = range(min(direction.strands[1], axis.count))
+    while numbers:
+        first, own = direction.strand(numbers.start)
+        alike = bisect_left(numbers, True, key=lambda number: direction.strand(number)[1] != own)
+        yield from (
+            Bundle(numbers[:alike][at : at + width], first + at * axis.step, own) for at in range(0, alike, width)
+        )
+        numbers = numbers[alike:]
+
+
+def _width(problem: Problem, tuning: Tuning) -> int:
+    axis = problem.axes[0].padded
+    stride, period, _ = Direction(axis, False).strands
+    # Strands differ in their windows, and after each row that their starts pass, in their padding.
+    kinds = 1 + stride * ((axis.pad_lo > 0) + (axis.window(axis.count - 1).stop > axis.size))
+    strands, elements = min(period, axis.count), problem.outer * ceil_div(axis.size, axis.dilation) * problem.inner
+    fewest = power_of_two_up_to(ceil_div(2 * tuning.sweep_lines, problem.inner) - 1)
+    width = max(fewest, power_of_two_up_to(tuning.bundle_elements[1] // elements, strands // (2 * kinds)))
+    width -= UNEVEN * (width >= 8 * UNEVEN)
+    in_stretch = width * elements * problem.axes[0].size // axis.size
+    return width if strands >= width * max(kinds, 2) and in_stretch >= tuning.bundle_elements[0] else 0
+
+
+def bundle_width(task: Task, tuning: Tuning) -> int:
+    """In strands, and 0 if there can be no bundles. All have the same, so that they share their kernels."""
+    problem, (axis, *others) = task.problem, task.problem.axes
+    if others or axis.dilation == 1 or problem.inner >= tuning.sweep_lines or isinstance(problem.reduction, Ranking):
+        return 0
+    reads_little = axis.taps <= tuning.burst_taps or axis.padded.shares_few_cells or is_woven(task, tuning)
+    is_scattered = task.backward and isinstance(problem.reduction, Extreme)
+    return 0 if reads_little or is_scattered or axis.has_empty_window() else _width(problem, tuning)
+
+
+def leaves_lanes_idle(task: Task, tuning: Tuning) -> bool:
+    """Or fills them by gathers."""
+    own, problem, (axis,) = Pass(task, tuning, 0, (), True), task.problem, task.problem.axes
+    lanes, is_transposed = likely_lanes(own, problem.outer, problem.inner)
+    if is_transposed:
+        return problem.outer < lanes and axis.span * tuning.segmented_spans > axis.size
+    return (axis.step > 1 or bool(axis.mode)) and (problem.inner < tuning.fewest_lanes or len(partial_dtypes(task)) > 2)
+
+
+def _stretches(axis: Axis) -> Iterator[tuple[slice, range]]:
+    if not axis.mode:
+        return iter([(slice(0, axis.size), range(axis.size))])
+    return Border.of(axis).stretches(range(axis.padded.size))
+
+
+def _grid(lines: Array, first: int, steps: tuple[int, int], shape: tuple[int, int]) -> Array:
+    """Rows and columns of positions, of a dense array that is shaped (outer, positions, inner)."""
+    (outer, size, inner), item = lines.shape, lines.itemsize
+    strides = *(step * inner * item for step in (size, *steps)), item
+    return np.ndarray((outer, *shape, inner), lines.dtype, lines, first * inner * item, strides)
+
+
+def _cell_twins(axis: Axis, bundle: Bundle, lines: Array, columns: Array) -> Iterator[tuple[Array, Array]]:
+    """The same cells in both, in rectangles that each lie within one stretch of the padded line."""
+    used, (step, dilation) = len(bundle.numbers), (axis.step, axis.dilation)
+    for positions, cells in _stretches(axis):
+        start, stop, last = positions.start - bundle.first, positions.stop - bundle.first, (used - 1) * step
+        row, heading = max(ceil_div(start - last, dilation), 0), cells.step * (len(cells) > 1)
+        while row < bundle.axis.size and (at := row * dilation) < stop:
+            own = range(used)[max(ceil_div(start - at, step), 0) : ceil_div(stop - at, step)]
+            rows = min(ceil_div(stop - last, dilation), bundle.axis.size) - row if len(own) == used else 1
+            if own:
+                first, steps = cells.start + heading * (at + own.start * step - start), (dilation, step)
+                held = _grid(lines, first, (heading * steps[0], heading * steps[1]), (rows, len(own)))
+                yield held, columns[:, row : row + rows, own.start : own.stop]
+            row += rows
+
+
+def _window_twins(axis: Axis, bundle: Bundle, lines: Array, columns: Array) -> Iterator[tuple[Array, Array]]:
+    period, used = Direction(axis, False).strands[1], len(bundle.numbers)
+    yield _grid(lines, bundle.numbers.start, (period, 1), (bundle.axis.count, used)), columns[:, :, :used]
+
+
+def _add(sums: Array, totals: Array) -> None:
+    if not any(totals.strides[1:3]):  # one cell stands for them all
+        totals, sums = totals[:, :1, :1], sums.sum((1, 2), "float64", keepdims=True)
+    for channel in range(totals.shape[-1]):
+        totals[..., channel] += sums[..., channel]
+
+
+def _run_each(backend: Backend, run: Callable[..., None], task: Task, width: int, *arrays: Array) -> None:
+    problem, (axis,) = task.problem, task.problem.axes
+    lines, put = [a.reshape(problem.outer, -1, problem.inner) for a in arrays], _add if _folds(task) else backend.copy
+    twins = [partial(_window_twins if i in task.by_window else _cell_twins, axis) for i in range(len(lines))]
+    if task.backward:
+        backend.clear(lines[0])
+    for bundle in _bundles(axis.padded, width):
+        rows = [bundle.axis.count if i in task.by_window else bundle.axis.size for i in range(len(lines))]
+        own = [np.empty((problem.outer, n, width, problem.inner), a.dtype) for n, a in zip(rows, lines, strict=True)]
+        for i in {*range(len(own))} - {*task.written}:
+            for source, target in twins[i](bundle, lines[i], own[i]):
+                backend.copy(source, target)
+            own[i][:, :, len(bundle.numbers) :] = own[i][:, :, :1]  # other numbers might call for slower kernels
+        run(task._replace(problem=problem._replace(axes=(bundle.axis,), inner=width * problem.inner)), *own)
+        for i in task.written:
+            for target, source in twins[i](bundle, lines[i], own[i]):
+                put(source, target)
+
+
+def _folds(task: Task) -> bool:
+    return task.backward and task.problem.has_modes
+
+
+def run_bundled(backend: Backend, run: Callable[..., None], task: Task, *arrays: Array, width: int) -> None:
+    """run(task, *arrays) does one bundle."""
+    if not _folds(task):
+        return _run_each(backend, run, task, width, *arrays)
+    with rounded_once(backend, arrays[0]) as totals:
+        _run_each(backend, run, task._replace(dtypes=(totals.dtype.name, *task.dtypes[1:])), width, totals, *arrays[1:])

@@ -1,0 +1,86 @@
+"""Which rewrite a few long lines take, if they have a dilation or a padding mode."""
+
+from collections.abc import Callable
+from functools import lru_cache, partial
+from math import prod
+from typing import NamedTuple
+
+from ndpool.model.reductions import Mean
+
+from ..plan import Planner
+from ..strategies.passes import is_crowded
+from ..task import Task
+from ..tuning import Tuning
+from .bundling import bundle_width, leaves_lanes_idle, run_bundled
+from .folding import is_folded, run_folded
+from .padding import is_padded, run_padded
+from .unstriding import is_unstrided, run_unstrided
+from .unweaving import is_unwoven, run_unwoven
+
+
+class Rewrite(NamedTuple):
+    words: str
+    run: Callable[..., None]  # takes the backend, what runs each of the tasks that it makes, the task, and its arrays
+
+
+UNWOVEN = Rewrite("strand by strand", run_unwoven)
+
+
+def _long_bordered_axis(task: Task, tuning: Tuning) -> int | None:
+    """One with a mode, along which too few lines run for each to have a lane."""
+    few = tuning.few_bordered_lines * (4 if task.backward and is_crowded(task) else 1)  # a fold holds each lane's sums
+    shortest = max(tuning.long_bordered_cells, prod(task.problem.input_shape) // few + 1)
+    for dim, axis in enumerate(task.problem.axes):
+        if axis.mode and axis.size >= shortest:
+            return dim
+    return None
+
+
+def _bundled(width: int) -> Rewrite:
+    return Rewrite(f"in bundles of {width} strand(s)", partial(run_bundled, width=width))
+
+
+def _for_idle_lanes(task: Task, tuning: Tuning) -> Rewrite | None:
+    width = bundle_width(task, tuning)
+    return _bundled(width) if width and leaves_lanes_idle(task, tuning) else None
+
+
+def _without_mode(task: Task) -> Task:
+    return task._replace(problem=task.problem.padded)
+
+
+def _for_mode(task: Task, dim: int, planner: Planner) -> Rewrite | None:
+    tuning, plain = planner.tuning, _without_mode(task)
+    if is_folded(task):
+        return Rewrite("by parts of the padded line", partial(run_folded, dim=dim, tuning=tuning))
+    if not is_padded(task, dim, planner):
+        return _for_idle_lanes(task, tuning)
+    if is_unwoven(plain, tuning):  # which copies through the mode, as bundles do
+        return UNWOVEN
+    if not is_unstrided(plain, tuning) and _for_idle_lanes(plain, tuning) and (width := bundle_width(task, tuning)):
+        return _bundled(width)
+    return Rewrite("on a padded copy", partial(run_padded, dim=dim))
+
+
+@lru_cache(maxsize=256)
+def rewrite_for(task: Task, planner: Planner) -> Rewrite | None:
+    """Bundles come last: they take the least memory, but their copies the most time."""
+    tuning = planner.tuning
+    if task.problem.has_modes:
+        return None if (dim := _long_bordered_axis(task, tuning)) is None else _for_mode(task, dim, planner)
+    if is_unwoven(task, tuning):
+        return UNWOVEN
+    if is_unstrided(task, tuning):
+        return Rewrite("at stride 1", partial(run_unstrided, tuning=tuning))
+    return _for_idle_lanes(task, tuning)
+
+
+@lru_cache(maxsize=256)
+def by_strands(task: Task, tuning: Tuning) -> Rewrite | None:
+    """For all of a gradient that reads the input, which is then copied once and summarised a few strands at a time."""
+    plain, width = _without_mode(task), bundle_width(task, tuning)
+    if is_unwoven(plain, tuning):
+        return _bundled(width or 1) if width or task.problem.has_modes else UNWOVEN
+    if isinstance(task.problem.reduction, Mean) and is_unstrided(plain, tuning):  # its windows cost less than bundles
+        return None
+    return _bundled(width) if width and _long_bordered_axis(task, tuning) is not None else _for_idle_lanes(task, tuning)
