@@ -30,7 +30,8 @@ def bundled(monkeypatch):
     for name in "is_unwoven", "is_unstrided", "is_padded", "is_folded":
         monkeypatch.setattr(lines, name, lambda *_: False)
     monkeypatch.setattr(lines, "bundle_width", width)
-    monkeypatch.setattr(lines, "leaves_lanes_idle", lambda *_: True)
+    for name in "has_much_overlap", "leaves_lanes_idle":
+        monkeypatch.setattr(lines, name, lambda *_: True)
     monkeypatch.setattr(lines, "_long_bordered_axis", lambda *_: 0)
     monkeypatch.setattr(bordered.Bordered, "_followed", lambda self, is_spread: self.borders)
     with must_go("in bundles"):

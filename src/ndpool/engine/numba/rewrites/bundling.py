@@ -68,18 +68,24 @@ def bundle_width(task: Task, tuning: Tuning) -> int:
     problem, (axis, *others) = task.problem, task.problem.axes
     if others or axis.dilation == 1 or problem.inner >= tuning.sweep_lines or isinstance(problem.reduction, Ranking):
         return 0
-    reads_little = axis.taps <= tuning.burst_taps or axis.padded.shares_few_cells or is_woven(task, tuning)
     is_scattered = task.backward and isinstance(problem.reduction, Extreme)
-    return 0 if reads_little or is_scattered or axis.has_empty_window() else _width(problem, tuning)
+    return 0 if is_scattered or axis.has_empty_window() else _width(problem, tuning)
+
+
+def has_much_overlap(task: Task, tuning: Tuning) -> bool:
+    """Otherwise the windows, each by itself, take less time than the copies."""
+    axis = task.problem.axes[0].padded
+    return axis.taps > tuning.burst_taps and not (axis.shares_few_cells or is_woven(task, tuning))
 
 
 def leaves_lanes_idle(task: Task, tuning: Tuning) -> bool:
-    """Or fills them by gathers."""
+    """Or fills them by gathers, in a sweep of the lines as they are."""
     own, problem, (axis,) = Pass(task, tuning, 0, (), True), task.problem, task.problem.axes
     lanes, is_transposed = likely_lanes(own, problem.outer, problem.inner)
-    if is_transposed:
-        return problem.outer < lanes and axis.span * tuning.segmented_spans > axis.size
-    return (axis.step > 1 or bool(axis.mode)) and (problem.inner < tuning.fewest_lanes or len(partial_dtypes(task)) > 2)
+    if is_transposed:  # segments, but for the two ends
+        return problem.outer < lanes and axis.span * tuning.unwoven_spans > axis.size
+    has_idle_channels = problem.inner < tuning.fewest_lanes or len(partial_dtypes(task)) > 2
+    return has_idle_channels and (axis.step > 1 or bool(axis.mode))
 
 
 def _stretches(axis: Axis) -> Iterator[tuple[slice, range]]:

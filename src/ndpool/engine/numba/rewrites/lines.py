@@ -11,7 +11,7 @@ from ..plan import Planner
 from ..strategies.passes import is_crowded
 from ..task import Task
 from ..tuning import Tuning
-from .bundling import bundle_width, leaves_lanes_idle, run_bundled
+from .bundling import bundle_width, has_much_overlap, leaves_lanes_idle, run_bundled
 from .folding import is_folded, run_folded
 from .padding import is_padded, run_padded
 from .unstriding import is_unstrided, run_unstrided
@@ -42,7 +42,7 @@ def _bundled(width: int) -> Rewrite:
 
 def _for_idle_lanes(task: Task, tuning: Tuning) -> Rewrite | None:
     width = bundle_width(task, tuning)
-    return _bundled(width) if width and leaves_lanes_idle(task, tuning) else None
+    return _bundled(width) if width and has_much_overlap(task, tuning) and leaves_lanes_idle(task, tuning) else None
 
 
 def _without_mode(task: Task) -> Task:
@@ -78,9 +78,14 @@ def rewrite_for(task: Task, planner: Planner) -> Rewrite | None:
 @lru_cache(maxsize=256)
 def by_strands(task: Task, tuning: Tuning) -> Rewrite | None:
     """For all of a gradient that reads the input, which is then copied once and summarised a few strands at a time."""
-    plain, width = _without_mode(task), bundle_width(task, tuning)
+    plain, width, axis = _without_mode(task), bundle_width(task, tuning), task.problem.axes[0]
+    # Where the windows take little time, the quicker copies matter more.
+    is_light = isinstance(task.problem.reduction, Mean) and not (axis.mode and axis.step > tuning.small_stride)
+    is_light = is_light or 3 * axis.count * axis.step < axis.size
     if is_unwoven(plain, tuning):
-        return _bundled(width or 1) if width or task.problem.has_modes else UNWOVEN
-    if isinstance(task.problem.reduction, Mean) and is_unstrided(plain, tuning):  # its windows cost less than bundles
-        return None
-    return _bundled(width) if width and _long_bordered_axis(task, tuning) is not None else _for_idle_lanes(task, tuning)
+        return _bundled(width or 1) if axis.mode or (width and not is_light) else UNWOVEN
+    if is_unstrided(plain, tuning):
+        return _bundled(width) if width and not is_light else None
+    if width and not is_light and _long_bordered_axis(task, tuning) is not None and has_much_overlap(task, tuning):
+        return _bundled(width)
+    return _bundled(width) if width and _for_idle_lanes(plain, tuning) else None
