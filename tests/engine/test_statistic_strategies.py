@@ -9,12 +9,14 @@ import pytest
 
 import ndpool
 from benchmarks.cliffs import extra_bytes
+from benchmarks.workloads import job_of
 from ndpool.engine.cuda import plan as cuda_plan
 from ndpool.engine.cuda import task as cuda_task
 from ndpool.engine.cuda.tuning import Tuning as CudaTuning
 from ndpool.engine.dispatch import use_reference
 from ndpool.engine.jobs import bordered
 from ndpool.engine.numba import BACKEND, plan, task
+from ndpool.engine.numba.strategies import slides
 from ndpool.engine.numba.tuning import Tuning
 from ndpool.model.reductions import operands_of
 from tests.support.emulator.backend import TINY_DEVICE
@@ -46,6 +48,7 @@ BINNED = [
     ("mode", np.int8, []),
     ("mode", np.bool_, []),
 ]
+NARROW = [("quantile", np.uint8, ["where"]), *BINNED, ("median", np.float16, []), ("quantile", np.int16, ["nodata"])]
 HASHED = [
     ("mode", F32, ["where"]),
     ("mode", np.int64, ["nodata", "min_count"]),
@@ -96,6 +99,8 @@ def launch_for(strategy, problem):
         ("histogram", BINNED, LARGE),
         ("histogram", HASHED, LARGE),
         ("histogram", BINNED[1:2], {"rank": 3, "size": 30, "longest": 9}),
+        ("sliding-bins", NARROW, LARGE),
+        ("sliding-bins", NARROW[:2], {"rank": 3, "size": 30, "longest": 9}),
         ("sliding-ranks", RANKING, LARGE),
         ("sliding-ranks", RANKING[:1], {"rank": 3, "size": 30, "longest": 9}),
         ("shared-network", WHOLE, {"rank": 2, "size": 90, "longest": 5}),
@@ -249,6 +254,47 @@ def test_operands_with_an_element_for_each_row_are_not_spread(function, shape, w
     with Target("numba").active() as target, guarded_kernels():
         case.check_values(target)
         case.check_indices(target)
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize("down", [None, 0, 1])
+@pytest.mark.parametrize(
+    ("function", "dtype", "options"),
+    [
+        (ndpool.median_pool, np.int8, {"stride": 1, "padding": "same", "nodata": 3, "min_count": 20}),
+        (ndpool.mode_pool, np.uint8, {"stride": (2, 9), "padding": "same", "dilation": (3, 1)}),
+        pytest.param(ndpool.median_pool, np.float16, {"stride": (7, 2), "dilation": (1, 2)}, marks=pytest.mark.slow),
+    ],
+)
+def test_histograms_slide_by_cells_and_by_columns(function, dtype, options, down, monkeypatch):
+    def tiles(own, tuning):
+        view = own.problem
+        return slides._by_cells(view, 1, tuning) if down is None else slides._by_columns(view, 1 - down, down, tuning)
+
+    monkeypatch.setattr(slides, "_binned_tiles", tiles)
+    strategy, rng = next(s for s in plan.REGISTRY if s.name == "sliding-bins"), np.random.default_rng(0)
+    x = rng.integers(-128, 128, (2, 45, 61, 3)).astype(dtype)
+    tuning = CRAMPED._replace(binned_rows=1, near_bytes=1, sweep_rims=2)
+    with forced(target := Target("numba"), plan.Planner, strategy, (), tuning), guarded_kernels():
+        Statistic(function, x, options | {"kernel_size": (6, 7), "axes": (1, 2)}).check_values(target)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16])
+def test_windows_over_most_of_a_narrow_image_keep_no_ranks(dtype):
+    x = np.random.default_rng(0).integers(0, 250, (1500, 1500)).astype(dtype)
+    x[:300, :300] = 5  # more of one value than 16 bits can count
+    run = partial(ndpool.quantile_pool, x, 0.07, (1200, 1200), 20, method="lower")
+    with ndpool.use_backend("numba"):
+        y = run()
+        assert extra_bytes(run) < 3 * x.nbytes
+    for at in 0, 1, 7, 15:
+        assert y[at, at] == np.quantile(x[20 * at :, 20 * at :][:1200, :1200], 0.07, method="lower")
+
+
+def test_tiles_of_ranks_shrink_where_memory_is_short():
+    x = np.random.default_rng(0).random((1000, 1000), F32)
+    own = task.Task(job_of(ndpool.median_pool, x, ((400, 400), 8), {}).squeezed, ("float32", "float32"))
+    assert slides.sliding_ranks(own, Tuning()).scratch_bytes < 2.1 * x.nbytes
 
 
 def test_the_pointer_leaps_between_two_distant_groups_of_ranks():

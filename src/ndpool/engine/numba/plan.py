@@ -18,7 +18,7 @@ from ndpool.engine.planning import (
 )
 
 from . import costs
-from .strategies import backward, forward, phases, ranks, rolling, running, sweeps, woven
+from .strategies import backward, forward, phases, ranks, rolling, running, slides, sweeps, woven
 from .task import Launch, Steps, Task
 from .tuning import Tuning
 
@@ -64,7 +64,8 @@ REGISTRY: tuple[Strategy[Launch | Steps], ...] = (
     Strategy("network", False, RANKINGS, "small windows to put in order", ranks.network, ranks.is_network_dearer),
     Strategy("counting", False, QUANTILES, "quantiles of large blocks", ranks.counting, ranks.is_counting_dearer),
     Strategy("histogram", False, MODES, "modes of large windows", ranks.histogram, ranks.is_histogram_dearer),
-    Strategy("sliding-ranks", False, RANKINGS, "any windows to put in order", ranks.sliding),
+    Strategy("sliding-bins", False, RANKINGS, "8- and 16-bit cells", slides.sliding_bins, slides.are_bins_dearer),
+    Strategy("sliding-ranks", False, RANKINGS, "any windows to put in order", slides.sliding_ranks),
     Strategy(
         "gather-phases",
         True,

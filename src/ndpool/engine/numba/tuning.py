@@ -127,6 +127,7 @@ class Tuning(NamedTuple):
     written_taps: int = 16  # the same for one that sorts a whole window
     sorted_group: int = 8  # keys; a longer one merges two such groups at a time
     sliding_cells: int = 2048  # the least that are sorted at once for windows to slide over
+    binned_rows: int = 128  # the least that the histograms of columns slide down
 
     tile_side_bytes: int = 1024  # of a copy into another memory order
     tile_prefetch_bytes: int = 256

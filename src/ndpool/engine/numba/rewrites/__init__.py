@@ -18,7 +18,7 @@ from ndpool.model.reductions import Extreme, Mean, Mode, Quantile, features, mis
 
 from .. import costs
 from ..plan import Planner
-from ..strategies.ranks import sliding
+from ..strategies.slides import sliding_ranks
 from ..task import Task
 from ..threads import threads_for
 from ..tuning import Tuning
@@ -26,7 +26,7 @@ from ..tuning import Tuning
 FEW_WINDOWS = 16  # over a cell, each of which sorts it again
 FEW_THREADS = 2  # NumPy's sort is two to three times as quick, but has one
 
-_sliding_launch = lru_cache(maxsize=256)(sliding)
+_sliding_launch = lru_cache(maxsize=256)(sliding_ranks)
 
 
 @lru_cache(maxsize=256)

@@ -14,39 +14,27 @@ from ndpool.model.geometry import Axis, ceil_div, even_piece, round_up
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Mode, Quantile
 
-from ..compiling import Kernel
 from ..kernels import counting as counts
 from ..kernels import hashing as hashes
 from ..kernels import histogram as histograms
 from ..kernels import network as networks
 from ..kernels import shared_network as sharing
-from ..kernels import sliding as slides
 from ..kernels.common import Pieces
 from ..networks import Exchange, selection, sorter
 from ..settings import RunTime
-from ..task import Launch, Step, Steps, Task, common, launch_of, power_of_two_up_to
+from ..task import Launch, Step, Steps, Task, common, power_of_two_up_to
 from ..tuning import Tuning
 from .common import in_pieces, lines_as_rows, rows_collide
+from .slides import SELECTING, launch_in_cycles, run_times_of, sliding_cost
 
-CYCLES_PER_STEP, CYCLES_PER_BYTE = 4, 0.3  # in the units of a launch's `steps` and `work`
 EXCHANGE_BYTE, RUN_TAP, GATHERED_TAP = 0.03, 0.6, 4
 TRANSPOSED_TAP = 1
 FROM_TABLE = 2.7  # such exchanges wait for their stores
-SORTED_CELL, SORTED_BYTE, FLIP, SELECTING = 12, 5, 4, 60
 PIVOTS, COUNTED_BYTE = 500, 0.3
-BINNED_CELL, EMPTIED_BIN, DISTINCT_KEY = 3, 4, 12
+BINNED_CELL, EMPTIED_BIN = 3, 4
 HASHED_CELL = 14
 SLOTS_PER_CELL, MOST_HASHED = 4, 2**17  # the least, so that keys seldom collide; and the cells that then fit the cache
 Box = Sequence[range]
-
-
-def _launch(write: Any, task: Task, settings: Any, scratch_bytes: int, cycles: float, table: Any = ()) -> Launch:
-    work, steps = int(cycles / CYCLES_PER_BYTE), int(cycles / CYCLES_PER_STEP)
-    return launch_of(Kernel(write, task.dtypes, settings), scratch_bytes, work, steps, table)
-
-
-def _run_times(numbers: Any) -> tuple[RunTime, ...]:
-    return tuple(map(RunTime, numbers))
 
 
 def _packed(exchanges: list[Exchange]) -> Any:
@@ -94,8 +82,8 @@ def _network(task: Task, view: Problem, box: Box, tuning: Tuning) -> Launch:
     shared["inner"] = 1 if view.inner == 1 else RunTime(view.inner)
     settings = networks.Gathering(
         **shared,
-        firsts=_run_times(own.start for own in box),
-        extents=_run_times(map(len, box)),
+        firsts=run_times_of(own.start for own in box),
+        extents=run_times_of(map(len, box)),
         lanes=lanes,
         piece=RunTime(piece),
         exchanges=RunTime(len(exchanges)),
@@ -107,7 +95,7 @@ def _network(task: Task, view: Problem, box: Box, tuning: Tuning) -> Launch:
         register=min(lanes, tuning.register_bytes // view.itemsize),
     )
     scratch_bytes = (view.taps + tuning.sorted_group) * lanes * (2 * view.itemsize + 1)
-    return _launch(
+    return launch_in_cycles(
         networks.network,
         task,
         settings,
@@ -131,7 +119,7 @@ def is_network_dearer(task: Task, tuning: Tuning) -> bool:
 def _least_other_cost(task: Task, tuning: Tuning) -> float:
     can_count = isinstance(task.problem.reduction, Quantile) and not task.keeps_taps
     others = _counting_cost(task.problem) if can_count else _histogram_cost(task.problem)
-    return min(Tiles.of(task.problem, tuning).cost, others)
+    return min(sliding_cost(task, tuning), others)
 
 
 def _cells(view: Problem) -> int:
@@ -163,11 +151,11 @@ def counting(task: Task, tuning: Tuning) -> Launch | None:
         has_runs=_has_runs(view),
     )
     cycles = prod(view.output_shape) * _counting_cost(view)
-    return _launch(counts.counting, task, settings, _cells(view) * view.itemsize, cycles)
+    return launch_in_cycles(counts.counting, task, settings, _cells(view) * view.itemsize, cycles)
 
 
 def is_counting_dearer(task: Task, tuning: Tuning) -> bool:
-    return _counting_cost(task.problem) > Tiles.of(task.problem, tuning).cost
+    return _counting_cost(task.problem) > sliding_cost(task, tuning)
 
 
 def _histogram_cost(view: Problem) -> float:
@@ -185,15 +173,15 @@ def histogram(task: Task, tuning: Tuning) -> Launch | None:
     grid, piece = in_pieces(view, tuning, view.output_shape[1:-1])
     settings, cycles = Pieces(**common(task, view, tuning, grid), piece=piece, lanes=1), prod(view.output_shape) * cost
     if view.itemsize <= 2:
-        return _launch(histograms.histogram, task, settings, 4 * histograms.table_length(view.dtype), cycles)
+        return launch_in_cycles(histograms.histogram, task, settings, 4 * histograms.table_length(view.dtype), cycles)
     cells = _cells(view)
     bits = (SLOTS_PER_CELL * cells).bit_length()
     hashing = hashes.Hashing(**vars(settings), cells=RunTime(cells), bits=RunTime(bits))
-    return _launch(hashes.hashing, task, hashing, (2 * view.itemsize << bits) + 4 * cells, cycles)
+    return launch_in_cycles(hashes.hashing, task, hashing, (2 * view.itemsize << bits) + 4 * cells, cycles)
 
 
 def is_histogram_dearer(task: Task, tuning: Tuning) -> bool:
-    return _histogram_cost(task.problem) > Tiles.of(task.problem, tuning).cost
+    return _histogram_cost(task.problem) > sliding_cost(task, tuning)
 
 
 def _with_staged_modes(view: Problem, tuning: Tuning) -> Problem:
@@ -267,8 +255,8 @@ def _shared(task: Task, strips: Strips, tuning: Tuning) -> Launch:
         shared["axes"] = (*shared["axes"][:-2], replace(shared["axes"][-2], taps=height.taps), shared["axes"][-1])
     settings = sharing.Sharing(
         **shared,
-        firsts=_run_times(own.start for own in box),
-        extents=_run_times(map(len, box)),
+        firsts=run_times_of(own.start for own in box),
+        extents=run_times_of(map(len, box)),
         lanes=lanes,
         piece=RunTime(piece),
         exchanges=RunTime(len(exchanges)),
@@ -287,7 +275,7 @@ def _shared(task: Task, strips: Strips, tuning: Tuning) -> Launch:
     )
     staged = (height.taps + strip) * (lanes + width.span * view.inner) if width.mode else 0
     scratch_bytes = (slots * lanes + staged) * _working_bytes(view)
-    return _launch(sharing.shared_network, task, settings, scratch_bytes, cycles, table)
+    return launch_in_cycles(sharing.shared_network, task, settings, scratch_bytes, cycles, table)
 
 
 def shared(task: Task, tuning: Tuning) -> Launch | Steps | None:
@@ -302,59 +290,3 @@ def is_shared_dearer(task: Task, tuning: Tuning) -> bool:
     strips, view = cast(Strips, Strips.of(task, tuning)), task.problem
     inside, rim = _outputs(strips.view, strips.box) / prod(view.output_shape), _network_cost(view, tuning)
     return inside * strips.cost(tuning) + (1 - inside) * rim > min(rim, _least_other_cost(task, tuning))
-
-
-class Tiles(NamedTuple):
-    along: int
-    extents: list[int]
-    cells: int
-    cost: float
-
-    @staticmethod
-    def of(view: Problem, tuning: Tuning) -> "Tiles":
-        """A tile is a few windows each way, since its rim is sorted again by its neighbours."""
-        strands = [Direction(axis, False).strands for axis in view.axes]
-        real = [axis.most_cells for axis in view.axes]
-        windows = [ceil_div(axis.count, period) for axis, (_, period, _) in zip(view.axes, strands, strict=True)]
-        overlaps = [min(taps / stride, own) for taps, (stride, *_), own in zip(real, strands, windows, strict=True)]
-        along = max(range(len(real)), key=lambda dim: (overlaps[dim], dim))
-        extents = [even_piece(own, max(int(overlap), 1)) for own, overlap in zip(windows, overlaps, strict=True)]
-
-        def cells() -> int:
-            reaches = (
-                (n - 1) * stride + a.taps for n, (stride, *_), a in zip(extents, strands, view.axes, strict=True)
-            )
-            return prod(min(reach, ceil_div(a.size, a.dilation)) for reach, a in zip(reaches, view.axes, strict=True))
-
-        if strands[along][0] <= real[along]:
-            wanted = max(3 * overlaps[along], extents[along] * tuning.sliding_cells / cells())
-            extents[along] = even_piece(windows[along], int(wanted))
-        if cells() >= 2**32 - 2**13:  # ranks have 32 bits
-            extents = [1] * len(extents)
-        sorting = (cells() + slides.DIGITS) * (SORTED_CELL + SORTED_BYTE * view.itemsize) / prod(extents)
-        flips = prod(real) * (2 / max(overlaps[along], 2) + 1 / extents[along])
-        visits = min(4 * prod(real), DISTINCT_KEY * 256**view.itemsize)
-        choosing = SELECTING + (visits + cells() / 16 if isinstance(view.reduction, Mode) else 0)
-        return Tiles(along, extents, cells(), sorting + FLIP * flips + choosing)
-
-
-def sliding(task: Task, tuning: Tuning) -> Launch:
-    view = task.problem
-    tiles, strands = Tiles.of(view, tuning), [Direction(axis, False).strands for axis in view.axes]
-    pairs = [
-        (min(period, axis.count), ceil_div(axis.count, period * extent))
-        for axis, (_, period, _), extent in zip(view.axes, strands, tiles.extents, strict=True)
-    ]
-    has_blocks = tiles.cells > 4 * 64 * slides.BLOCK_WORDS
-    capacity = round_up(tiles.cells, 64 * slides.BLOCK_WORDS if has_blocks else 64)
-    settings = slides.Sliding(
-        **common(task, view, tuning, (view.outer, *(n for pair in pairs for n in pair), view.inner)),
-        strides=_run_times(own[0] for own in strands),
-        periods=_run_times(own[1] for own in strands),
-        extents=_run_times(tiles.extents),
-        along=tiles.along,
-        capacity=RunTime(capacity),
-        has_blocks=has_blocks,
-    )
-    scratch_bytes = (capacity + 1) * (2 * view.itemsize + 13) + 32 * slides.DIGITS
-    return _launch(slides.sliding, task, settings, scratch_bytes, prod(view.output_shape) * tiles.cost)
