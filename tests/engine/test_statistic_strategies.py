@@ -294,7 +294,7 @@ def test_windows_over_most_of_a_narrow_image_keep_no_ranks(dtype):
 def test_tiles_of_ranks_shrink_where_memory_is_short():
     x = np.random.default_rng(0).random((1000, 1000), F32)
     own = task.Task(job_of(ndpool.median_pool, x, ((400, 400), 8), {}).squeezed, ("float32", "float32"))
-    assert slides.sliding_ranks(own, Tuning()).scratch_bytes < 2.1 * x.nbytes
+    assert slides.sliding_ranks(own, Tuning()).scratch_bytes < 3 * x.nbytes
 
 
 def test_the_pointer_leaps_between_two_distant_groups_of_ranks():

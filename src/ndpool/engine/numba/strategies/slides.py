@@ -91,9 +91,9 @@ def _ranked_tiles(task: Task, tuning: Tuning) -> Tiles:
         extents[along] = line.piece(
             max(3 * line.overlap, extents[along] * tuning.sliding_cells / _cells(runs, extents))
         )
-    for share in 1, 2, 4, 8:
+    for share in 1, 4:  # but not along a line, which starts by taking in a whole window
         if _cells(runs, extents) * cell_bytes > allowed_scratch(task, tuning):
-            extents = [run.piece(run.overlap / share) for run in runs]
+            extents = [run.piece(run.overlap / (1 if dim == along else share)) for dim, run in enumerate(runs)]
     if _cells(runs, extents) >= 2**32 - 2**13:  # ranks have 32 bits
         extents = [1] * len(extents)
     cells = _cells(runs, extents)
