@@ -35,12 +35,35 @@ def _copies(array: Array, borders: Sequence[Border]) -> Iterator[tuple[Array, Ar
         yield from ((lines[*before, target], lines[*before, source], border.dim) for target, source in border.copies())
 
 
-def pad(backend: Allocator, array: Array, padded: Array, borders: Sequence[Border]) -> Array:
+def _copy_cells(backend: Allocator, source: Array, target: Array) -> None:
+    """One may stand for many."""
+    is_repeated = source.shape != target.shape
+    backend.copy(library_of(source).broadcast_to(source, target.shape) if is_repeated else source, target)
+
+
+def _runs(border: Border | None, part: slice) -> list[tuple[slice, slice]]:
+    """Places in that part of an axis, and their cells."""
+    if border is None:
+        return [(slice(None), part)]
+    stretches = border.stretches(range(border.padded)[part])
+    return [(own, slice(run.start, run.stop if run.stop >= 0 else None, run.step)) for own, run in stretches]
+
+
+def pad(
+    backend: Allocator, array: Array, padded: Array, borders: Sequence[Border], part: Sequence[slice] = ()
+) -> Array:
+    """`padded` may be just that part of the padded array."""
     borders, bits = [border for border in borders if array.shape[border.dim] == border.size], f"u{array.itemsize}"
-    backend.copy(array.view(bits), _inside(padded.view(bits), borders))
-    for target, source, _ in _copies(padded.view(bits), borders):
-        is_one_cell = source.shape != target.shape
-        backend.copy(library_of(source).broadcast_to(source, target.shape) if is_one_cell else source, target)
+    whole = [border for border in borders if padded.shape[border.dim] == border.padded]
+    cut, inside = {border.dim: border for border in borders if border not in whole}, _inside(padded.view(bits), whole)
+    along = (
+        _runs(cut.get(dim), own if dim in cut or size != inside.shape[dim] else slice(None))
+        for dim, (own, size) in enumerate(zip(part, array.shape, strict=False))
+    )
+    for runs in product(*along):
+        _copy_cells(backend, array.view(bits)[tuple(run[1] for run in runs)], inside[tuple(run[0] for run in runs)])
+    for target, source, _ in _copies(padded.view(bits), whole):
+        _copy_cells(backend, source, target)
     return padded
 
 

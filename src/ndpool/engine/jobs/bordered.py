@@ -1,6 +1,6 @@
 """Pooling whose padding repeats cells. Backends can be given a padded copy, unless that would be much larger."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from math import prod
 from typing import Any
@@ -16,7 +16,8 @@ from ndpool.model.windows import Shape, borders_of, resized
 
 from ..arrays import Array, on_gpu
 from ..backend import Backend, Shortcut
-from ..cutting import round_into, summing_dtype
+from ..cutting import allowance_for, round_into, summing_dtype, written_densely
+from ..padded_blocks import padded_blocks
 from ..padding import folded, pad, padded_shape, renumber
 from .pooling import Pooling
 
@@ -110,13 +111,25 @@ class Bordered(Pooling):
         if self.is_shallow and taps is None and backend.forward_bordered(self.unpadded, self.layout.arrange(x), y):
             return None
         if not self.mends_rim or on_gpu(x):
-            problem, copied = self._shared_out(backend)
-            x, *operands = (self._padded(backend, array, copied) for array in (x, *operands))
-            return super()._pool(backend, problem, x, operands, y, taps)
+            return self._pool_on_copies(backend, [x, *operands], y, taps)
         super()._pool(backend, self.unpadded.without_modes, x, operands, y, taps)
         results = [self.layout.restore(array) for array in (y, taps) if array is not None]
         for border in self.borders:
             self._mend_rim(backend, border, self.axes[border.dim], [x, *operands], results)
+
+    def _pool_on_copies(self, backend: Backend, sources: Sequence[Array], y: Array, taps: Array) -> None:
+        def pool(part: Problem, padded: Iterable[Array], *results: Array) -> None:
+            x, *operands = padded
+            Pooling._pool(self, backend, part, x, operands, *results)
+
+        (problem, copied), layout = self._shared_out(backend), self.layout
+        room = CHEAP_GROWTH * allowance_for(self.unpadded) // sum(array.itemsize for array in sources)
+        if not copied or on_gpu(y) or prod(problem.input_shape) <= room:
+            return pool(problem, (self._padded(backend, array, copied) for array in sources), y, taps)
+        turned = [*map(layout.arrange, sources)], [border._replace(dim=layout.inverse[border.dim]) for border in copied]
+        for (part, _, at), padded in padded_blocks(backend, problem, self.first_dim, *turned, room, taps is not None):
+            with written_densely(y[at]) as values, written_densely(None if taps is None else taps[at]) as own:
+                pool(part, map(layout.restore, padded), values, own)
 
     def _mend_rim(
         self, backend: Backend, border: Border, axis: Axis, sources: Sequence[Array], results: Sequence[Array]

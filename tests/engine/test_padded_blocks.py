@@ -1,0 +1,68 @@
+"""Quantiles and modes on a padded copy that is made one block at a time."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+
+import ndpool as nd
+from benchmarks.cliffs import extra_bytes
+from ndpool.engine import padded_blocks, padding
+from ndpool.engine.jobs import bordered
+from ndpool.engine.numpy import BACKEND as NUMPY
+from ndpool.model.borders import MODES, Border
+from tests.support.mirror import CPU
+from tests.support.statistics import Statistic
+
+from .test_followed_modes import with_modes
+
+
+@pytest.fixture
+def in_small_blocks(monkeypatch):
+    counted, blocks = [], padded_blocks._blocks
+    monkeypatch.setattr(bordered, "allowance_for", lambda _: 100)
+    monkeypatch.setattr(padded_blocks, "_blocks", lambda *own: (counted.append(b) or b for b in blocks(*own)))
+    yield
+    assert len(counted) > 1
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_any_part_is_that_of_the_whole_padded_array(mode):
+    rng = np.random.default_rng(0)
+    for _ in range(300):
+        x, pads = rng.random(rng.integers(1, 6, 3)), rng.integers(0, 12, (3, 2)) * [[1], [0], [1]]
+        whole, borders = np.pad(x, pads, mode), [Border(dim, mode, x.shape[dim], *pads[dim].tolist()) for dim in (0, 2)]
+        part = [
+            slice(*sorted(rng.choice(n + 1, 2, False).tolist()) if rng.integers(3) else (0, n)) for n in whole.shape
+        ]
+        expected = whole[*part]
+        np.testing.assert_array_equal(padding.pad(NUMPY, x, np.empty_like(expected), borders, part), expected)
+
+
+@pytest.mark.parametrize("cpu", CPU)
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2, 3))])
+def test_random_medians_agree_with_the_mirror(cpu, seed, in_small_blocks):
+    with cpu.active() as target:
+        with_modes(seed, "median", rank=2 + seed % 2).check_all(target)
+
+
+@pytest.mark.parametrize("cpu", CPU)
+@pytest.mark.parametrize("mask", [(3, 1, 9), (14, 1), (1,)], ids=str)
+def test_a_mask_that_broadcasts_is_cut_alike_in_another_memory_order(cpu, mask, in_small_blocks):
+    rng = np.random.default_rng(0)
+    x = rng.integers(0, 9, (14, 9, 3)).astype("u1").transpose(2, 0, 1)
+    options = {"kernel_size": (7, 8), "stride": (2, 1), "padding": "same", "padding_mode": ["wrap", "edge"]}
+    with cpu.active() as target:
+        Statistic(nd.mode_pool, x, options | {"where": rng.random(mask) < 0.8, "nodata": 4}).check_values(target)
+
+
+@pytest.mark.parametrize("cpu", CPU)
+@pytest.mark.parametrize(
+    ("shape", "dtype", "kernel", "stride"), [((4000, 8, 8, 8), "f4", 9, 8), ((160, 160, 160), "u1", 150, 80)]
+)
+def test_padding_as_long_as_three_axes_takes_at_most_three_times_the_memory(cpu, shape, dtype, kernel, stride):
+    x = np.random.default_rng(0).integers(0, 250, shape).astype(dtype)
+    run = partial(nd.median_pool, x, (kernel,) * 3, stride, kernel // 2, padding_mode="reflect")
+    with cpu.active():
+        y = run()
+        assert extra_bytes(run) < 3 * (x.nbytes + y.nbytes)
