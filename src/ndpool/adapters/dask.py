@@ -156,8 +156,8 @@ def _pool_chunk(
     (y, local), borders = result, borders_of(call.windows, shape)
     rest, indices, spacing = local, np.zeros_like(local), 1
     for dim in reversed(range(len(shape)) if call.indices == "array" else windows.dims):
-        rest, coordinate = divmod(rest, max(chunk.shape[dim], 1))
-        indices += (coordinate + starts[dim][block_id[dim]]) * spacing
+        position, rest = rest, rest // max(chunk.shape[dim], 1)  # NumPy's divmod is many times as slow
+        indices += (position - rest * chunk.shape[dim] + starts[dim][block_id[dim]]) * spacing
         spacing *= padded_shape(shape, borders)[dim]
     indices = np.where(local < 0, local, indices)
     if borders:
