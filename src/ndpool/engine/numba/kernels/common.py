@@ -182,3 +182,8 @@ def cell_finder(
         return lambda plane, corner, tap: cell_at(k.axes, plane, corner, steps_of(tap))
     offset_of = offsets(k)
     return lambda plane, corner, tap: flat(plane, corner, [axis.size for axis in k.axes]) + offset_of(tap)
+
+
+def with_channels(channels: int, positions: Sequence[Number]) -> list[Number]:
+    """The elements at those positions."""
+    return [position * channels + channel for position in positions for channel in range(channels)]

@@ -23,7 +23,7 @@ from ..vectors import (
     when,
     while_,
 )
-from .common import CACHE_LINE, Room, prefetch, vectors
+from .common import CACHE_LINE, Room, prefetch, vectors, with_channels
 from .sweep import Sweep, Walker, each_line
 from .unfolding import load_unfolded
 
@@ -64,7 +64,7 @@ class NeighbourWalker(Walker):
         return None
 
     def _offsets(self, positions: Sequence[Number]) -> list[Number]:
-        return [position * self.k.lanes + channel for position in positions for channel in range(self.k.lanes)]
+        return with_channels(self.k.lanes, positions)
 
     def _load(self, array: Pointer, position: Value, spacing: Number, count: int, heading: int = 1) -> Value:
         prefetch(array, (position + heading * self.k.lead * spacing) * self.k.lanes, count * self.k.lanes)

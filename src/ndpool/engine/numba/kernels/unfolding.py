@@ -3,13 +3,13 @@
 Nearly all such vectors lie within one stretch of the padded axis, whose cells go forwards, backwards or stand still.
 """
 
-from collections.abc import Sequence
+from functools import partial
 
 from ndpool.model.dtypes import ITEMSIZE
 
 from ..lines import Line
 from ..vectors import Number, Pointer, Value, Variable, constant, loop, section, select, splat, when
-from .common import prefetch
+from .common import prefetch, with_channels
 
 OTHER_HEADING = {"reflect": -1, "symmetric": -1, "edge": 0, "wrap": 1}  # than that of the cells themselves
 
@@ -19,15 +19,12 @@ def load_unfolded(
 ) -> Value:
     """All channels of each. `ahead` is how many elements further along the padded axis to prefetch."""
     assert line.unpadded and line.unpadded.mode
-    first, reach = line.cell(position), (count - 1) * spacing
     if count == 1:
-        return array.load(first * channels, channels)
+        return array.load(line.cell(position) * channels, channels)
     if ITEMSIZE[array.dtype] == 2 and array.dtype != "uint16":  # LLVM would convert floats in order to move them
         bits = Pointer(array.address, "uint16")
         return load_unfolded(line, bits, position, spacing, count, channels, ahead).bits_as(array.dtype)
-
-    def lanes_for(places: Sequence[Number]) -> list[Number]:
-        return [place * channels + channel for place in places for channel in range(channels)]
+    first, reach, lanes_for = line.cell(position), (count - 1) * spacing, partial(with_channels, channels)
 
     def stretch(heading: int) -> Value:
         if not heading:
