@@ -6,7 +6,7 @@ axis are copied side by side, a bundle at a time, and then fill vectors.
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
-from functools import partial
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import numpy as np
@@ -17,12 +17,11 @@ from ndpool.engine.cutting import rounded_once
 from ndpool.engine.sweeping import Direction
 from ndpool.model.borders import Border
 from ndpool.model.geometry import Axis, ceil_div
-from ndpool.model.problem import Problem
 from ndpool.model.reductions import Extreme, Ranking
 
 from ..strategies.lanes import likely_lanes
-from ..strategies.passes import Pass
-from ..strategies.states import partial_dtypes
+from ..strategies.passes import Pass, allowed_scratch
+from ..strategies.states import bytes_of, partial_dtypes
 from ..strategies.woven import is_woven
 from ..task import Task, power_of_two_up_to
 from ..tuning import Tuning
@@ -50,8 +49,8 @@ def _bundles(axis: Axis, width: int) -> Iterator[Bundle]:
         numbers = numbers[alike:]
 
 
-def _width(problem: Problem, tuning: Tuning) -> int:
-    axis = problem.axes[0].padded
+def _width(task: Task, tuning: Tuning) -> int:
+    problem, axis = task.problem, task.problem.axes[0].padded
     stride, period, _ = Direction(axis, False).strands
     # Strands differ in their windows, and after each row that their starts pass, in their padding.
     kinds = 1 + stride * ((axis.pad_lo > 0) + (axis.window(axis.count - 1).stop > axis.size))
@@ -59,8 +58,9 @@ def _width(problem: Problem, tuning: Tuning) -> int:
     fewest = power_of_two_up_to(ceil_div(2 * tuning.sweep_lines, problem.inner) - 1)
     width = max(fewest, power_of_two_up_to(tuning.bundle_elements[1] // elements, strands // (2 * kinds)))
     width -= UNEVEN * (width >= 8 * UNEVEN)
-    in_stretch = width * elements * problem.axes[0].size // axis.size
-    return width if strands >= width * max(kinds, 2) and in_stretch >= tuning.bundle_elements[0] else 0
+    is_worth_a_call = width * elements * problem.axes[0].size // axis.size >= tuning.bundle_elements[0]  # by stretch
+    has_room = width * elements * bytes_of(tuple(task.dtypes[i] for i in task.by_cell)) <= allowed_scratch(task, tuning)
+    return width if strands >= width * max(kinds, 2) and is_worth_a_call and has_room else 0
 
 
 def bundle_width(task: Task, tuning: Tuning) -> int:
@@ -69,7 +69,7 @@ def bundle_width(task: Task, tuning: Tuning) -> int:
     if others or axis.dilation == 1 or problem.inner >= tuning.sweep_lines or isinstance(problem.reduction, Ranking):
         return 0
     is_scattered = task.backward and isinstance(problem.reduction, Extreme)
-    return 0 if is_scattered or axis.has_empty_window() else _width(problem, tuning)
+    return 0 if is_scattered or axis.has_empty_window() else _width(task, tuning)
 
 
 def has_much_overlap(task: Task, tuning: Tuning) -> bool:
@@ -129,23 +129,22 @@ def _add(sums: Array, totals: Array) -> None:
         totals[..., channel] += sums[..., channel]
 
 
-def _run_each(backend: Backend, run: Callable[..., None], task: Task, width: int, *arrays: Array) -> None:
-    problem, (axis,) = task.problem, task.problem.axes
-    lines, put = [a.reshape(problem.outer, -1, problem.inner) for a in arrays], _add if _folds(task) else backend.copy
-    twins = [partial(_window_twins if i in task.by_window else _cell_twins, axis) for i in range(len(lines))]
-    if task.backward:
-        backend.clear(lines[0])
-    for bundle in _bundles(axis.padded, width):
-        rows = [bundle.axis.count if i in task.by_window else bundle.axis.size for i in range(len(lines))]
-        own = [np.empty((problem.outer, n, width, problem.inner), a.dtype) for n, a in zip(rows, lines, strict=True)]
-        for i in {*range(len(own))} - {*task.written}:
-            for source, target in twins[i](bundle, lines[i], own[i]):
+def _run_one(backend: Backend, run: Callable[..., None], task: Task, bundle: Bundle, width: int, *lines: Array) -> None:
+    problem, (axis,), put = task.problem, task.problem.axes, _add if _folds(task) else backend.copy
+    part = problem._replace(axes=(bundle.axis,), inner=width * problem.inner)
+    own, twins = [], []
+    for i, array in enumerate(lines):
+        rows, pairs = (bundle.axis.count, _window_twins) if i in task.by_window else (bundle.axis.size, _cell_twins)
+        own.append(columns := np.empty((problem.outer, rows, width, problem.inner), array.dtype))
+        twins.append(pairs(axis, bundle, array, columns))
+        if i not in task.written:
+            for source, target in twins[i]:
                 backend.copy(source, target)
-            own[i][:, :, len(bundle.numbers) :] = own[i][:, :, :1]  # other numbers might call for slower kernels
-        run(task._replace(problem=problem._replace(axes=(bundle.axis,), inner=width * problem.inner)), *own)
-        for i in task.written:
-            for target, source in twins[i](bundle, lines[i], own[i]):
-                put(source, target)
+            columns[:, :, len(bundle.numbers) :] = columns[:, :, :1]  # other numbers might call for slower kernels
+    run(task._replace(problem=part, dtypes=(lines[0].dtype.name, *task.dtypes[1:])), *own)
+    for i in task.written:
+        for target, source in twins[i]:
+            put(source, target)
 
 
 def _folds(task: Task) -> bool:
@@ -154,7 +153,10 @@ def _folds(task: Task) -> bool:
 
 def run_bundled(backend: Backend, run: Callable[..., None], task: Task, *arrays: Array, width: int) -> None:
     """run(task, *arrays) does one bundle."""
-    if not _folds(task):
-        return _run_each(backend, run, task, width, *arrays)
-    with rounded_once(backend, arrays[0]) as totals:
-        _run_each(backend, run, task._replace(dtypes=(totals.dtype.name, *task.dtypes[1:])), width, totals, *arrays[1:])
+    problem = task.problem
+    first, *others = (array.reshape(problem.outer, -1, problem.inner) for array in arrays)
+    with rounded_once(backend, first) if _folds(task) else nullcontext(first) as first:
+        if task.backward:
+            backend.clear(first)
+        for bundle in _bundles(problem.axes[0].padded, width):
+            _run_one(backend, run, task, bundle, width, first, *others)
