@@ -24,6 +24,7 @@ class Rewrite(NamedTuple):
 
 
 UNWOVEN = Rewrite("strand by strand", run_unwoven)
+UNSTRIDED = Rewrite("at stride 1", run_unstrided)
 
 
 def _long_bordered_axis(task: Task, tuning: Tuning) -> int | None:
@@ -71,7 +72,7 @@ def rewrite_for(task: Task, planner: Planner) -> Rewrite | None:
     if is_unwoven(task, tuning):
         return UNWOVEN
     if is_unstrided(task, tuning):
-        return Rewrite("at stride 1", partial(run_unstrided, tuning=tuning))
+        return UNSTRIDED
     return _for_idle_lanes(task, tuning)
 
 

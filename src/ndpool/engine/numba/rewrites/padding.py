@@ -4,7 +4,6 @@ Of the kernels for such lines only scans follow a mode. They need long windows, 
 """
 
 from collections.abc import Callable
-from math import prod
 
 from ndpool.engine.arrays import Array
 from ndpool.engine.backend import Backend
@@ -12,7 +11,7 @@ from ndpool.engine.padding import pad
 from ndpool.model.borders import Border
 
 from ..plan import Planner
-from ..strategies.passes import array_bytes, footprint
+from ..strategies.passes import array_bytes, spare_bytes
 from ..task import Task, launches_of
 from .unstriding import is_unstrided
 from .unweaving import is_unwoven
@@ -36,11 +35,8 @@ def is_padded(task: Task, dim: int, planner: Planner) -> bool:
     axis = task.problem.axes[dim]
     if task.backward or Border.of(axis).is_cut or (axis.dilation == 1 and axis.taps >= planner.tuning.scan_taps):
         return False
-    own, (inputs, outputs) = _on_copy(task, dim), array_bytes(task)
-    extra = inputs + array_bytes(own)[0] + _working_bytes(own, planner) + task.summarise * outputs
-    # In place of summaries, the user has the two gradients.
-    given = prod(task.problem.input_shape) * task.problem.itemsize + (footprint(task) if task.summarise else outputs)
-    return extra < 3 * given
+    own = _on_copy(task, dim)
+    return array_bytes(task)[0] + array_bytes(own)[0] + _working_bytes(own, planner) < spare_bytes(task)
 
 
 def run_padded(backend: Backend, run: Callable[..., None], task: Task, *arrays: Array, dim: int) -> None:

@@ -5,7 +5,7 @@ for a gradient their shares are zero.
 """
 
 from collections.abc import Callable
-from math import gcd, prod
+from math import gcd
 
 import numpy as np
 
@@ -17,8 +17,7 @@ from ndpool.model.geometry import ceil_div
 from ndpool.model.reductions import Extreme, Mode, Norm, Quantile
 
 from ..strategies.lanes import likely_lanes
-from ..strategies.passes import Pass, allowance, array_bytes
-from ..strategies.states import bytes_of
+from ..strategies.passes import Pass, array_bytes, given_bytes, spare_bytes
 from ..strategies.woven import is_woven
 from ..task import Task
 from ..tuning import Tuning
@@ -30,13 +29,9 @@ def _longer(task: Task) -> Task:
     return task._replace(problem=task.problem._replace(axes=(axis,)))
 
 
-def _spare_bytes(task: Task, tuning: Tuning) -> int:
-    """Of the memory allowed, what the arrays at stride 1 leave."""
-    problem, window_bytes = task.problem, bytes_of(tuple(task.dtypes[i] for i in task.by_window))
-    keeps_input = task.summarise or Pass(task, tuning, 0, (), True).reads_cells
-    given = allowance(task) + keeps_input * prod(problem.input_shape) * problem.itemsize
-    allowed = min(5 * given // 2, 3 * given - task.summarise * array_bytes(task)[1])
-    return allowed - prod(_longer(task).problem.output_shape) * window_bytes
+def _spare_bytes(task: Task) -> int:
+    """What the arrays at stride 1 leave, with some room for the kernels."""
+    return min(5 * given_bytes(task) // 2, spare_bytes(task)) - array_bytes(_longer(task))[1]
 
 
 def _pays(task: Task, tuning: Tuning) -> bool:
@@ -50,7 +45,7 @@ def _pays(task: Task, tuning: Tuning) -> bool:
     )
     # A line is cut into segments only between its ends, which are a window long and go in one lane.
     has_long_ends = is_transposed and not stays_transposed and axis.span * tuning.segmented_spans > axis.size
-    is_affordable = _spare_bytes(task, tuning) >= 0
+    is_affordable = _spare_bytes(task) >= 0
     has_idle_lanes = before < tuning.fewest_lanes and not (is_transposed and before * axis.step > 2 * after)
     return (has_idle_lanes or has_long_ends) and after >= tuning.fewest_lanes and is_affordable
 
@@ -64,11 +59,11 @@ def is_unstrided(task: Task, tuning: Tuning) -> bool:
     return _pays(task, tuning)
 
 
-def run_unstrided(backend: Backend, run: Callable[..., None], task: Task, *arrays: Array, tuning: Tuning) -> None:
+def run_unstrided(backend: Backend, run: Callable[..., None], task: Task, *arrays: Array) -> None:
     """run(task, *arrays) does it at stride 1. Beside operands, which may be spread copies, a line may go in halves."""
     problem, (axis,) = task.problem, task.problem.axes
     spread_bytes = sum(array.nbytes for array in arrays[len(arrays) - task.operands :])
-    if problem.outer > 1 or spread_bytes <= max(_spare_bytes(task, tuning), 0):
+    if problem.outer > 1 or spread_bytes <= max(_spare_bytes(task), 0):
         return _run_whole(backend, run, task, *arrays)
     for (cells,), (windows,), half in pieces([Direction(axis, False)], [ceil_div(axis.count, 2)]):
         runs = [windows if i in task.by_window else cells for i in range(len(arrays))]

@@ -108,6 +108,19 @@ def allowance(task: Task) -> int:
     return footprint(task) // (2 if is_crowded(task) else 1)
 
 
+def given_bytes(task: Task) -> int:
+    """Of the user's arrays. A gradient that reads the input has that as well as dx."""
+    problem = task.problem
+    keeps_input = task.summarise or (task.backward and problem.reduction.keeps is not Keeps.NOTHING)
+    taps = task.keeps_taps * prod(problem.output_shape) * problem.tap_bytes
+    return allowance(task) + taps + keeps_input * prod(problem.input_shape) * problem.itemsize
+
+
+def spare_bytes(task: Task) -> int:
+    """For a rewrite's arrays: three times those, less any summaries."""
+    return 3 * given_bytes(task) - task.summarise * array_bytes(task)[1]
+
+
 def allowed_scratch(task: Task, tuning: Tuning) -> int:
     """In bytes, for a kernel that needs no other memory."""
     return max(2 * allowance(task), tuning.suffix_bytes)
