@@ -6,6 +6,7 @@ from unittest import mock
 import numpy as np
 
 from ndpool.engine import numba
+from ndpool.engine.numba import summaries
 from ndpool.engine.numba.rewrites import lines
 
 from .guarded import guarded_kernels
@@ -17,15 +18,15 @@ def rewrites_taken():
     """The words of those that long lines take, chosen anew and run with guarded kernels."""
     taken = []
 
-    def recording(name):
+    def recording(owner, name):
         def choose(*arguments):
             rewrite = getattr(lines, name).__wrapped__(*arguments)
             taken.extend([rewrite.words] if rewrite else [])
             return rewrite
 
-        return mock.patch.object(numba, name, choose)
+        return mock.patch.object(owner, name, choose)
 
-    with recording("rewrite_for"), recording("by_strands"), guarded_kernels():
+    with recording(numba, "rewrite_for"), recording(summaries, "by_strands"), guarded_kernels():
         yield taken
 
 

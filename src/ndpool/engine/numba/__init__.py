@@ -6,7 +6,6 @@ vectors/, compiled by numba in compiling.py, and run on the threads of threads.p
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -18,19 +17,18 @@ from ndpool.engine.backend import Backend, Shortcut
 from ndpool.engine.cutting import summing_dtype
 from ndpool.engine.host import TILED_ELEMENTS, HostAllocator, check_range, is_worth_tiling
 from ndpool.engine.numpy import BACKEND as NUMPY
-from ndpool.engine.operands import pool_beside
 from ndpool.engine.rewrites import ties_show
-from ndpool.model.dtypes import float_for, scale_dtype
+from ndpool.model.dtypes import float_for
 from ndpool.model.geometry import UNIT, round_up
 from ndpool.model.problem import Problem
-from ndpool.model.reductions import Extreme, Keeps, Norm, Quantile, Variance, is_classic, operands_of
+from ndpool.model.reductions import Extreme, Keeps, Norm, Quantile, is_classic, operands_of
 from ndpool.model.regions import Regions
 
 from . import rewrites, threads
 from .compiling import address_of
 from .kernels import pointwise, scatter
 from .plan import Planner
-from .rewrites.lines import by_strands, rewrite_for
+from .rewrites.lines import rewrite_for
 from .rewrites.raising import pool_raised, raises_first
 from .strategies.backward import by_index, taps_to_indices
 from .strategies.copying import copying
@@ -39,7 +37,8 @@ from .strategies.forward import rows
 from .strategies.ranks import shared
 from .strategies.regions import region_launches
 from .strategies.rolling import rolling
-from .task import Launch, Steps, Task, launches_of
+from .summaries import Summarising
+from .task import Launch, Steps, Task, dtypes_of, launches_of
 from .units import SCRATCH_ALIGNMENT
 
 HALF_CASTS = {"float16", "float32"}, {"float16", "float64"}
@@ -47,10 +46,6 @@ HALF_CASTS = {"float16", "float32"}, {"float16", "float64"}
 _indices_launch = lru_cache(maxsize=256)(taps_to_indices)
 _bordered_launch = lru_cache(maxsize=256)(shared)
 _by_index_launch = lru_cache(maxsize=256)(by_index)
-
-
-def _dtypes(*arrays: Array) -> tuple[str, ...]:
-    return tuple([dtype_name(array.dtype) for array in arrays])
 
 
 def _in_words(launch: Launch | Steps) -> str:
@@ -134,7 +129,7 @@ class NumbaBackend(HostAllocator, Backend):
         return run
 
     def _plan_and_run(self, problem: Problem, *arrays: Array, **options: Any) -> None:
-        self._run_task(Task(problem, _dtypes(*arrays), **options), *arrays)
+        self._run_task(Task(problem, dtypes_of(*arrays), **options), *arrays)
 
     def _run_task(self, task: Task, *arrays: Array) -> None:
         if rewrite := rewrite_for(task, self.planner):
@@ -163,7 +158,7 @@ class NumbaBackend(HostAllocator, Backend):
         if not (parts := rewrites.global_parts(problem, self.planner.tuning)):
             self._plan_and_run(problem, x, y, *(() if taps is None else (taps,)), *operands, operands=len(operands))
         elif not rewrites.pool_in_parts(self._plan_and_run, problem, parts, x, y, taps):
-            self._mend(Task(problem, _dtypes(x, y)), x, y)
+            self._mend(Task(problem, dtypes_of(x, y)), x, y)
 
     def _bordered(self, problem: Problem) -> Launch | Steps | None:
         task = Task(problem.without_modes, (problem.dtype, problem.result_dtype))
@@ -177,55 +172,26 @@ class NumbaBackend(HostAllocator, Backend):
 
     def forward_by_rows(self, problem: Problem, x: Array, y: Array, taps: Array | None, *operands: Array) -> bool:
         arrays, per_row = (x, y, *(() if taps is None else (taps,)), *operands), [a.size < x.size for a in operands]
-        plan = self.planner.plan(Task(problem, _dtypes(*arrays), operands=len(operands), per_row=tuple(per_row)))
+        plan = self.planner.plan(Task(problem, dtypes_of(*arrays), operands=len(operands), per_row=tuple(per_row)))
         return plan.strategy.plan in (rows, rolling) and not self._run(plan.launch, *arrays)
 
     def variance_gradient(
         self, problem: Problem, first: int, dtype: Any, dy: Array, x: Array, *operands: Array
     ) -> Array:
-        def strand(own: Task, dx: Array, dy: Array, x: Array, *operands: Array) -> None:
-            summaries = self._summarise_variance(own.problem, 0, x, operands, dy.shape)
-            self._spread_variance(own.problem, dx, dy, x, *summaries)
+        return self._summarising().variance_gradient(problem, first, dtype, dy, x, *operands)
 
-        x, dtypes = self.dense(x), (dtype_name(np.dtype(dtype)), *_dtypes(dy, x, *operands))
-        task = Task(problem.squeezed(), dtypes, backward=True, operands=len(operands))
-        if rewrite := by_strands(task, self.planner.tuning):
-            spread = (self.dense(np.broadcast_to(own, x.shape)) for own in operands)
-            rewrite.run(self, strand, task, dx := self.empty(x.shape, dtype), self.dense(dy), x, *spread)
-        else:  # the other arrays are made afterwards, to spare memory
-            summaries = self._summarise_variance(problem, first, x, operands, dy.shape)
-            self._spread_variance(problem, dx := self.empty(x.shape, dtype), self.dense(dy), x, *summaries)
-        return dx
-
-    def _summarise_variance(
-        self, problem: Problem, first: int, x: Array, operands: Sequence[Array], shape: tuple[int, ...]
-    ) -> tuple[Array, Array]:
-        """A cell's share of a window is that window's scale times the cell's distance from its mean."""
-
-        def summarise(part: Problem, *arrays: Array) -> None:
-            self._plan_and_run(part, *arrays, operands=len(operands), summarise=True)
-
-        scales, means = self.empty(shape, scale_dtype(problem.dtype)), self.empty(shape, np.float64)
-        pool_beside(self, problem, first, x, scales, means, operands, summarise)
-        return scales, means
-
-    def _spread_variance(self, problem: Problem, dx: Array, *read: Array) -> None:
-        spreading = problem.squeezed()._replace(reduction=Variance(), dtype=dx.dtype.name)
-        self._plan_and_run(spreading, dx, *read, backward=True)
+    def _summarising(self) -> Summarising:
+        return Summarising(self, self.planner.tuning, self._plan_and_run, self._run)
 
     def indices(self, problem: Problem, taps: Array, indices: Array, whole: bool) -> None:
-        self._run(_indices_launch(Task(problem, _dtypes(indices, taps)), self.planner.tuning, whole), indices, taps)
+        self._run(_indices_launch(Task(problem, dtypes_of(indices, taps)), self.planner.tuning, whole), indices, taps)
 
     def backward(
         self, problem: Problem, dy: Array, kept: Array, dx: Array, accumulate: bool, deterministic: bool
     ) -> None:
         target = self._sums_for(dx) if accumulate else dx
         if problem.reduction.keeps is Keeps.INPUT:
-            task = Task(problem, _dtypes(target, dy, kept), backward=True)
-            if rewrite := by_strands(task, self.planner.tuning):
-                rewrite.run(self, self._spread_by_input, task, target, dy, kept)
-            else:
-                self._spread_by_input(task, target, dy, kept)
+            self._summarising().gradient(problem, target, dy, kept)
         elif transposed := rewrites.transposed(problem):
             self._plan_and_run(transposed, dy, target)
         else:
@@ -233,37 +199,13 @@ class NumbaBackend(HostAllocator, Backend):
         if accumulate:
             np.add(dx, target, out=dx, casting="unsafe")
 
-    def _spread_by_input(self, task: Task, dx: Array, dy: Array, x: Array) -> None:
-        summaries, has_extremes = self._summaries(task.problem, x, self._defeats_plain_powers(task.problem, dy))
-        self._plan_and_run(task.problem, dx, dy, x, *summaries, backward=True, has_extremes=has_extremes)
-
-    def _defeats_plain_powers(self, problem: Problem, dy: Array) -> bool:
-        task = Task(problem, _dtypes(dy))
-        if not task.has_plain_powers or dy.itemsize < 8:
-            return False
-        return self._run(flat(pointwise.report_extremes, task, task.dtypes, dy.size, self.planner.tuning), dy)
-
-    def _summaries(self, problem: Problem, x: Array, has_extremes: bool) -> tuple[Array, bool]:
-        """Plain powers cannot tell a huge or tiny cell's share, so a norm that meets one starts again with ratios."""
-        reduction, task = problem.reduction, Task(problem, (), summarise=True, has_extremes=has_extremes)
-        parts = 2 if isinstance(reduction, Norm) and not task.has_plain_powers else 1
-        summaries = np.empty((parts, prod(problem.output_shape)), task.working)
-        self._plan_and_run(problem, x, *summaries, summarise=True, has_extremes=has_extremes)
-        if (
-            isinstance(reduction, Norm)
-            and task.has_plain_powers
-            and (summaries == (0 if reduction.p > 1 else np.inf)).any()
-        ):
-            return self._summaries(problem, x, has_extremes=True)
-        return summaries, has_extremes
-
     def _sums_for(self, dx: Array) -> Array:
         """Kernels may store a result twice, so they cannot add into dx."""
         return np.empty(dx.shape, summing_dtype(dx))
 
     def _by_index(self, write: Callable[..., None], problem: Problem, *arrays: Array, accumulate: bool = False) -> None:
         check_range(problem, arrays[-1])
-        task = Task(problem, _dtypes(*arrays), backward=True)
+        task = Task(problem, dtypes_of(*arrays), backward=True)
         self._run(_by_index_launch(write, task, self.planner.tuning, accumulate), *arrays)
 
     def scatter(self, problem: Problem, dy: Array, indices: Array, dx: Array, accumulate: bool) -> None:

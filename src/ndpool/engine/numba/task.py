@@ -7,7 +7,7 @@ from typing import Any, Concatenate, NamedTuple, TypeVar, assert_never, cast
 
 import numpy as np
 
-from ndpool.engine.arrays import bits_of
+from ndpool.engine.arrays import Array, bits_of, dtype_name
 from ndpool.model.borders import Border
 from ndpool.model.dtypes import DIGITS, FLOAT32_TERMS, FLOATS, ITEMSIZE, tap_bytes
 from ndpool.model.geometry import Axis
@@ -226,6 +226,10 @@ class Steps(NamedTuple):
     """Several launches in turn. Their buffers are numbered after the task's arrays."""
 
     make: Callable[[], tuple[Sequence[int], Sequence[Step]]]  # gives the buffers' bytes too
+
+
+def dtypes_of(*arrays: Array) -> tuple[str, ...]:
+    return tuple([dtype_name(array.dtype) for array in arrays])
 
 
 def launches_of(launch: Launch | Steps) -> list[Launch]:
