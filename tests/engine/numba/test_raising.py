@@ -35,6 +35,24 @@ def test_blocks_match_the_mirror(raising, shape, window, dtype):
         mirrored.check_all(NUMBA)
 
 
+@pytest.mark.parametrize("p", [0.125, 0.7, 2, 2.5, 3, 6])
+def test_norms_of_any_magnitude_keep_their_digits(p):
+    """Each window has ten cells of one size, and a far smaller one."""
+    sizes = np.ldexp(1.37, np.arange(-1060, 990))
+    x = np.c_[np.tile(sizes[:, None], 10), sizes * 2.0**-600]
+    with NUMBA.active():
+        y = nd.lp_pool(np.tile(x, (8, 1)), p, (11,))[: len(x), 0]
+    np.testing.assert_allclose(y, sizes * 10 ** (1 / p), 4e-15, 5e-324)
+
+
+@pytest.mark.parametrize("p", [2, 2.5, 3])
+def test_a_few_tiny_or_large_cells_need_no_second_run(p, monkeypatch):
+    x = np.tile([1e-200, 3, 0, 4, 1e80, 0, 0, 0], 4000)
+    monkeypatch.setattr(numba.BACKEND, "_mend", None)
+    with NUMBA.active():
+        np.testing.assert_allclose(nd.lp_pool(x, p, (4,))[:2], [(3**p + 4**p) ** (1 / p), 1e80], 1e-15)
+
+
 def test_powers_beyond_float64_are_mended(raising):
     x = np.repeat([1e300, 1, 1e-300], 500)
     np.testing.assert_allclose(nd.lp_pool(x, 1.5, (8,), 1)[[0, 600, -1]], [4e300, 4, 4e-300], 1e-14)

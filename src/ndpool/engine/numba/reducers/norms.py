@@ -14,10 +14,16 @@ from ..vectors import Number, Value, is_nan, larger, math, select, splat, when
 from .base import Reducer, State
 
 MODERATE = 2.0**-149, 2.0**128  # the range of float32
+LEAST_POWER = 2.0**-1000  # a smaller one counts as this, so that its sum is told from one of zeros
+TRUSTED_SUMS = 2.0**-880, 2.0**1000  # in which any number of those is lost
+
+
+def _are_outside(sizes: Value, bounds: tuple[float, float]) -> Value:
+    return (sizes > bounds[1]) | ((sizes < bounds[0]) & (sizes != 0))
 
 
 def are_extreme(sizes: Value) -> Value:
-    return (sizes > MODERATE[1]) | ((sizes < MODERATE[0]) & (sizes != 0))
+    return _are_outside(sizes, MODERATE)
 
 
 def norm_type(k: Settings) -> Number:
@@ -45,7 +51,8 @@ def ratio_raised(k: Settings, part: Value, whole: Value, exponent: Number) -> Va
 class PlainNorm(Reducer):
     """For powers that float64 holds. A cell's slope is its window's summary times |x| ** (p - 1).
 
-    A float64 cell that is not MODERATE counts as infinite, and so has its windows made again by `ScaledNorm`.
+    A float64 window is made infinite, and so is made again by `ScaledNorm`, if its sum is not trusted, or for a
+    gradient if one of its cells is not MODERATE.
     """
 
     def __init__(self, k: Settings) -> None:
@@ -58,11 +65,17 @@ class PlainNorm(Reducer):
 
     def lift(self, values: Value, tap: Number) -> State:
         sizes = math("fabs", values)
-        return (raised(self.k, select(self.checks_range and are_extreme(sizes), np.inf, sizes)),)
+        if not self.checks_range or self.k.summarise:
+            return (raised(self.k, select(self.checks_range and are_extreme(sizes), np.inf, sizes)),)
+        if self.k.power_tables:  # which take a subnormal for zero, though its root is not small
+            sizes = select((sizes < LEAST_POWER) & (sizes != 0), np.inf, sizes)
+        powers = raised(self.k, sizes)
+        return (select((powers < LEAST_POWER) & (sizes != 0), LEAST_POWER, powers),)
 
     def finish(self, state: State, counted: Number) -> State:
         if self.checks_range and not self.k.summarise:
-            with when((state[0] == np.inf).any(), likely=False):
+            state = (select(is_doubtful := _are_outside(state[0], TRUSTED_SUMS), np.inf, state[0]),)
+            with when(is_doubtful.any(), likely=False):
                 self.k.worker.report_overflow()
         if self.k.power_tables:
             return (tabled_power(state[0], self.k.power_tables[1], _is_precise(self.k)),)
