@@ -1,6 +1,7 @@
 """Quantiles and modes on a padded copy that is made one block at a time."""
 
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -66,3 +67,11 @@ def test_padding_as_long_as_three_axes_takes_at_most_three_times_the_memory(cpu,
     with cpu.active():
         y = run()
         assert extra_bytes(run) < 3 * (x.nbytes + y.nbytes)
+
+
+@pytest.mark.parametrize(("shape", "dilation"), [((128, 128, 128), 90), ((32, 32, 32, 32), 15)])
+def test_dilated_windows_are_not_copied_again_for_each_few(shape, dilation):
+    x = np.zeros(shape, "f4")
+    with nd.use_backend("numba"), mock.patch.object(padded_blocks, "pad", wraps=padding.pad) as pad:
+        nd.median_pool(x, (3,) * x.ndim, 2, "same", dilation, padding_mode="reflect")
+    assert 0 < sum(call.args[2].size for call in pad.call_args_list) < 2 * (shape[0] + 2 * dilation) ** x.ndim

@@ -22,12 +22,14 @@ def _blocks(
 ) -> Iterator[Block]:
     directions = [Direction(axis, False) for axis in all_axes(problem, padded_shape(x.shape, borders), first)]
     lengths = lengths_within(directions, room // 4, keeps_taps=keeps_taps)
+    # A dilated axis would hardly get shorter, and its few taps do not repay the copies.
+    shrinks = [dim for dim, own in enumerate(directions) if own.rim > 1 and own.axis.dilation == 1]
     for share in SHARES:
-        if prod(map(touched, directions, lengths)) > room:
-            pairs = zip(directions, lengths, strict=True)
-            lengths = [
-                even_piece(own.targets, min(n, ceil_div(own.rim, share))) if own.rim > 1 else n for own, n in pairs
-            ]
+        if prod(map(touched, directions, lengths)) <= room:
+            break
+        for dim in shrinks:
+            own = directions[dim]
+            lengths[dim] = even_piece(own.targets, min(lengths[dim], ceil_div(own.rim, share)))
     for border in borders:
         if border.padded > MOST_STRETCHES * border.size:
             lengths[border.dim] = directions[border.dim].targets
