@@ -9,12 +9,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ndpool.model.dtypes import FLOATS, ITEMSIZE
-from ndpool.model.reductions import Mode
 
 from ..beside import blanked, input_and_outputs, is_present
-from ..keys import NAN, between, from_keys, key_dtype, places, to_keys
+from ..keys import NAN, key_dtype, to_keys
 from ..vectors import Number, Pointer, Value, Variable, folded, larger, loop, moved, select, splat, when, while_
-from .sliding import Sliding, Span, Tile, each_position, each_tile, replaced
+from .sliding import Sliding, Span, Tile, chosen, each_position, each_tile, replaced
 
 FAN_BITS = 4
 FAN = 2**FAN_BITS  # bins under one of the level above
@@ -37,7 +36,7 @@ class Histogram:
     def __init__(self, k: Binned, bins: Pointer) -> None:
         self.k, self.bins, (*self.starts, self.length) = k, bins, level_starts(k.dtype)
 
-    def next(self, histograms: Number) -> "Histogram":
+    def further(self, histograms: Number) -> "Histogram":
         return Histogram(self.k, self.bins.at(histograms * self.length))
 
     def clear(self, histograms: Number = 1) -> None:
@@ -54,8 +53,17 @@ class Histogram:
         for at in range(0, self.length, FAN):
             self.bins.store(at, self.bins.load(at, FAN) - leaving.bins.load(at, FAN) + coming.bins.load(at, FAN))
 
-    def key_at(self, rank: Value) -> Value:
-        key, left = splat(0, "int64"), rank.to(self.k.counts)
+    def tally(self) -> tuple[Value, Value | bool]:
+        return folded(Value.__add__, self.bins.load(0, FAN)).to("int64"), self._has_nan()
+
+    def _has_nan(self) -> Value | bool:
+        return self.k.dtype in FLOATS and self.bins.load(self.length + NAN) > 0
+
+    def key_of(self, number: Value) -> Value:
+        return number.to(key_dtype(self.k.dtype))
+
+    def at(self, wanted: Value) -> Value:
+        key, left = splat(0, "int64"), wanted.to(self.k.counts)
         for start in self.starts:
             sums = counts = self.bins.load(start + key * FAN, FAN)
             for doubling in range(FAN_BITS):
@@ -77,22 +85,7 @@ class Histogram:
         most = best.values[1]
         for _ in while_(lambda: ~(keys.load(best.value, FAN) == most).any()):
             best.set(best.value + FAN, most)
-        return best.value + (keys.load(best.value, FAN) == most).first_true()
-
-    def results(self) -> tuple[Value, ...]:
-        k, count = self.k, folded(Value.__add__, self.bins.load(0, FAN)).to("int64")
-        assert k.absent
-        has_nan = k.dtype in FLOATS and self.bins.load(self.length + NAN) > 0
-        is_empty, keys, fraction = count <= k.absent.too_few, Variable(0, 0), None
-        if not isinstance(k.reduction, Mode):
-            lower, higher, fraction = places(k, count, has_nan)
-        with when(~is_empty):
-            keys.set(*[select(has_nan, NAN, self.most_frequent()) if fraction is None else self.key_at(lower)] * 2)
-            if getattr(k.reduction, "method", None) == "linear":
-                with when(higher > lower):
-                    keys.set(keys.value, self.key_at(higher))
-        low, high = (from_keys(key.to(key_dtype(k.dtype)), k.dtype) for key in keys.values)
-        return blanked(k, is_empty, low if fraction is None else between(k, low, high, fraction))
+        return select(self._has_nan(), NAN, best.value + (keys.load(best.value, FAN) == most).first_true())
 
 
 def _by_cells(k: Binned, x: Pointer, tile: Tile, window: Histogram) -> Iterator[Sequence[Number]]:
@@ -114,14 +107,14 @@ def _by_cells(k: Binned, x: Pointer, tile: Tile, window: Histogram) -> Iterator[
 
 def _by_columns(k: Binned, x: Pointer, tile: Tile, window: Histogram, down: int) -> Iterator[Sequence[Number]]:
     """The same. The columns follow the window in memory, after an empty one."""
-    dim, side, columns = k.along, tile.sides[k.along], window.next(2)
+    dim, side, columns = k.along, tile.sides[k.along], window.further(2)
 
     def count(ranges: Sequence[Span], change: int) -> None:
         """Neighbouring cells go to different columns, so that none waits for the one before."""
         for row in each_position(replaced(ranges, dim, (0, 1))):
             k.worker.stop_if_asked()
             for column in loop(0, side.length):
-                columns.next(column).count(tile.load(x, replaced(row, dim, column)), change)
+                columns.further(column).count(tile.load(x, replaced(row, dim, column)), change)
 
     for corner, ranges in tile.each_start(dim, down):
         columns.clear(side.length)
@@ -131,7 +124,9 @@ def _by_columns(k: Binned, x: Pointer, tile: Tile, window: Histogram, down: int)
             window.clear(2)
             for step, *spans in side.each_step():
                 for i in loop(0, larger(*(stop - start for start, stop in spans))):
-                    window.exchange(*(columns.next(select(start + i < stop, start + i, -1)) for start, stop in spans))
+                    window.exchange(
+                        *(columns.further(select(start + i < stop, start + i, -1)) for start, stop in spans)
+                    )
                 yield replaced(replaced(corner, down, row), dim, step)
 
 
@@ -141,4 +136,4 @@ def binning(k: Binned, *arrays: Pointer) -> None:
     window.clear()
     for tile in each_tile(k):
         for at in _by_cells(k, x, tile, window) if k.down is None else _by_columns(k, x, tile, window, k.down):
-            tile.store(outputs, at, window.results())
+            tile.store(outputs, at, blanked(k, *chosen(k, window)[:2]))

@@ -12,9 +12,9 @@ from ndpool.model.reductions import Mode
 
 from ..axes import flat
 from ..beside import blanked, input_and_outputs, is_present
-from ..keys import NAN, between, from_keys, key_dtype, places, to_keys
+from ..keys import NAN, key_dtype, to_keys
 from ..vectors import Number, Pointer, Value, Variable, larger, loop, select, splat, when, while_
-from .sliding import Side, Sliding, Span, Tile, each_position, each_tile, replaced
+from .sliding import Side, Sliding, Span, Tile, chosen, each_position, each_tile, replaced
 
 DIGITS = 256
 BLOCK_WORDS = 64
@@ -119,6 +119,13 @@ class Window:
             pairs = zip(self.tallies.values, limits, strict=True)
             self.tallies.set(*(tally + select(rank < limit, splat(change, "int64"), 0) for tally, limit in pairs))
 
+    def tally(self) -> tuple[Value, Value]:
+        count, numbers, _ = self.tallies.values
+        return count, numbers < count
+
+    def key_of(self, number: Value) -> Value:
+        return self.order.keys.load(number)
+
     def at(self, wanted: Value) -> Value:
         """The rank in the tile of the cell that has this rank in the window."""
         *others, below = self.tallies.values
@@ -171,22 +178,12 @@ class Window:
 
 
 def _results(k: Ranked, window: Window, sides: Sequence[Side], at: Sequence[Number]) -> tuple[Value, ...]:
-    order, (count, numbers, _) = window.order, window.tallies.values
-    assert k.absent
-    is_empty, ranks, fraction = count <= k.absent.too_few, Variable(0, 0), None
-    if not isinstance(k.reduction, Mode):
-        lower, higher, fraction = places(k, count, numbers < count)
-    with when(~is_empty):
-        ranks.set(*[window.most_frequent() if fraction is None else window.at(lower)] * 2)
-        if getattr(k.reduction, "method", None) == "linear":
-            with when(higher > lower):
-                ranks.set(ranks.value, window.at(higher))
-    low, high = (from_keys(order.keys.load(rank), k.dtype) for rank in ranks.values)
-    rest, taps = order.cells.load(ranks.value).to("int64"), list[Value]()
+    is_empty, value, rank = chosen(k, window)
+    rest, taps = window.order.cells.load(rank).to("int64"), list[Value]()
     for side, own in zip(sides[::-1], at[::-1], strict=True) if k.keeps_taps else ():
         rest, taps = rest // larger(side.length, 1), [rest % larger(side.length, 1) - side.corner(own), *taps]
     winners = [flat(0, taps, [axis.taps for axis in k.axes])] if taps else []
-    return blanked(k, is_empty, low if fraction is None else between(k, low, high, fraction), *winners)
+    return blanked(k, is_empty, value, *winners)
 
 
 def ranking(k: Ranked, *arrays: Pointer) -> None:

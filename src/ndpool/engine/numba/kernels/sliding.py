@@ -4,9 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import and_
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
+
+from ndpool.model.reductions import Mode
 
 from ..axes import flat
+from ..keys import between, from_keys, places
 from ..settings import Settings
 from ..vectors import Number, Pointer, Value, Variable, divide_up, larger, loop, smaller, when
 
@@ -101,3 +104,32 @@ def each_tile(k: Sliding) -> Iterator[Tile]:
         sides = [_side(k, dim, *coordinates[2 * dim : 2 * dim + 2]) for dim in range(len(k.axes))]
         with when(reduce(and_, [side.windows > 0 for side in sides])):
             yield Tile(k, outer, sides, channel)
+
+
+class Kept(Protocol):
+    """The cells of a window, each of which it knows by some number."""
+
+    def tally(self) -> tuple[Value, Value | bool]:
+        """How many are present, and whether one is NaN."""
+
+    def at(self, wanted: Value) -> Value:
+        """The one with that rank."""
+
+    def most_frequent(self) -> Value: ...
+
+    def key_of(self, number: Value) -> Value: ...
+
+
+def chosen(k: Sliding, window: Kept) -> tuple[Value, Value, Value]:
+    """Whether the window is empty, its result, and the number of the cell that this is or starts from."""
+    assert k.absent
+    (count, has_nan), numbers, fraction = window.tally(), Variable(0, 0), None
+    if not isinstance(k.reduction, Mode):
+        lower, higher, fraction = places(k, count, has_nan)
+    with when(~(is_empty := count <= k.absent.too_few)):
+        numbers.set(*[window.most_frequent() if fraction is None else window.at(lower)] * 2)
+        if getattr(k.reduction, "method", None) == "linear":
+            with when(higher > lower):
+                numbers.set(numbers.value, window.at(higher))
+    low, high = (from_keys(window.key_of(number), k.dtype) for number in numbers.values)
+    return is_empty, low if fraction is None else between(k, low, high, fraction), numbers.value

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from itertools import permutations
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from ndpool.engine.sweeping import Direction
 from ndpool.model.dtypes import ITEMSIZE
@@ -194,5 +194,5 @@ def sliding_bins(task: Task, tuning: Tuning) -> Launch | None:
 
 def are_bins_dearer(task: Task, tuning: Tuning) -> bool:
     """Than ranks, if those have room."""
-    ranks = _ranked_tiles(task, tuning)
-    return ranks.cost == sliding_cost(task, tuning) and ranks.scratch_bytes <= allowed_scratch(task, tuning)
+    ranks, bins = _ranked_tiles(task, tuning), cast(Tiles, _binned_tiles(task, tuning))
+    return ranks.cost < bins.cost and ranks.scratch_bytes <= allowed_scratch(task, tuning)
