@@ -22,6 +22,11 @@ class Border(NamedTuple):
         assert axis.mode
         return Border(dim, axis.mode, axis.size, axis.pad_lo, axis.pad_hi)
 
+    @staticmethod
+    def none(size: int) -> "Border":
+        """Of an axis that is a single stretch."""
+        return Border(0, "edge", size, 0, 0)
+
     @property
     def padded(self) -> int:
         return self.low + self.size + self.high

@@ -19,6 +19,7 @@ from ndpool.model.borders import Border
 from ndpool.model.geometry import Axis, ceil_div
 from ndpool.model.reductions import Extreme, Ranking
 
+from ..kernels.common import CACHE_LINE
 from ..strategies.lanes import likely_lanes
 from ..strategies.passes import Pass, allowed_scratch
 from ..strategies.states import bytes_of, partial_dtypes
@@ -26,7 +27,7 @@ from ..strategies.woven import is_woven
 from ..task import Task, power_of_two_up_to
 from ..tuning import Tuning
 
-UNEVEN = 64  # strands fewer, since rows that are a power of two long compete for the cache
+WIDE, TRIMMED = 512, 64  # from so many strands on, so many fewer: such rows would compete for the cache
 
 
 class Bundle(NamedTuple):
@@ -57,10 +58,10 @@ def _width(task: Task, tuning: Tuning) -> int:
     strands, elements = min(period, axis.count), problem.outer * ceil_div(axis.size, axis.dilation) * problem.inner
     fewest = power_of_two_up_to(ceil_div(2 * tuning.sweep_lines, problem.inner) - 1)
     width = max(fewest, power_of_two_up_to(tuning.bundle_elements[1] // elements, strands // (2 * kinds)))
-    width -= UNEVEN * (width >= 8 * UNEVEN)
-    is_worth_a_call = width * elements * problem.axes[0].size // axis.size >= tuning.bundle_elements[0]  # by stretch
+    width -= TRIMMED * (width >= WIDE)
+    in_stretch = width * elements * problem.axes[0].size // axis.size  # each is copied by itself
     has_room = width * elements * bytes_of(tuple(task.dtypes[i] for i in task.by_cell)) <= allowed_scratch(task, tuning)
-    return width if strands >= width * max(kinds, 2) and is_worth_a_call and has_room else 0
+    return width if strands >= width * max(kinds, 2) and in_stretch >= tuning.bundle_elements[0] and has_room else 0
 
 
 def bundle_width(task: Task, tuning: Tuning) -> int:
@@ -84,14 +85,10 @@ def leaves_lanes_idle(task: Task, tuning: Tuning) -> bool:
     lanes, is_transposed = likely_lanes(own, problem.outer, problem.inner)
     if is_transposed:  # segments, but for the two ends
         return problem.outer < lanes and axis.span * tuning.unwoven_spans > axis.size
+    if axis.step * problem.inner * problem.itemsize > CACHE_LINE and len(partial_dtypes(task)) == 1:
+        return False  # a bundle's copy gathers too, and there is little else to do
     has_idle_channels = problem.inner < tuning.fewest_lanes or len(partial_dtypes(task)) > 2
     return has_idle_channels and (axis.step > 1 or bool(axis.mode))
-
-
-def _stretches(axis: Axis) -> Iterator[tuple[slice, range]]:
-    if not axis.mode:
-        return iter([(slice(0, axis.size), range(axis.size))])
-    return Border.of(axis).stretches(range(axis.padded.size))
 
 
 def _grid(lines: Array, first: int, steps: tuple[int, int], shape: tuple[int, int]) -> Array:
@@ -104,7 +101,8 @@ def _grid(lines: Array, first: int, steps: tuple[int, int], shape: tuple[int, in
 def _cell_twins(axis: Axis, bundle: Bundle, lines: Array, columns: Array) -> Iterator[tuple[Array, Array]]:
     """The same cells in both, in rectangles that each lie within one stretch of the padded line."""
     used, (step, dilation) = len(bundle.numbers), (axis.step, axis.dilation)
-    for positions, cells in _stretches(axis):
+    border = Border.of(axis) if axis.mode else Border.none(axis.size)
+    for positions, cells in border.stretches(range(border.padded)):
         start, stop, last = positions.start - bundle.first, positions.stop - bundle.first, (used - 1) * step
         row, heading = max(ceil_div(start - last, dilation), 0), cells.step * (len(cells) > 1)
         while row < bundle.axis.size and (at := row * dilation) < stop:
@@ -154,9 +152,9 @@ def _folds(task: Task) -> bool:
 def run_bundled(backend: Backend, run: Callable[..., None], task: Task, *arrays: Array, width: int) -> None:
     """run(task, *arrays) does one bundle."""
     problem = task.problem
-    first, *others = (array.reshape(problem.outer, -1, problem.inner) for array in arrays)
-    with rounded_once(backend, first) if _folds(task) else nullcontext(first) as first:
+    lines = [array.reshape(problem.outer, -1, problem.inner) for array in arrays]
+    with rounded_once(backend, lines[0]) if _folds(task) else nullcontext(lines[0]) as lines[0]:
         if task.backward:
-            backend.clear(first)
+            backend.clear(lines[0])
         for bundle in _bundles(problem.axes[0].padded, width):
-            _run_one(backend, run, task, bundle, width, first, *others)
+            _run_one(backend, run, task, bundle, width, *lines)

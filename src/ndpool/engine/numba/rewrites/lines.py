@@ -76,17 +76,25 @@ def rewrite_for(task: Task, planner: Planner) -> Rewrite | None:
     return _for_idle_lanes(task, tuning)
 
 
+def _has_light_windows(task: Task, tuning: Tuning) -> bool:
+    """Which take less time than a bundle's copies: those of most means, and those along only a third of the line."""
+    axis = task.problem.axes[0]
+    is_mean = isinstance(task.problem.reduction, Mean) and not (axis.mode and axis.step > tuning.small_stride)
+    return is_mean or 3 * axis.count * axis.step < axis.size
+
+
 @lru_cache(maxsize=256)
 def by_strands(task: Task, tuning: Tuning) -> Rewrite | None:
     """For all of a gradient that reads the input, which is then copied once and summarised a few strands at a time."""
-    plain, width, axis = _without_mode(task), bundle_width(task, tuning), task.problem.axes[0]
-    # Where the windows take little time, the quicker copies matter more.
-    is_light = isinstance(task.problem.reduction, Mean) and not (axis.mode and axis.step > tuning.small_stride)
-    is_light = is_light or 3 * axis.count * axis.step < axis.size
+    plain, width = _without_mode(task), bundle_width(task, tuning)
+    prefers_bundles = width and not _has_light_windows(task, tuning)
     if is_unwoven(plain, tuning):
-        return _bundled(width or 1) if axis.mode or (width and not is_light) else UNWOVEN
+        if task.problem.has_modes:  # all the padded strands with their sums would be too much, and one is long enough
+            return _bundled(width or 1)
+        return _bundled(width) if prefers_bundles else UNWOVEN
     if is_unstrided(plain, tuning):
-        return _bundled(width) if width and not is_light else None
-    if width and not is_light and _long_bordered_axis(task, tuning) is not None and has_much_overlap(task, tuning):
-        return _bundled(width)
-    return _bundled(width) if width and _for_idle_lanes(plain, tuning) else None
+        return _bundled(width) if prefers_bundles else None
+    is_folded_slowly = (
+        prefers_bundles and _long_bordered_axis(task, tuning) is not None and has_much_overlap(task, tuning)
+    )
+    return _bundled(width) if is_folded_slowly or (width and _for_idle_lanes(plain, tuning)) else None

@@ -13,7 +13,7 @@ from ndpool.engine.backend import Backend
 from ndpool.engine.padding import at_stretches
 from ndpool.engine.sweeping import Direction
 from ndpool.model.borders import Border
-from ndpool.model.geometry import Axis, ceil_div
+from ndpool.model.geometry import ceil_div
 from ndpool.model.reductions import Extreme, Mode, Quantile
 
 from ..strategies.lanes import strand_lanes
@@ -72,14 +72,6 @@ def _twins(woven: Array, apart: Array, first: int = 0) -> Iterator[tuple[Array, 
         yield woven[:, rows * strands :], apart[:, :rest, rows]
 
 
-def _stretches(axis: Axis, lines: Array) -> Iterator[tuple[Array, int]]:
-    """Views of the padded lines, and where each starts."""
-    if not axis.mode:
-        return iter([(lines, 0)])
-    views = at_stretches(Border.of(axis), range(axis.padded.size), lines.swapaxes(0, 1))
-    return ((view.swapaxes(0, 1), own.start) for own, view in views)
-
-
 def run_unwoven(backend: Backend, run: Callable[..., None], task: Task, *arrays: Array) -> None:
     """run(task, *arrays) does one strand. Forward, the axis may have a mode."""
     problem, (given,), (axis,) = task.problem, task.problem.axes, task.problem.padded.axes
@@ -89,8 +81,9 @@ def run_unwoven(backend: Backend, run: Callable[..., None], task: Task, *arrays:
         woven.append(array.reshape(problem.outer, -1, problem.inner))
         allocate = np.zeros if task.backward and i in task.written else np.empty  # some cells are under no window
         apart.append(allocate((problem.outer, strands, ceil_div(positions, strands), problem.inner), array.dtype))
-        for lines, first in () if i in task.written else _stretches(given, woven[i]):
-            for source, target in _twins(lines, apart[i], first):
+        border = Border.of(given) if given.mode else Border.none(positions)
+        for at, lines in () if i in task.written else at_stretches(border, range(positions), woven[i].swapaxes(0, 1)):
+            for source, target in _twins(lines.swapaxes(0, 1), apart[i], at.start):
                 backend.copy(source, target)
     for line, number in product(range(problem.outer), range(min(period, axis.count))):
         first, own = Direction(axis, False).strand(number)
