@@ -73,6 +73,11 @@ def bundle_width(task: Task, tuning: Tuning) -> int:
     return 0 if is_scattered or axis.has_empty_window() else _width(task, tuning)
 
 
+def has_few_windows(axis: Axis) -> bool:
+    """Whether they start along only a third of the line."""
+    return 3 * axis.count * axis.step < axis.size
+
+
 def has_much_overlap(task: Task, tuning: Tuning) -> bool:
     """Otherwise the windows, each by itself, take less time than the copies."""
     axis = task.problem.axes[0].padded
@@ -85,8 +90,9 @@ def leaves_lanes_idle(task: Task, tuning: Tuning) -> bool:
     lanes, is_transposed = likely_lanes(own, problem.outer, problem.inner)
     if is_transposed:  # segments, but for the two ends
         return problem.outer < lanes and axis.span * tuning.unwoven_spans > axis.size
-    if axis.step * problem.inner * problem.itemsize > CACHE_LINE and len(partial_dtypes(task)) == 1:
-        return False  # a bundle's copy gathers too, and there is little else to do
+    is_far = axis.step * problem.inner * problem.itemsize > CACHE_LINE  # so that a bundle's copy gathers too
+    if len(partial_dtypes(task)) == 1 and (is_far or has_few_windows(axis)):
+        return False  # there is little else to do
     has_idle_channels = problem.inner < tuning.fewest_lanes or len(partial_dtypes(task)) > 2
     return has_idle_channels and (axis.step > 1 or bool(axis.mode))
 

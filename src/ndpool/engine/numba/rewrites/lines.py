@@ -11,7 +11,7 @@ from ..plan import Planner
 from ..strategies.passes import is_crowded
 from ..task import Task
 from ..tuning import Tuning
-from .bundling import bundle_width, has_much_overlap, leaves_lanes_idle, run_bundled
+from .bundling import bundle_width, has_few_windows, has_much_overlap, leaves_lanes_idle, run_bundled
 from .folding import is_folded, run_folded
 from .padding import is_padded, run_padded
 from .unstriding import is_unstrided, run_unstrided
@@ -77,10 +77,10 @@ def rewrite_for(task: Task, planner: Planner) -> Rewrite | None:
 
 
 def _has_light_windows(task: Task, tuning: Tuning) -> bool:
-    """Which take less time than a bundle's copies: those of most means, and those along only a third of the line."""
+    """Which take less time than a bundle's copies: those of most means, and any that are few."""
     axis = task.problem.axes[0]
     is_mean = isinstance(task.problem.reduction, Mean) and not (axis.mode and axis.step > tuning.small_stride)
-    return is_mean or 3 * axis.count * axis.step < axis.size
+    return is_mean or has_few_windows(axis)
 
 
 @lru_cache(maxsize=256)
