@@ -48,6 +48,9 @@ def median_filters(scale):
     for shape, dtype, window in product([(480, 640), (1080, 1920), (3000, 4000)], ("uint8", "float32"), (3, 5)):
         x = noise(shape, dtype, scale)
         yield "3x3 and 5x5 medians", "OpenCV", x, window, ours(x, window), partial(cv2.medianBlur, x, window)
+    for window in 7, 15, 31, 101, 255:
+        x = noise((1080, 1920), "uint8", scale)
+        yield "uint8 medians to 255x255", "OpenCV", x, window, ours(x, window), partial(cv2.medianBlur, x, window)
     images = product([(1000, 1000)], ("uint8", "float32"), (2, 4, 7, 9, 12, 15))
     for shape, dtype, window in [*images, ((100, 100, 100), "uint16", 3), ((100, 100, 100), "float32", 3)]:
         x = noise(shape, dtype, scale)
