@@ -17,7 +17,9 @@ def is_swept_sooner(task: Task, tuning: Tuning) -> bool:
     problem, (axis,) = task.problem, task.problem.axes
     lanes, transposes = likely_lanes(Pass(task, tuning, 0, (), True), problem.outer, problem.inner)
     has_long_ends = problem.outer < lanes and axis.span * tuning.unwoven_spans > axis.size
-    return axis.taps > tuning.phase_taps or (lanes > tuning.few_channels and not (transposes and has_long_ends))
+    only_moves = task.dtypes == ("float64", "float64") and 2 * axis.taps <= 3 * axis.step  # wide cells, few merges
+    transposes_slowly = transposes and (has_long_ends or only_moves)
+    return axis.taps > tuning.phase_taps or (lanes > tuning.few_channels and not transposes_slowly)
 
 
 def gather_phases(task: Task, tuning: Tuning) -> Launch | None:
