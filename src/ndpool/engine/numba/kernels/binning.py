@@ -124,9 +124,8 @@ def _by_columns(k: Binned, x: Pointer, tile: Tile, window: Histogram, down: int)
             window.clear(2)
             for step, *spans in side.each_step():
                 for i in loop(0, larger(*(stop - start for start, stop in spans))):
-                    window.exchange(
-                        *(columns.further(select(start + i < stop, start + i, -1)) for start, stop in spans)
-                    )
+                    pair = (select(start + i < stop, start + i, -1) for start, stop in spans)
+                    window.exchange(*map(columns.further, pair))
                 yield replaced(replaced(corner, down, row), dim, step)
 
 

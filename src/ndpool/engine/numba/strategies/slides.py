@@ -88,9 +88,8 @@ def _ranked_tiles(task: Task, tuning: Tuning) -> Tiles:
     along, cell_bytes = max(range(len(runs)), key=lambda dim: (runs[dim].overlap, dim)), 2 * view.itemsize + 13
     extents, line = [run.piece(run.overlap) for run in runs], runs[along]
     if line.stride <= line.axis.most_cells:
-        extents[along] = line.piece(
-            max(3 * line.overlap, extents[along] * tuning.sliding_cells / _cells(runs, extents))
-        )
+        least = extents[along] * tuning.sliding_cells / _cells(runs, extents)
+        extents[along] = line.piece(max(3 * line.overlap, least))
     for share in 1, 4:  # but not along a line, which starts by taking in a whole window
         if _cells(runs, extents) * cell_bytes > allowed_scratch(task, tuning):
             extents = [run.piece(run.overlap / (1 if dim == along else share)) for dim, run in enumerate(runs)]
@@ -120,11 +119,8 @@ def _histogram(view: Problem) -> tuple[int, int, float]:
     """Its levels, its bytes, and the cycles that it takes to find a result in it."""
     *levels, bins = binning.level_starts(view.dtype)
     size = bins * ITEMSIZE[_count_dtype(view)]
-    return (
-        len(levels),
-        size,
-        HISTOGRAM_BYTE * size if isinstance(view.reduction, Mode) else SEARCHED_LEVEL * len(levels),
-    )
+    choosing = HISTOGRAM_BYTE * size if isinstance(view.reduction, Mode) else SEARCHED_LEVEL * len(levels)
+    return len(levels), size, choosing
 
 
 def _by_cells(view: Problem, along: int, tuning: Tuning) -> Tiles:
