@@ -20,9 +20,9 @@ from .test_followed_modes import with_modes
 
 @pytest.fixture
 def in_small_blocks(monkeypatch):
-    counted, blocks = [], padded_blocks._blocks
+    counted, blocks = [], padded_blocks.blocks_of
     monkeypatch.setattr(bordered, "allowance_for", lambda _: 100)
-    monkeypatch.setattr(padded_blocks, "_blocks", lambda *own: (counted.append(b) or b for b in blocks(*own)))
+    monkeypatch.setattr(padded_blocks, "blocks_of", lambda *own: (counted.append(b) or b for b in blocks(*own)))
     yield
     assert len(counted) > 1
 
@@ -70,8 +70,20 @@ def test_padding_as_long_as_three_axes_takes_at_most_three_times_the_memory(cpu,
 
 
 @pytest.mark.parametrize(("shape", "dilation"), [((128, 128, 128), 90), ((32, 32, 32, 32), 15)])
-def test_dilated_windows_are_not_copied_again_for_each_few(shape, dilation):
+def test_dilated_windows_copy_only_their_taps(shape, dilation):
     x = np.zeros(shape, "f4")
     with nd.use_backend("numba"), mock.patch.object(padded_blocks, "pad", wraps=padding.pad) as pad:
-        nd.median_pool(x, (3,) * x.ndim, 2, "same", dilation, padding_mode="reflect")
-    assert 0 < sum(call.args[2].size for call in pad.call_args_list) < 2 * (shape[0] + 2 * dilation) ** x.ndim
+        y = nd.median_pool(x, (3,) * x.ndim, 2, "same", dilation, padding_mode="reflect")
+    assert sum(call.args[2].size for call in pad.call_args_list) == y.size * 3**x.ndim
+
+
+@pytest.mark.parametrize("cpu", CPU)
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("ceil_mode", [False, True])
+def test_gathered_blocks_agree_with_the_mirror(cpu, mode, ceil_mode, in_small_blocks):
+    rng = np.random.default_rng(0)
+    options = {"kernel_size": (3, 2, 4), "stride": (2, 1, 3), "dilation": (9, 13, 1), "ceil_mode": ceil_mode}
+    options |= {"padding": [(9, 10), (0, 13), (2, 2)], "padding_mode": mode, "axes": (0, 1, 2)}
+    case = Statistic(nd.median_pool, rng.random((12, 9, 7, 2), "f4"), options | {"where": rng.random((9, 1, 2)) < 0.8})
+    with cpu.active() as target:
+        case.check_all(target)
