@@ -6,8 +6,7 @@ from unittest import mock
 import numpy as np
 
 from ndpool.engine import numba
-from ndpool.engine.numba import summaries
-from ndpool.engine.numba.rewrites import lines
+from ndpool.engine.numba.rewrites import lines, summaries
 
 from .guarded import guarded_kernels
 from .statistics import draw

@@ -30,6 +30,7 @@ from .kernels import pointwise, scatter
 from .plan import Planner
 from .rewrites.lines import rewrite_for
 from .rewrites.raising import pool_raised, raises_first
+from .rewrites.summaries import Summarising
 from .strategies.backward import by_index, taps_to_indices
 from .strategies.copying import copying
 from .strategies.flat import flat
@@ -37,7 +38,6 @@ from .strategies.forward import rows
 from .strategies.ranks import shared
 from .strategies.regions import region_launches
 from .strategies.rolling import rolling
-from .summaries import Summarising
 from .task import Launch, Steps, Task, dtypes_of, launches_of
 from .units import SCRATCH_ALIGNMENT
 

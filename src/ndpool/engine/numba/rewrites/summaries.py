@@ -14,11 +14,11 @@ from ndpool.model.problem import Problem
 from ndpool.model.reductions import Norm, Variance
 from ndpool.model.windows import Shape
 
-from .kernels import pointwise
-from .rewrites.lines import by_strands
-from .strategies.flat import flat
-from .task import Task, dtypes_of
-from .tuning import Tuning
+from ..kernels import pointwise
+from ..strategies.flat import flat
+from ..task import Task, dtypes_of
+from ..tuning import Tuning
+from .lines import by_strands
 
 
 class Summarising(NamedTuple):
