@@ -20,7 +20,7 @@ from ndpool.model.geometry import Axis, ceil_div
 from ndpool.model.reductions import Extreme, Ranking
 
 from ..kernels.common import CACHE_LINE
-from ..strategies.lanes import likely_lanes
+from ..strategies.lanes import has_long_ends, likely_lanes
 from ..strategies.passes import Pass, allowed_scratch
 from ..strategies.states import bytes_of, partial_dtypes
 from ..strategies.woven import is_woven
@@ -88,8 +88,8 @@ def leaves_lanes_idle(task: Task, tuning: Tuning) -> bool:
     """Or fills them by gathers, in a sweep of the lines as they are."""
     own, problem, (axis,) = Pass(task, tuning, 0, (), True), task.problem, task.problem.axes
     lanes, is_transposed = likely_lanes(own, problem.outer, problem.inner)
-    if is_transposed:  # segments, but for the two ends
-        return problem.outer < lanes and axis.span * tuning.unwoven_spans > axis.size
+    if is_transposed:
+        return has_long_ends(task, lanes, tuning)
     is_far = axis.step * problem.inner * problem.itemsize > CACHE_LINE  # so that a bundle's copy gathers too
     if len(partial_dtypes(task)) == 1 and (is_far or has_few_windows(axis)):
         return False  # there is little else to do

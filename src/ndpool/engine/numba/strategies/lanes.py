@@ -6,7 +6,8 @@ from itertools import pairwise
 from ndpool.model.dtypes import ITEMSIZE
 from ndpool.model.geometry import ceil_div
 
-from ..task import Launch, Step, power_of_two_up_to
+from ..task import Launch, Step, Task, power_of_two_up_to
+from ..tuning import Tuning
 from .pass_kernels import launch_along, making, picks, scanned_positions
 from .passes import Lines, Pass, Places, allowance, channel_lanes, line_lanes
 from .states import bytes_of, partial_dtypes
@@ -144,6 +145,12 @@ def likely_lanes(own: Pass, lines: int, inner: int) -> tuple[int, bool]:
     if _has_enough_lines(own, lines) and _transposed_piece(own, inner):
         return min(lines, line_lanes(own.task, own.tuning)), True
     return power_of_two_up_to(inner), False
+
+
+def has_long_ends(task: Task, lanes: int, tuning: Tuning) -> bool:
+    """Too few lines are transposed in segments, but for their ends, which are a window long and leave lanes idle."""
+    (axis,) = task.problem.axes
+    return task.problem.outer < lanes and axis.span * tuning.unwoven_spans > axis.size
 
 
 def steps_along(own: Pass, lines: Lines, targets: range, places: Places) -> Iterator[Step]:

@@ -8,7 +8,7 @@ from ..kernels.common import Pieces
 from ..task import Launch, Task, common, make_launch
 from ..tuning import Tuning
 from .common import in_pieces
-from .lanes import likely_lanes
+from .lanes import has_long_ends, likely_lanes
 from .passes import Pass, allowed_scratch
 
 
@@ -16,9 +16,8 @@ def is_swept_sooner(task: Task, tuning: Tuning) -> bool:
     """Whether windows are long enough to scan well, or a sweep fills its lanes also at the ends of the line."""
     problem, (axis,) = task.problem, task.problem.axes
     lanes, transposes = likely_lanes(Pass(task, tuning, 0, (), True), problem.outer, problem.inner)
-    has_long_ends = problem.outer < lanes and axis.span * tuning.unwoven_spans > axis.size
     only_moves = task.dtypes == ("float64", "float64") and 2 * axis.taps <= 3 * axis.step  # wide cells, few merges
-    transposes_slowly = transposes and (has_long_ends or only_moves)
+    transposes_slowly = transposes and (has_long_ends(task, lanes, tuning) or only_moves)
     return axis.taps > tuning.phase_taps or (lanes > tuning.few_channels and not transposes_slowly)
 
 

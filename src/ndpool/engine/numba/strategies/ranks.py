@@ -25,7 +25,7 @@ from ..settings import RunTime
 from ..task import Launch, Step, Steps, Task, common, power_of_two_up_to
 from ..tuning import Tuning
 from .common import in_pieces, lines_as_rows, rows_collide
-from .slides import SELECTING, launch_in_cycles, run_times_of, sliding_cost
+from .slides import SELECTING, launch_in_cycles, most_cells, run_times_of, sliding_cost
 
 EXCHANGE_BYTE, RUN_TAP, GATHERED_TAP = 0.03, 0.6, 4
 TRANSPOSED_TAP = 1
@@ -122,16 +122,12 @@ def _least_other_cost(task: Task, tuning: Tuning) -> float:
     return min(sliding_cost(task, tuning), others)
 
 
-def _cells(view: Problem) -> int:
-    return prod(axis.most_cells for axis in view.axes)
-
-
 def _has_runs(view: Problem) -> bool:
     return view.inner == view.axes[-1].dilation == 1 and view.axes[-1].taps >= 8
 
 
 def _counting_cost(view: Problem) -> float:
-    return PIVOTS + _cells(view) * (
+    return PIVOTS + most_cells(view) * (
         (RUN_TAP if _has_runs(view.flattened()) else GATHERED_TAP) + COUNTED_BYTE * max(view.itemsize, 4)
     )
 
@@ -147,11 +143,11 @@ def counting(task: Task, tuning: Tuning) -> Launch | None:
         piece=piece,
         lanes=lanes,
         ahead=RunTime(round_up(tuning.prefetch_bytes // 4 // view.itemsize, view.axes[-1].step)),
-        cells=RunTime(_cells(view)),
+        cells=RunTime(most_cells(view)),
         has_runs=_has_runs(view),
     )
     cycles = prod(view.output_shape) * _counting_cost(view)
-    return launch_in_cycles(counts.counting, task, settings, _cells(view) * view.itemsize, cycles)
+    return launch_in_cycles(counts.counting, task, settings, most_cells(view) * view.itemsize, cycles)
 
 
 def is_counting_dearer(task: Task, tuning: Tuning) -> bool:
@@ -159,11 +155,11 @@ def is_counting_dearer(task: Task, tuning: Tuning) -> bool:
 
 
 def _histogram_cost(view: Problem) -> float:
-    if not isinstance(view.reduction, Mode) or _cells(view) >= (MOST_HASHED if view.itemsize > 2 else 2**32):
+    if not isinstance(view.reduction, Mode) or most_cells(view) >= (MOST_HASHED if view.itemsize > 2 else 2**32):
         return inf
     if view.itemsize > 2:
-        return SELECTING + _cells(view) * HASHED_CELL
-    return SELECTING + _cells(view) * BINNED_CELL + min(_cells(view), 256**view.itemsize) * EMPTIED_BIN
+        return SELECTING + most_cells(view) * HASHED_CELL
+    return SELECTING + most_cells(view) * BINNED_CELL + min(most_cells(view), 256**view.itemsize) * EMPTIED_BIN
 
 
 def histogram(task: Task, tuning: Tuning) -> Launch | None:
@@ -174,7 +170,7 @@ def histogram(task: Task, tuning: Tuning) -> Launch | None:
     settings, cycles = Pieces(**common(task, view, tuning, grid), piece=piece, lanes=1), prod(view.output_shape) * cost
     if view.itemsize <= 2:
         return launch_in_cycles(histograms.histogram, task, settings, 4 * histograms.table_length(view.dtype), cycles)
-    cells = _cells(view)
+    cells = most_cells(view)
     bits = (SLOTS_PER_CELL * cells).bit_length()
     hashing = hashes.Hashing(**vars(settings), cells=RunTime(cells), bits=RunTime(bits))
     return launch_in_cycles(hashes.hashing, task, hashing, (2 * view.itemsize << bits) + 4 * cells, cycles)

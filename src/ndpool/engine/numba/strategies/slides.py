@@ -78,7 +78,7 @@ def _cells(runs: Sequence[Run], extents: Sequence[int]) -> int:
     return prod(map(Run.reach, runs, extents))
 
 
-def _taps(view: Problem) -> int:
+def most_cells(view: Problem) -> int:
     return prod(axis.most_cells for axis in view.axes)
 
 
@@ -97,9 +97,9 @@ def _ranked_tiles(task: Task, tuning: Tuning) -> Tiles:
         extents = [1] * len(extents)
     cells = _cells(runs, extents)
     sorting = (cells + ranking.DIGITS) * (SORTED_CELL + SORTED_BYTE * view.itemsize) / prod(extents)
-    visits = min(4 * _taps(view), DISTINCT_KEY * 256**view.itemsize)
+    visits = min(4 * most_cells(view), DISTINCT_KEY * 256**view.itemsize)
     choosing = SELECTING + (visits + cells / 16 if isinstance(view.reduction, Mode) else 0)
-    cost = sorting + FLIP * _taps(view) * line.changed(extents[along]) + choosing
+    cost = sorting + FLIP * most_cells(view) * line.changed(extents[along]) + choosing
     return Tiles(extents, along, (_capacity(cells) + 1) * cell_bytes + 32 * ranking.DIGITS, cost)
 
 
@@ -112,7 +112,7 @@ def _capacity(cells: int) -> int:
 
 
 def _count_dtype(view: Problem) -> str:
-    return "uint16" if _taps(view) < 2**16 else "uint32"
+    return "uint16" if most_cells(view) < 2**16 else "uint32"
 
 
 def _histogram(view: Problem) -> tuple[int, int, float]:
@@ -127,7 +127,7 @@ def _by_cells(view: Problem, along: int, tuning: Tuning) -> Tiles:
     runs, (levels, size, choosing) = [*map(Run.of, view.axes)], _histogram(view)
     length = runs[along].piece(max(tuning.sweep_rims * runs[along].overlap, tuning.sliding_cells))
     extents = [length if dim == along else run.piece(tuning.sliding_cells / length) for dim, run in enumerate(runs)]
-    flips = _taps(view) * (runs[along].changed(length) + 1 / length)
+    flips = most_cells(view) * (runs[along].changed(length) + 1 / length)
     return Tiles(extents, along, size, CHAINED_LEVEL * levels * flips + SETTLING[1] + choosing)
 
 
@@ -136,7 +136,7 @@ def _by_columns(view: Problem, along: int, down: int, tuning: Tuning) -> Tiles:
     line, column, extents = runs[along], runs[down], [1] * len(runs)
     extents[along] = line.piece(max(tuning.sweep_rims * line.overlap, tuning.near_bytes / size / line.stride))
     extents[down] = column.piece(max(tuning.sweep_rims * column.overlap, tuning.binned_rows))
-    columns, flips = line.reach(extents[along]), _taps(view) / line.axis.most_cells * column.changed(extents[down])
+    columns, flips = line.reach(extents[along]), most_cells(view) / line.axis.most_cells * column.changed(extents[down])
     each = COLUMN_LEVEL * levels * flips + HISTOGRAM_BYTE * size * (1 + 1 / extents[down])
     return Tiles(extents, along, (2 + columns) * size, each * columns / extents[along] + SETTLING[0] + choosing, down)
 
@@ -144,7 +144,7 @@ def _by_columns(view: Problem, along: int, down: int, tuning: Tuning) -> Tiles:
 def _binned_tiles(task: Task, tuning: Tuning) -> Tiles | None:
     """The quickest that has room. Columns go by the two axes with most overlap."""
     view = task.problem
-    if view.itemsize > 2 or task.keeps_taps or _taps(view) >= 2**32:
+    if view.itemsize > 2 or task.keeps_taps or most_cells(view) >= 2**32:
         return None
     dims = sorted(range(len(view.axes)), key=lambda dim: -Run.of(view.axes[dim]).overlap)
     choices = (_by_columns(view, *pair, tuning) for pair in permutations(sorted(dims[:2], reverse=True), 2))
