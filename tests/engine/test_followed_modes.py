@@ -12,7 +12,7 @@ from benchmarks.cliffs import extra_bytes
 from ndpool.engine import cutting, operands, variances
 from ndpool.engine.jobs import bordered
 from ndpool.engine.numba.plan import Planner
-from ndpool.engine.numba.rewrites import folding
+from ndpool.engine.numba.rewrites import folding, summaries
 from ndpool.engine.numba.task import Task, launches_of
 from ndpool.engine.numba.tuning import Tuning
 from ndpool.engine.numpy import boxes, chunks, doubling, passes
@@ -149,9 +149,14 @@ def test_a_gradient_that_reads_the_input_goes_strand_by_strand(function, dtype, 
     x[x < 9] = np.nan
     options = {"kernel_size": 45, "stride": 2, "dilation": 7, "axes": 1, "nan": "omit", "ceil_mode": True}
     case = Statistic(function, x, options | {"padding": [(130, 250)]} | ({"padding_mode": mode} if mode else {}))
-    with Target("numba").active(Planner(tuning=LONG_LINES._replace(scan_taps=8))) as target, rewrites_taken() as taken:
+    with (
+        Target("numba").active(Planner(tuning=LONG_LINES._replace(scan_taps=8))) as target,
+        guarded_kernels(),
+        mock.patch.object(summaries, "by_strands", wraps=summaries.by_strands) as asked,
+    ):
         case.check_gradient(target)
-    assert taken[-1] == ("in bundles of 1 strand(s)" if mode else "strand by strand")
+    taken = [(len(call.args[0].dtypes), summaries.by_strands(*call.args).words) for call in asked.call_args_list]
+    assert taken == [(3, "in bundles of 1 strand(s)" if mode else "strand by strand")]
 
 
 @pytest.mark.slow
