@@ -11,7 +11,7 @@ import pytest
 import ndpool as nd
 from benchmarks.workloads import job_of
 from ndpool.engine.numba import BACKEND, plan, rewrites
-from ndpool.engine.numba.strategies.copying import copying
+from ndpool.engine.numba.strategies.copying import ascending, copying
 from ndpool.engine.numba.task import Task
 from ndpool.engine.numba.tuning import Tuning
 from ndpool.engine.planning import RANKINGS
@@ -192,6 +192,19 @@ def test_a_few_channels_are_copied_apart_and_together(channels, dtype):
         assert launch.kernel.write.__name__ == name
         BACKEND.copy(source, target)
         np.testing.assert_array_equal(target, source)
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize(("channels", "dtype"), [(1, "f4"), (2, "f4"), (2, "u1"), (4, "f2")])
+@pytest.mark.parametrize("flipped", [(), (0,), (1,), (0, 1)])
+def test_flipped_arrays_and_small_pixels_are_turned_in_vectors(channels, dtype, flipped):
+    pixels = np.random.default_rng(0).integers(0, 256, (301, 203, channels)).astype(dtype)
+    source = np.flip(beside_a_guard(pixels, at_end=not flipped), flipped).swapaxes(0, 1)
+    target = beside_a_guard(np.zeros(source.shape, dtype), at_end=True)
+    strides = tuple(view.strides for view in ascending(source, target))
+    assert copying(source.shape, strides, source.itemsize, Tuning())[0].kernel.settings.side == 8
+    BACKEND.copy(source, target)
+    np.testing.assert_array_equal(target, source)
 
 
 @pytest.mark.linux

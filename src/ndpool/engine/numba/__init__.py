@@ -32,7 +32,7 @@ from .rewrites.lines import rewrite_for
 from .rewrites.raising import pool_raised, raises_first
 from .rewrites.summaries import Summarising
 from .strategies.backward import by_index, taps_to_indices
-from .strategies.copying import copying
+from .strategies.copying import ascending, copying
 from .strategies.flat import flat
 from .strategies.forward import rows
 from .strategies.ranks import shared
@@ -85,6 +85,7 @@ class NumbaBackend(HostAllocator, Backend):
     def copy(self, source: Array, target: Array) -> None:
         if source.size < TILED_ELEMENTS or source.dtype != target.dtype or source.itemsize not in (1, 2, 4, 8):
             return super().copy(source, target)
+        source, target = ascending(source, target)
         if not (
             tiling := copying(source.shape, (source.strides, target.strides), source.itemsize, self.planner.tuning)
         ):

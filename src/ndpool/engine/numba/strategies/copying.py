@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ndpool.engine.arrays import Array
 from ndpool.model.geometry import UNIT, ceil_div, even_piece
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Extreme
@@ -31,6 +32,14 @@ class Dim(NamedTuple):
 
 
 Group = dict[int, int]  # some dimensions, from the fastest, and a tile's extent in each
+
+
+def ascending(source: Array, target: Array) -> tuple[Array, Array]:
+    """The same pairs of elements. Each dimension goes up in the array where it is the faster, as vectors do."""
+    pairs = zip(source.strides, target.strides, strict=True)
+    faster = (read if 0 < abs(read) < abs(write) else write for read, write in pairs)
+    headings = tuple(slice(None, None, -1 if stride < 0 else 1) for stride in faster)
+    return source[headings], target[headings]
 
 
 def _joined(shape: Shape, strides: tuple[Shape, Shape]) -> list[Dim]:
@@ -83,9 +92,12 @@ def _offsets(dims: list[Dim], group: Group, run: int) -> Any:
 def copying(shape: Shape, strides: tuple[Shape, Shape], itemsize: int, tuning: Tuning) -> tuple[Launch, Any] | None:
     """Also gives the kernel's table of offsets. None if the target's rows are long, and can be read in order."""
     dims, side, run = _joined(shape, strides), SQUARE, 1
-    fastest, wanted = min(dims, key=lambda dim: dim.pace(SOURCE)), tuning.tile_side_bytes // itemsize
+    fastest = min(dims, key=lambda dim: dim.pace(SOURCE))
     if (fastest is dims[0] or not dims[0].strides[SOURCE]) and dims[0].size * itemsize >= tuning.copied_row_bytes:
         return None
+    if dims[0].strides == (itemsize, itemsize) and dims[0].size * itemsize in (2, 4, 8):
+        itemsize *= dims.pop(0).size  # a small pixel moves as one element
+    wanted = tuning.tile_side_bytes // itemsize
     groups = _groups(dims, itemsize, wanted, are_dense=True)
     if (woven := _woven_side(dims, groups, itemsize)) is not None:
         side = min(WOVEN_LANES, tuning.vector_bytes // itemsize)
@@ -112,6 +124,7 @@ def copying(shape: Shape, strides: tuple[Shape, Shape], itemsize: int, tuning: T
         columns=len(columns) if woven == TARGET else RunTime(len(columns)),
         ahead=tuning.tile_prefetch_bytes // itemsize * (len(rows) > 1),
     )
+    elements = prod(dim.size for dim in dims)
     write = copy_tiles if woven is None else (copy_apart, copy_together)[woven]
-    launch = launch_of(Kernel(write, (bits, bits, "int64"), settings), 0, 2 * prod(shape) * itemsize, prod(shape))
+    launch = launch_of(Kernel(write, (bits, bits, "int64"), settings), 0, 2 * elements * itemsize, elements)
     return launch, np.concatenate([rows, columns])
