@@ -36,6 +36,10 @@ class Allocator(ABC):
         """Between arrays of one shape and dtype, in any memory orders."""
         target[...] = source
 
+    def add(self, source: Array, target: Array) -> None:
+        """The same for floats that are added to the target's. It repeats none, and shares none with the source."""
+        target += source
+
     def converted(self, array: Array, dtype: Any) -> Array:
         """A C-contiguous copy."""
         return array.astype(dtype, order="C")

@@ -3,6 +3,8 @@
 import ctypes
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
+from itertools import accumulate, pairwise, product
+from operator import mul
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,8 @@ from .backend import Allocator
 MemoryFrom: Any = ctypes.c_char * 2**62  # from_address gives a buffer that goes on as far as any array reaches
 
 TILED_ELEMENTS, STRIP, FEW_CHANNELS = 2**15, 128, 4
+FEWEST_SIDE_BY_SIDE = 8  # along the last dimension; with fewer, NumPy is quicker along one strided line,
+LEAST_PARTED = 2**10  # from this many elements on
 
 # If the arrays' library has threads of its own: how many, and its OpenMP if that can run a kernel on them.
 LENT_THREADS: ContextVar[tuple[int | None, Any]] = ContextVar("ndpool_lent_threads", default=(None, None))
@@ -30,6 +34,14 @@ def fastest_dims(array: Array) -> list[int]:
 def is_worth_tiling(source: Array) -> bool:
     """Not if it is small, or broadcast, as the gradient of a sum is."""
     return bool(source.size >= TILED_ELEMENTS and source.strides[fastest_dims(source)[0]])
+
+
+def _short_row(source: Array, target: Array) -> list[int]:
+    """The target's fastest dimensions, if they have a few elements and the next does not go on from them in both."""
+    dims = fastest_dims(target)
+    few = sum(size < FEWEST_SIDE_BY_SIDE for size in accumulate((target.shape[dim] for dim in dims), mul))
+    steps = product((source, target), pairwise(dims[: few + 1]))
+    return [] if all(a.strides[after] == a.shape[dim] * a.strides[dim] for a, (dim, after) in steps) else dims[:few]
 
 
 class HostAllocator(Allocator):
@@ -63,6 +75,11 @@ class HostAllocator(Allocator):
         strip = max(STRIP, TILED_ELEMENTS * source.shape[dim] // source.size)
         for start in range(0, source.shape[dim], strip):
             target.swapaxes(0, dim)[start : start + strip] = source.swapaxes(0, dim)[start : start + strip]
+
+    def add(self, source: Array, target: Array) -> None:
+        apart = _short_row(source, target) if target.size >= LEAST_PARTED else []
+        for at in product(*(range(size) if dim in apart else [slice(None)] for dim, size in enumerate(target.shape))):
+            super().add(source[at], target[at])
 
     def address(self, array: Array) -> int:
         return int(array.ctypes.data)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise, product
-from math import prod
 
 import numpy as np
 
@@ -14,7 +13,6 @@ from .backend import Allocator
 from .cutting import in_tiles
 
 RENUMBERED = 2**14  # at a time, so that what is made of them stays in the cache
-FEWEST_SIDE_BY_SIDE = 8  # along the last dimension; with fewer, NumPy is quicker along one strided line
 
 
 def padded_shape(shape: Shape, borders: Sequence[Border]) -> Shape:
@@ -28,17 +26,23 @@ def _inside(array: Array, borders: Sequence[Border]) -> Array:
     return array[tuple(own.get(dim, slice(None)) for dim in range(array.ndim))]
 
 
-def _copies(array: Array, borders: Sequence[Border]) -> Iterator[tuple[Array, Array, int]]:
-    """Targets, sources and their axis. Corners are filled by the later of their axes."""
+def _copies(array: Array, borders: Sequence[Border]) -> Iterator[tuple[Array, Array]]:
+    """Targets and their sources. Corners are filled by the later of their axes."""
     for number, border in enumerate(borders):
         lines, before = _inside(array, borders[number + 1 :]), (slice(None),) * border.dim
-        yield from ((lines[*before, target], lines[*before, source], border.dim) for target, source in border.copies())
+        yield from ((lines[*before, target], lines[*before, source]) for target, source in border.copies())
 
 
 def _copy_cells(backend: Allocator, source: Array, target: Array) -> None:
     """One may stand for many."""
     is_repeated = source.shape != target.shape
     backend.copy(library_of(source).broadcast_to(source, target.shape) if is_repeated else source, target)
+
+
+def add_cells(backend: Allocator, sums: Array, totals: Array) -> None:
+    """The transpose of that."""
+    dims = tuple(dim for dim, size in enumerate(totals.shape) if size < sums.shape[dim])
+    backend.add(sums.sum(dims, "float64", keepdims=True) if dims else sums, totals)
 
 
 def _runs(border: Border | None, part: slice) -> list[tuple[slice, slice]]:
@@ -62,15 +66,15 @@ def pad(
     )
     for runs in product(*along):
         _copy_cells(backend, array.view(bits)[tuple(run[1] for run in runs)], inside[tuple(run[0] for run in runs)])
-    for target, source, _ in _copies(padded.view(bits), whole):
+    for target, source in _copies(padded.view(bits), whole):
         _copy_cells(backend, source, target)
     return padded
 
 
-def folded(gradient: Array, borders: Sequence[Border]) -> Array:
+def folded(backend: Allocator, gradient: Array, borders: Sequence[Border]) -> Array:
     """The transpose of `pad`, in place."""
-    for target, source, dim in reversed(list(_copies(gradient, borders))):
-        source += target if source.shape == target.shape else target.sum(dim, "float64", keepdims=True)
+    for target, source in reversed(list(_copies(gradient, borders))):
+        add_cells(backend, target, source)
     return _inside(gradient, borders)
 
 
@@ -100,13 +104,12 @@ def held_at(border: Border, positions: range, lines: Array) -> Array:
     return np.concatenate(views) if views[1:] else views[0]
 
 
-def add_to_cells(border: Border, positions: range, sums: Array, totals: Array, first: int = 0) -> None:
+def add_to_cells(
+    backend: Allocator, border: Border, positions: range, sums: Array, totals: Array, first: int = 0
+) -> None:
     """The transpose of that, into the totals from cell `first` on."""
-    inner = {dim: size for dim, size in enumerate(totals.shape) if totals.strides[dim] < totals.strides[0]}
-    apart = inner if prod(inner.values()) < FEWEST_SIDE_BY_SIDE else {}
-    channels = product(*(range(apart[dim]) if dim in apart else [slice(None)] for dim in range(1, totals.ndim)))
-    for at, (own, cells) in product(channels, _cells_of_stretches(border, positions, totals, first)):
-        cells[:, *at] += sums[own, *at] if len(cells) > 1 else sums[own, *at].sum(0, "float64")
+    for own, cells in _cells_of_stretches(border, positions, totals, first):
+        add_cells(backend, sums[own], cells)
 
 
 def _finder(border: Border, indices: Array) -> Callable[[Array], Array]:

@@ -10,6 +10,7 @@ import pytest
 
 import ndpool as nd
 from benchmarks.workloads import job_of
+from ndpool.engine.host import HostAllocator
 from ndpool.engine.numba import BACKEND, plan, rewrites
 from ndpool.engine.numba.strategies.copying import ascending, copying
 from ndpool.engine.numba.task import Task
@@ -207,24 +208,39 @@ def test_flipped_arrays_and_small_pixels_are_turned_in_vectors(channels, dtype, 
     np.testing.assert_array_equal(target, source)
 
 
-@pytest.mark.linux
-@pytest.mark.parametrize("dtype", ["uint8", "float64"])
-def test_tiles_copy_between_any_two_views(dtype):
+def pairs_of_views(dtype):
     rng = np.random.default_rng(0)
 
-    def view(shape, values):
+    def view(shape):
         order, steps = rng.permutation(len(shape)), rng.choice([1, 1, 1, 1, 1, -1, 2], len(shape))
-        whole = beside_a_guard(values((shape * abs(steps))[order]).astype(dtype), rng.random() < 0.5)
+        whole = beside_a_guard(rng.integers(1, 256, (shape * abs(steps))[order]).astype(dtype), rng.random() < 0.5)
         return whole.transpose(np.argsort(order))[tuple(slice(None, None, step) for step in steps)]
 
     for _ in range(60):
         shape = rng.choice([1, 2, 3, 3, 7, 9, 21], rng.integers(1, 4))
         shape = rng.permutation([*shape, 2**15 // shape.prod() + rng.integers(1, 9)])
-        source, target = view(shape, lambda shape: rng.integers(1, 256, shape)), view(shape, np.zeros)
+        source, target = view(shape), view(shape)
         if rng.random() < 0.3:
             source = np.broadcast_to(source[tuple(slice(rng.choice([1, size])) for size in shape)], shape)
+        yield source, target, f"{shape}, from {source.strides} to {target.strides}"
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize("dtype", ["uint8", "float64"])
+def test_tiles_copy_between_any_two_views(dtype):
+    for source, target, case in pairs_of_views(dtype):
         BACKEND.copy(source, target)
-        np.testing.assert_array_equal(target, source, f"{shape}, from {source.strides} to {target.strides}")
+        np.testing.assert_array_equal(target, source, case)
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize("allocator", [BACKEND, HostAllocator()], ids=["numba", "numpy"])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_each_element_of_a_view_is_added_to_another_once(allocator, dtype):
+    for source, target, case in pairs_of_views(dtype):
+        expected = source + target
+        allocator.add(source, target)
+        np.testing.assert_array_equal(target, expected, case)
 
 
 @pytest.mark.linux

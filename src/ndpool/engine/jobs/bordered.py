@@ -167,13 +167,13 @@ class Bordered(Pooling):
             return backend.backward(problem, dy, kept, self.layout.arrange(dx), accumulate, ordered)
         sums = self.empty(backend, padded_shape(dx.shape, copied), dtype)
         backend.backward(problem, dy, kept, self.layout.arrange(sums), False, ordered)
-        round_into(backend, folded(sums, copied), dx, accumulate)
+        round_into(backend, folded(backend, sums, copied), dx, accumulate)
 
     def variance_gradient(self, backend: Backend, dtype: Any, dy: Array, x: Array, *operands: Array) -> Array:
         problem, copied = self._shared_out(backend, summarises=True)
         dtype = summing_dtype(dy) if copied else dtype
         arrays = (self._padded(backend, array, copied) for array in (x, *operands))
-        return folded(self._variance_gradient(backend, problem, dtype, dy, *arrays), copied)
+        return folded(backend, self._variance_gradient(backend, problem, dtype, dy, *arrays), copied)
 
 
 @lru_cache(maxsize=64)

@@ -32,7 +32,7 @@ from .rewrites.lines import rewrite_for
 from .rewrites.raising import pool_raised, raises_first
 from .rewrites.summaries import Summarising
 from .strategies.backward import by_index, taps_to_indices
-from .strategies.copying import ascending, copying
+from .strategies.copying import adding, ascending, copying
 from .strategies.flat import flat
 from .strategies.forward import rows
 from .strategies.ranks import shared
@@ -92,6 +92,13 @@ class NumbaBackend(HostAllocator, Backend):
             return super().copy(source, target)
         launch, offsets = tiling
         self._launch(launch, [*map(self.address, (source, target, offsets))])
+
+    def add(self, source: Array, target: Array) -> None:
+        strides, dtype = (source.strides, target.strides), dtype_name(target.dtype)
+        is_large = source.size >= TILED_ELEMENTS and source.dtype == target.dtype and source.itemsize > 2
+        if not (launch := is_large and adding(source.shape, strides, dtype, self.planner.tuning)):
+            return super().add(source, target)
+        self._launch(launch, [*map(self.address, (source, target))])
 
     def cast(self, array: Array, dtype: Any) -> Array:
         """NumPy takes float16 one number at a time, and a subnormal one thirty times as slowly again."""

@@ -132,6 +132,7 @@ class Tuning(NamedTuple):
     tile_side_bytes: int = 1024  # of a copy into another memory order
     tile_prefetch_bytes: int = 256
     copied_row_bytes: int = 256  # rows this long that both arrays have are left to NumPy
+    added_row: int = 64  # and so are sums along rows of this many elements
 
     raised_elements: int = 2**18  # in a block whose powers are taken first
     flat_lanes: int = register_bytes // 2

@@ -10,7 +10,8 @@ import numpy as np
 
 from ndpool.engine.arrays import Array
 from ndpool.engine.cutting import piece_of, runs_of, touched
-from ndpool.engine.padding import FEWEST_SIDE_BY_SIDE, add_to_cells, folded, images_up_to
+from ndpool.engine.host import FEWEST_SIDE_BY_SIDE, HostAllocator
+from ndpool.engine.padding import add_to_cells, folded, images_up_to
 from ndpool.engine.sweeping import Direction
 from ndpool.model.borders import Border
 from ndpool.model.geometry import Axis, even_piece
@@ -22,6 +23,7 @@ from .doubling import State, indexed_targets, overlaps_much
 from .folding import Merging
 
 Read = Callable[[Index], State]  # gives the states of those sources
+HOST = HostAllocator()
 LONG_AXIS = 1024  # whose padding is read in slices, and not by an array of its cells
 
 
@@ -114,9 +116,9 @@ def _folding_pass(merging: Merging, axis: Axis, dim: int, read: Read, sources: I
             state = _pass(merging, Direction(part, True), dim, read, _with(group, dim, windows), room)
             for total, sums in zip(own, _turned(state, dim), strict=True):
                 if is_whole:
-                    total += folded(sums, [border])
+                    total += folded(HOST, sums, [border])
                 else:
-                    add_to_cells(border, positions, sums, total, cells.start)
+                    add_to_cells(HOST, border, positions, sums, total, cells.start)
     return totals
 
 

@@ -13,7 +13,8 @@ from ndpool.model.dtypes import FLOATS, ITEMSIZE
 from ..beside import blanked, input_and_outputs, is_present
 from ..keys import NAN, key_dtype, to_keys
 from ..vectors import Number, Pointer, Value, Variable, folded, larger, loop, moved, select, splat, when, while_
-from .sliding import Sliding, Span, Tile, chosen, each_position, each_tile, replaced
+from .common import each_position
+from .sliding import Sliding, Span, Tile, chosen, each_tile, replaced
 
 FAN_BITS = 4
 FAN = 2**FAN_BITS  # bins under one of the level above

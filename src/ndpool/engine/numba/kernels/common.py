@@ -187,3 +187,13 @@ def cell_finder(
 def with_channels(channels: int, positions: Sequence[Number]) -> list[Number]:
     """The elements at those positions."""
     return [position * channels + channel for position in positions for channel in range(channels)]
+
+
+def each_position(ranges: Sequence[tuple[Number, Number]], slowest: int = 0) -> Iterator[list[Number]]:
+    """In C order, but for one axis, which may be too short for an inner loop."""
+    if not ranges:
+        yield []
+        return
+    for position in loop(*ranges[slowest]):
+        for others in each_position([*ranges[:slowest], *ranges[slowest + 1 :]]):
+            yield [*others[:slowest], position, *others[slowest:]]

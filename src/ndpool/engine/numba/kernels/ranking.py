@@ -14,7 +14,8 @@ from ..axes import flat
 from ..beside import blanked, input_and_outputs, is_present
 from ..keys import NAN, key_dtype, to_keys
 from ..vectors import Number, Pointer, Value, Variable, larger, loop, select, splat, when, while_
-from .sliding import Side, Sliding, Span, Tile, chosen, each_position, each_tile, replaced
+from .common import each_position
+from .sliding import Side, Sliding, Span, Tile, chosen, each_tile, replaced
 
 DIGITS = 256
 BLOCK_WORDS = 64

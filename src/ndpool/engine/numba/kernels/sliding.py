@@ -12,6 +12,7 @@ from ..axes import flat
 from ..keys import between, from_keys, places
 from ..settings import Settings
 from ..vectors import Number, Pointer, Value, Variable, divide_up, larger, loop, smaller, when
+from .common import each_position
 
 Span = tuple[Number, Number]
 
@@ -59,16 +60,6 @@ def _side(k: Sliding, dim: int, strand: Value, number: Value) -> Side:
     skipped = divide_up(larger(0 - start, 0), axis.dilation)
     stop = smaller((windows - 1) * stride + axis.taps, divide_up(larger(axis.size - start, 0), axis.dilation))
     return Side(first, windows, start + skipped * axis.dilation, skipped, larger(stop - skipped, 0), stride, axis.taps)
-
-
-def each_position(ranges: Sequence[Span], slowest: int = 0) -> Iterator[list[Number]]:
-    """In C order, but for one axis, which may be too short for an inner loop."""
-    if not ranges:
-        yield []
-        return
-    for position in loop(*ranges[slowest]):
-        for others in each_position([*ranges[:slowest], *ranges[slowest + 1 :]]):
-            yield [*others[:slowest], position, *others[slowest:]]
 
 
 def replaced(items: Sequence[Any], dim: int, own: Any) -> list[Any]:

@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ndpool.engine.arrays import Array
+from ndpool.engine.arrays import Array, without_repeats
 from ndpool.engine.backend import Backend
 from ndpool.engine.cutting import rounded_once
+from ndpool.engine.padding import add_cells
 from ndpool.engine.sweeping import Direction
 from ndpool.model.borders import Border
 from ndpool.model.geometry import Axis, ceil_div
@@ -126,15 +127,8 @@ def _window_twins(axis: Axis, bundle: Bundle, lines: Array, columns: Array) -> I
     yield _grid(lines, bundle.numbers.start, (period, 1), (bundle.axis.count, used)), columns[:, :, :used]
 
 
-def _add(sums: Array, totals: Array) -> None:
-    if not any(totals.strides[1:3]):  # one cell stands for them all
-        totals, sums = totals[:, :1, :1], sums.sum((1, 2), "float64", keepdims=True)
-    for channel in range(totals.shape[-1]):
-        totals[..., channel] += sums[..., channel]
-
-
 def _run_one(backend: Backend, run: Callable[..., None], task: Task, bundle: Bundle, width: int, *lines: Array) -> None:
-    problem, (axis,), put = task.problem, task.problem.axes, _add if _folds(task) else backend.copy
+    problem, (axis,) = task.problem, task.problem.axes
     part = problem._replace(axes=(bundle.axis,), inner=width * problem.inner)
     own, twins = [], []
     for i, array in enumerate(lines):
@@ -148,7 +142,10 @@ def _run_one(backend: Backend, run: Callable[..., None], task: Task, bundle: Bun
     run(task._replace(problem=part, dtypes=(lines[0].dtype.name, *task.dtypes[1:])), *own)
     for i in task.written:
         for target, source in twins[i]:
-            put(source, target)
+            if _folds(task):
+                add_cells(backend, source, without_repeats(target))
+            else:
+                backend.copy(source, target)
 
 
 def _folds(task: Task) -> bool:

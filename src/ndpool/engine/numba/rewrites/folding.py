@@ -85,7 +85,7 @@ def run_folded(backend: Backend, run: Run, task: Task, *arrays: Array, dim: int,
                 totals[...] = 0
             for image in images:
                 if image != inside:
-                    add_to_cells(border, image, sums_at(image, read), totals, cells.start)
+                    add_to_cells(backend, border, image, sums_at(image, read), totals, cells.start)
 
     shapes = [own.problem.output_shape if i in task.by_window else own.problem.input_shape for i in range(len(arrays))]
     turned = [array.reshape(-1, *shape).swapaxes(1, 2 + dim) for array, shape in zip(arrays, shapes, strict=True)]

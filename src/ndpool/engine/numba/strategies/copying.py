@@ -1,4 +1,4 @@
-"""The launch that brings an array into another memory order."""
+"""The launches that bring an array into another memory order, or add it to a view."""
 
 from functools import lru_cache, reduce
 from math import inf, prod
@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ndpool.engine.arrays import Array
+from ndpool.model.dtypes import ITEMSIZE
 from ndpool.model.geometry import UNIT, ceil_div, even_piece
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Extreme
 from ndpool.model.windows import Shape
 
 from ..compiling import Kernel
+from ..kernels.adding import Adding, add_runs
 from ..kernels.tiles import Copying, copy_apart, copy_tiles, copy_together
 from ..settings import RunTime
 from ..task import Launch, Task, common, launch_of, power_of_two_up_to
@@ -88,6 +90,10 @@ def _offsets(dims: list[Dim], group: Group, run: int) -> Any:
     return reduce(lambda inner, outer: (outer[:, None] + inner).reshape(-1, 2), along, np.zeros((1, 2), np.int64))
 
 
+def _elementwise(dtype: str) -> Task:
+    return Task(Problem(1, (UNIT,), 1, Extreme(), dtype), (dtype, dtype))
+
+
 @lru_cache(maxsize=64)
 def copying(shape: Shape, strides: tuple[Shape, Shape], itemsize: int, tuning: Tuning) -> tuple[Launch, Any] | None:
     """Also gives the kernel's table of offsets. None if the target's rows are long, and can be read in order."""
@@ -110,8 +116,7 @@ def copying(shape: Shape, strides: tuple[Shape, Shape], itemsize: int, tuning: T
     extents = [(groups[0] | groups[1]).get(number, 1) for number in range(len(dims))][::-1]
     dims.reverse()
 
-    bits = f"uint{8 * itemsize}"
-    task = Task(Problem(1, (UNIT,), 1, Extreme(), bits), (bits, bits))
+    task = _elementwise(f"uint{8 * itemsize}")
     settings = Copying(
         **common(task, task.problem, tuning, [ceil_div(dim.size, n) for dim, n in zip(dims, extents, strict=True)]),
         sizes=tuple(RunTime(dim.size) for dim in dims),
@@ -126,5 +131,24 @@ def copying(shape: Shape, strides: tuple[Shape, Shape], itemsize: int, tuning: T
     )
     elements = prod(dim.size for dim in dims)
     write = copy_tiles if woven is None else (copy_apart, copy_together)[woven]
-    launch = launch_of(Kernel(write, (bits, bits, "int64"), settings), 0, 2 * elements * itemsize, elements)
+    launch = launch_of(Kernel(write, (*task.dtypes, "int64"), settings), 0, 2 * elements * itemsize, elements)
     return launch, np.concatenate([rows, columns])
+
+
+@lru_cache(maxsize=64)
+def adding(shape: Shape, strides: tuple[Shape, Shape], dtype: str, tuning: Tuning) -> Launch | None:
+    """None if rows are so long that NumPy is as quick."""
+    dims, itemsize = _joined(shape, strides), ITEMSIZE[dtype]
+    if dims[0].size >= tuning.added_row:
+        return None
+    is_run = dims[0].strides == (itemsize, itemsize) and dims[0].size <= tuning.fewest_lanes
+    run, dims = dims[0].size if is_run else 1, dims[is_run:][::-1]
+    piece, task = ceil_div(tuning.unit_bytes * dims[0].size, prod(shape) * itemsize), _elementwise(dtype)
+    settings = Adding(
+        **common(task, task.problem, tuning, [ceil_div(dims[0].size, piece)]),
+        sizes=tuple(RunTime(dim.size) for dim in dims),
+        strides=tuple(tuple(RunTime(dim.strides[side]) for dim in dims) for side in (SOURCE, TARGET)),
+        piece=RunTime(piece),
+        run=run,
+    )
+    return launch_of(Kernel(add_runs, task.dtypes, settings), 0, 3 * prod(shape) * itemsize, prod(shape))
