@@ -105,6 +105,18 @@ def test_a_variances_gradient_holds_the_summaries_of_one_bundle():
         assert extra_bytes(lambda: pullback(y)) < 2 * x.nbytes + y.nbytes
 
 
+@pytest.mark.parametrize(("dilation", "width"), [(23, 8), (59, 16)])
+def test_a_strided_gradient_folds_bundles_of_narrow_dilations(dilation, width):
+    x, gradients = np.random.default_rng(0).random(2**20, np.float32), []
+    for backend in "numpy", "numba":
+        with nd.use_backend(backend):
+            y, pullback = nd.vjp(nd.avg_pool, x, (9000,), 2, "same", dilation=dilation, padding_mode="reflect")
+            gradients.append(pullback(x[: y.size]))
+    np.testing.assert_allclose(*gradients, 1e-5)
+    with NUMBA.active(), must_go(f"in bundles of {width} "):
+        pullback(y)
+
+
 def test_explain_names_the_bundles():
     with NUMBA.active():
         text = nd.explain(nd.max_pool, np.zeros((15, 139805, 2), "u1"), 107, 4, "same", 1115, axes=1)

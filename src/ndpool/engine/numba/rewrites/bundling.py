@@ -51,17 +51,18 @@ def _bundles(axis: Axis, width: int) -> Iterator[Bundle]:
         numbers = numbers[alike:]
 
 
-def _width(task: Task, tuning: Tuning) -> int:
+def _width(task: Task, tuning: Tuning, lanes: int) -> int:
     problem, axis = task.problem, task.problem.axes[0].padded
     stride, period, _ = Direction(axis, False).strands
     # Strands differ in their windows, and after each row that their starts pass, in their padding.
     kinds = 1 + stride * ((axis.pad_lo > 0) + (axis.window(axis.count - 1).stop > axis.size))
     strands, elements = min(period, axis.count), problem.outer * ceil_div(axis.size, axis.dilation) * problem.inner
-    fewest = power_of_two_up_to(ceil_div(2 * tuning.sweep_lines, problem.inner) - 1)
+    fewest = power_of_two_up_to(ceil_div(2 * lanes, problem.inner) - 1)
     width = max(fewest, power_of_two_up_to(tuning.bundle_elements[1] // elements, strands // (2 * kinds)))
     width -= TRIMMED * (width >= WIDE)
     in_stretch = width * elements * problem.axes[0].size // axis.size  # each is copied by itself
-    has_room = width * elements * bytes_of(tuple(task.dtypes[i] for i in task.by_cell)) <= allowed_scratch(task, tuning)
+    room = allowed_scratch(task, tuning) * lanes // tuning.sweep_lines  # fewer lanes gain less
+    has_room = width * elements * bytes_of(tuple(task.dtypes[i] for i in task.by_cell)) <= room
     return width if strands >= width * max(kinds, 2) and in_stretch >= tuning.bundle_elements[0] and has_room else 0
 
 
@@ -71,7 +72,10 @@ def bundle_width(task: Task, tuning: Tuning) -> int:
     if others or axis.dilation == 1 or problem.inner >= tuning.sweep_lines or isinstance(problem.reduction, Ranking):
         return 0
     is_scattered = task.backward and isinstance(problem.reduction, Extreme)
-    return 0 if is_scattered or axis.has_empty_window() else _width(task, tuning)
+    if is_scattered or axis.has_empty_window():
+        return 0
+    width = _width(task, tuning, tuning.sweep_lines)
+    return width if width or not axis.mode else _width(task, tuning, tuning.fewest_lanes)  # a mode needs copies anyway
 
 
 def has_few_windows(axis: Axis) -> bool:
@@ -94,7 +98,8 @@ def leaves_lanes_idle(task: Task, tuning: Tuning) -> bool:
     is_far = axis.step * problem.inner * problem.itemsize > CACHE_LINE  # so that a bundle's copy gathers too
     if len(partial_dtypes(task)) == 1 and (is_far or has_few_windows(axis)):
         return False  # there is little else to do
-    has_idle_channels = problem.inner < tuning.fewest_lanes or len(partial_dtypes(task)) > 2
+    is_read_twice = problem.inner > tuning.fewest_lanes and axis.taps * CACHE_LINE > tuning.near_bytes
+    has_idle_channels = problem.inner < tuning.fewest_lanes or is_read_twice or len(partial_dtypes(task)) > 2
     return has_idle_channels and (axis.step > 1 or bool(axis.mode))
 
 

@@ -50,8 +50,16 @@ def _without_mode(task: Task) -> Task:
     return task._replace(problem=task.problem.padded)
 
 
+def _scans_slowly(task: Task, tuning: Tuning) -> bool:
+    """A gradient would be copied apart and together for each part of the padded line, and scanned with gathers."""
+    is_strided = 1 < task.problem.axes[0].step <= 2 * tuning.small_stride
+    return task.backward and is_strided and is_unwoven(_without_mode(task), tuning)
+
+
 def _for_mode(task: Task, dim: int, planner: Planner) -> Rewrite | None:
     tuning, plain = planner.tuning, _without_mode(task)
+    if _scans_slowly(task, tuning) and (width := bundle_width(task, tuning)):
+        return _bundled(width)
     if is_folded(task):
         return Rewrite("by parts of the padded line", partial(run_folded, dim=dim, tuning=tuning))
     if not is_padded(task, dim, planner):
