@@ -10,7 +10,7 @@ import ndpool as nd
 from benchmarks.cliffs import extra_bytes
 from ndpool.engine import weighting
 from tests.support.mirror import CPU, FLOATS, assert_identical
-from tests.support.statistics import FEATURES, draw
+from tests.support.statistics import FEATURES, Statistic, draw
 
 
 @pytest.fixture
@@ -48,6 +48,22 @@ def test_random_calls_match_the_mirror(cpu, kind, factored):
 
 
 @pytest.mark.parametrize("cpu", CPU)
+@pytest.mark.parametrize(("stride", "blocks"), [((1, 9), False), ((9, 1), True)], ids=["weighted-first", "plain-first"])
+@pytest.mark.parametrize(("dtype", "mode"), [("f2", None), ("i4", "reflect"), ("f4", None)])
+def test_with_no_cell_missing_either_kind_of_axis_can_go_first(cpu, factored, stride, blocks, dtype, mode):
+    rng = np.random.default_rng(0)
+    x, weights = rng.integers(0, 99, (2, 30, 70)).astype(dtype), rng.integers(0, 9, 70).astype("f8")
+    weights[20:45] = 0
+    if dtype == "f4":
+        x[0, 5, 46], x[1, 9, 44] = np.inf, np.nan
+    options = {"kernel_size": (13, 17), "stride": stride, "padding": "same", "padding_mode": mode, "weights": weights}
+    with cpu.active() as active:
+        nd.avg_pool(x, **options)
+        assert bool(factored) == blocks
+        Statistic(nd.avg_pool, x, options).check_all(active)
+
+
+@pytest.mark.parametrize("cpu", CPU)
 @pytest.mark.parametrize(
     ("weights", "options", "expected"),
     [
@@ -72,9 +88,10 @@ def test_signs_counts_and_ties(cpu, factored, weights, options, expected):
         ((2000, 3000), (2000, 1), (2000, 3000), {"nodata": 7}),
         ((2000, 3000), (1, 3000), (1200, 1800), {"nodata": 7, "stride": (1, 5)}),
         ((2000, 3000), (2000, 1), (2000, 1801), {"stride": 1, "padding": (0, 900)}),
+        ((2000, 3000), (1, 3000), (1200, 1800), {"stride": (1, 50), "padding": (0, 900)}),
         ((1400, 1500, 3), (3,), (1400, 1500), {"nodata": 7, "dtype": "u1"}),
     ],
-    ids=["global", "overlapping", "nothing-missing", "by-channel"],
+    ids=["global", "overlapping", "nothing-missing", "weighted-first", "by-channel"],
 )
 def test_they_take_at_most_three_times_the_memory(cpu, shape, weighted, kernel, options):
     rng = np.random.default_rng(0)

@@ -36,9 +36,19 @@ class Spread:
         return spread
 
 
+def _row_beside(totals: Array, weights: Array) -> int:
+    """NumPy joins the last dimensions while they go on from one another in both."""
+    row, spread = totals.shape[-1], np.broadcast_to(weights, totals.shape)
+    for dim in reversed(range(totals.ndim - 1)):
+        if totals.shape[dim] > 1 and any(a.strides[dim] != row * a.strides[-1] for a in (totals, spread)):
+            break
+        row *= totals.shape[dim]
+    return int(row)
+
+
 def weigh(backend: Backend, totals: Array, weights: Array, out: Array) -> None:
     """Their product. NumPy is slow on short rows that are broadcast, so there the weights are spread."""
-    if backend.broadcasts or weights.size == 1 or totals.shape[-1] >= SHORTEST_ROW:
+    if backend.broadcasts or weights.size == 1 or _row_beside(totals, weights) >= SHORTEST_ROW:
         library_of(totals).multiply(totals, weights, out)
         return
     spread = Spread(backend, weights)

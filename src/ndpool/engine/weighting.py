@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import compress
 from math import prod
 from typing import cast
@@ -22,6 +23,7 @@ from .spreading import part_of, weigh
 from .sweeping import Direction
 
 PLAIN_TAPS = 4  # with fewer, a pass of their own costs more than it saves
+LEAST_SHRINKING = 4
 LARGEST_WEIGHT = 2.0**800  # times any sum of float32 it is still finite
 
 Pool = Callable[[Backend, Problem, int, Array, Array, None, Sequence[Array]], None]  # `pool_beside`
@@ -52,9 +54,13 @@ def unweighted_axes(problem: Problem, first: int, weights: Array) -> list[bool]:
     return are_even if taps >= PLAIN_TAPS and weights.min() >= 0 else []
 
 
+def _between_dtype(problem: Problem) -> str:
+    return "float64" if problem.result_dtype == "float64" else "float32"
+
+
 def plain_mean(backend: Backend, problem: Problem, first: int, x: Array, along: list[bool]) -> tuple[Problem, Array]:
     """Gives the problem that is left, and its input."""
-    dtype = "float64" if problem.result_dtype == "float64" else "float32"
+    dtype = _between_dtype(problem)
     plain, shape, left = _in_turn(problem, first, x.shape, along)
     means = np.empty(shape, dtype)
     backend.forward(plain._replace(reduction=for_dtype(Mean(dtype=dtype), problem.dtype)).squeezed(), x, means, None)
@@ -74,6 +80,11 @@ class Factored:
         self.along = _even_axes(problem, first, operands[-1])
         self.allowance = allowance_for(problem) + operands[-1].nbytes
 
+    @cached_property
+    def _is_unweighted(self) -> bool:
+        """Along the even axes. Then nothing needs counting."""
+        return bool(unweighted_axes(self.problem, self.first, self.operands[-1]))
+
     def _sums(self, directions: Sequence[Direction], lengths: Sequence[int]) -> int:
         """How many inner ones a block has."""
         even = {*compress(range(self.first, self.x.ndim), self.along)}
@@ -82,19 +93,38 @@ class Factored:
     def _directions(self) -> list[Direction]:
         return [Direction(axis, False) for axis in all_axes(self.problem, self.x.shape, self.first)]
 
+    def _shrinks_by_weights(self) -> bool:
+        """Whether the weighted axes leave so little that they should go first."""
+        weighted = [axis for axis, is_even in zip(self.problem.axes, self.along, strict=True) if not is_even]
+        return prod(axis.size for axis in weighted) >= LEAST_SHRINKING * prod(axis.count for axis in weighted)
+
     def is_needed(self) -> bool:
         weights = self.operands[-1]
         if not any(self.along) or 8 * self.x.size <= self.allowance:  # so never for 64 bits, whose sums can overflow
             return False
-        directions = self._directions()
+        directions, room = self._directions(), self.allowance
         least = lengths_within(directions, 0, row=1)
-        if unweighted_axes(self.problem, self.first, weights):
+        if self._is_unweighted:
             held = self._sums(directions, least) * max(self.y.itemsize, 4)
         else:
-            held = prod(map(touched, directions, least)) * sum(operand.itemsize for operand in self.operands)
-        return held > self.allowance and all(abs(float(w)) < LARGEST_WEIGHT for w in (weights.min(), weights.max()))
+            cells = prod(map(touched, directions, least))
+            held, is_copied = cells * sum(own.itemsize for own in self.operands), cells < self.x.size
+            if self._shrinks_by_weights():  # then a sweep's buffers are small
+                room = max(room, 2 * room - cells * self.x.itemsize * (is_copied or not self.x.flags.c_contiguous))
+        return held > room and all(abs(float(w)) < LARGEST_WEIGHT for w in (weights.min(), weights.max()))
+
+    def _pool_weighted_first(self, backend: Backend, pool: Pool) -> None:
+        """Their divisors are the same all along the even axes."""
+        problem, dtype = self.problem, _between_dtype(self.problem)
+        weighted, shape, plain = _in_turn(problem, self.first, self.x.shape, [not is_even for is_even in self.along])
+        weighted = weighted._replace(reduction=for_dtype(Mean(weighted=True, dtype=dtype), problem.dtype))
+        pool(backend, weighted, self.first, self.x, means := np.empty(shape, dtype), None, self.operands)
+        plain = plain._replace(reduction=for_dtype(Mean(dtype=problem.result_dtype), dtype), dtype=dtype)
+        backend.forward(plain.squeezed(), means, self.y, None)
 
     def pool(self, backend: Backend, pool: Pool) -> None:
+        if self._is_unweighted and self._shrinks_by_weights():
+            return self._pool_weighted_first(backend, pool)
         directions, budget = self._directions(), self.allowance // 16
         lengths = lengths_within(directions, 8 * budget)
         for dim in compress(range(self.first, self.x.ndim), self.along):
@@ -107,6 +137,10 @@ class Factored:
     def _pool_block(
         self, backend: Backend, pool: Pool, part: Problem, x: Array, operands: Sequence[Array], y: Array
     ) -> None:
+        if self._is_unweighted:
+            left, means = plain_mean(backend, part, self.first, x, self.along)
+            with written_densely(y) as results:
+                return pool(backend, left, self.first, means, results, None, operands)
         rule = cast(Mean | Tally, part.reduction)
         inner, shape, outer = _in_turn(part, self.first, x.shape, self.along)
         present, terms = replace(rule.missing, min_count=1, fill=0), np.empty(shape)
