@@ -4,11 +4,27 @@
 // Their runs of sources share a core. The thread merges suffixes up to the core and prefixes from it on. A long core is
 // mostly whole chunks of CHUNK sources, whose total an earlier launch has found in the same way, as the targets of a
 // line that is CHUNK times shorter. Nothing is subtracted, and all merges are in order.
+//
+// Forward, a padding mode is not written out: the axis is the padded one, and a position reads the cell that it holds.
 #include "any_reduction/states.cuh"
+
+// The cells under a padded axis; see Border in borders.py.
+struct Border {
+    Divisor period;
+    Index size, lead, mirror;
+
+    DEVICE Index cell(Index position) const {
+        if (CLAMPS) return Range{0, size}.clamp(position + lead);
+        if (!CYCLES) return position;
+        Index phase = period.remainder(position + lead);
+        return phase < size ? phase : mirror - phase;
+    }
+};
 
 // Target j is made of the sources from (j * rise + low) / fall up to (j * rise + high) / fall.
 struct Sweep {
     Axis axis;
+    Border stored;  // the sources, as they lie in memory
     Divisor inner, strands, groups, fall, period, common;
     Index lines, rise, low, high;
     Index sources, targets;  // positions in a line, of all strands together
@@ -63,9 +79,10 @@ extern "C" __global__ void sweep(const Value* __restrict__ input, const unsigned
         State total = empty_state(ends);
 #pragma unroll(GROUP == 1 ? 4 : 1)  // a group has many runs, and their loads overlap as it is
         for (Index source = begin; source < min(end, strand.sources); ++source) {
-            Index at = (line * s.sources + strand.first_source + source * strand.source_step) * s.inner + channel;
+            Index cell = s.stored.cell(strand.first_source + source * strand.source_step);
+            Index at = (line * s.stored.size + cell) * s.inner + channel;
             State state = READS_INPUT ? State::of(ends, element(input, at), at)
-                                      : load_state(ends, states, s.lines * s.sources * s.inner, at);
+                                      : load_state(ends, states, s.lines * s.stored.size * s.inner, at);
             if (s.starts_axis) state.shift(source * s.tap_spacing);
             total.merge(state);
         }

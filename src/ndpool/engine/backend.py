@@ -66,6 +66,10 @@ class Backend(Allocator):
         """What it runs on, in words."""
         return "the CPU, with one thread"
 
+    def sweeps_modes(self, problem: Problem) -> bool:
+        """Whether `forward` is best given this problem's modes, by a backend that does not follow them as a rule."""
+        return False
+
     @abstractmethod
     def forward(self, problem: Problem, x: Array, y: Array, taps: Array | None, *operands: Array) -> None:
         """Fills y, and `taps` if given with where each winner was. `operands` have as many axes as x.

@@ -117,6 +117,9 @@ def of_any_reduction(dtype, integers):
         for task in tasks:
             launches = plan.Planner().plan(task, H100).launch.launches
             yield from {launches[0].kernel: 0, launches[-1].kernel: 0}
+    for mode in "edge", "reflect":
+        bordered = large._replace(axes=(large.axes[0]._replace(mode=mode),), reduction=Mean())
+        yield plan.Planner().plan(Task(bordered), H100).launch.launches[0].kernel
 
 
 def test_every_kernel_file_is_compiled_here():

@@ -3,6 +3,7 @@
 import re
 from functools import partial
 from math import prod
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,10 +15,14 @@ from benchmarks.workloads import job_of
 from ndpool.engine.cuda import plan
 from ndpool.engine.cuda.task import Task
 from ndpool.engine.cuda.tuning import Tuning
+from ndpool.engine.jobs import bordered
+from ndpool.model.borders import MODES
+from tests.engine.test_followed_modes import with_modes
 from tests.support.emulator import emulated_cuda
 from tests.support.emulator.backend import allocate
 from tests.support.mirror import TUNED_CUDA, Case, Mirrored, Target
 from tests.support.random_cases import OVERLAPPING, overlapping_cases
+from tests.support.statistics import Statistic
 
 SWEEPS = [
     strategy._replace(defers=None) for strategy in plan.REGISTRY if re.search("sweeps|ordered-runs", strategy.name)
@@ -34,6 +39,33 @@ def test_random_windows_match_the_mirror(cuda, kind):
     for seed, case in enumerate(overlapping_cases(kind, 4)):
         with cuda.active(plan.Planner((*SWEEPS, *plan.DIRECT), DEEP)):
             Mirrored(case, seed).check_all(cuda)
+
+
+@pytest.mark.parametrize("cuda", TUNED_CUDA)
+@pytest.mark.parametrize(
+    ("kind", "seed"),
+    [
+        pytest.param(kind, seed, marks=[pytest.mark.slow] * (seed > 1))
+        for seed, kind in enumerate(["max", "var", "avg", "sum", "min", "std", "avg", "max"])
+    ],
+)
+def test_sweeps_follow_padding_modes(cuda, kind, seed):
+    planner = plan.Planner((*SWEEPS, *plan.DIRECT), DEEP)
+    with cuda.active(planner) as target, mock.patch.object(bordered, "pad", wraps=bordered.pad) as pad:
+        with_modes(seed, kind).check_values(target)
+    assert {call.args[0].name for call in pad.call_args_list} == {"reference"}
+
+
+@pytest.mark.parametrize("cuda", TUNED_CUDA)
+@pytest.mark.parametrize("mode", MODES)
+def test_indices_and_gradients_of_swept_modes_name_the_real_cells(cuda, mode):
+    x = np.random.default_rng(0).integers(0, 200, (2, 13, 40)).astype("f4")
+    options = {"kernel_size": (9, 70), "stride": (2, 3), "dilation": (4, 1), "padding": [(30, 5), (0, 90)]}
+    options |= {"padding_mode": mode, "ceil_mode": True}
+    with cuda.active() as target:
+        assert "forward: sweeps" in (text := nd.explain(nd.max_pool, target.put(x), **options))
+        assert "after a copy" not in text
+        Statistic(nd.max_pool, x, options).check_all(target)
 
 
 @pytest.mark.emulated

@@ -49,6 +49,10 @@ class CudaBackend(Backend):
     def _plan(self, task: Task) -> Plan[Launch]:
         return self.planner.plan(task, self.device())
 
+    def sweeps_modes(self, problem: Problem) -> bool:
+        """Where the same kernel would run on a padded copy."""
+        return self._plan(Task(problem.padded.squeezed())).strategy.follows_modes
+
     def forward(self, problem: Problem, x: Array, y: Array, taps: Array | None, *operands: Array) -> None:
         task, beside = Task(problem, False, taps is not None, False, False, self._is_aligned(x, y)), NO_OPERANDS
         if operands:
@@ -158,7 +162,7 @@ class CudaBackend(Backend):
         task = Task(problem, keep_taps=with_indices, aligned=aligned)
         if not is_classic(problem.reduction):
             return [f"forward: {self._in_words(task)}"]
-        problem = problem._replace(dtype=float_for(problem.dtype))
+        problem = problem.padded._replace(dtype=float_for(problem.dtype))
         lines = [
             f"forward: {self._in_words(task)}",
             f"backward: {self._in_words(Task(problem, backward=True))}",

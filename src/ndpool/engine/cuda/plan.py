@@ -41,6 +41,8 @@ def _by_windows(name: str, backward: bool, takes: Features, suits: str, plan: Ca
 
 def _suits_direct(task: Task, device: Device, tuning: Tuning) -> bool:
     """Windows so small that a thread is soon through one."""
+    if task.problem.has_modes:
+        return False
     plan = FirstFit(DIRECT, tuning).plan(task, device).strategy.plan
     is_short = (task.backward and plan is not direct.scatter) or task.problem.taps <= tuning.small_taps
     return is_short and not any_reduction.is_slow(plan, task, device, tuning)
@@ -57,7 +59,15 @@ REGISTRY = (
     _by_windows("reduce-columns", False, PLAIN, "large or adaptive windows, channels first", large.reduce_columns),
     _by_windows("reduce-channels", False, PLAIN, "large or adaptive windows, channels last", large.reduce_channels),
     Strategy("strips", False, DIRECTLY | MERGEABLE, "small windows of any dtype", any_reduction.strips),
-    Strategy("sweeps", False, EVERY | MERGEABLE, "large windows of any kind", any_reduction.sweeps, _suits_direct),
+    Strategy(
+        "sweeps",
+        False,
+        EVERY | MERGEABLE,
+        "large windows of any kind",
+        any_reduction.sweeps,
+        _suits_direct,
+        follows_modes=True,
+    ),
     Strategy("direct", False, DIRECTLY, "any problem", direct.forward),
     Strategy("direct-summary", False, SUMMARISED, "norms, and means that omit NaN", direct.summary),
     Strategy("direct-statistic", False, MERGEABLE, "sums, variances and missing cells", direct.statistic),

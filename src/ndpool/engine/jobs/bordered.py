@@ -76,7 +76,8 @@ class Bordered(Pooling):
     ) -> tuple[Problem, Sequence[Border]]:
         """The problem for the backend, and the borders that are to be copied for it."""
         if not backend.follows_modes:
-            return self.problem, self.borders
+            is_swept = not (is_spread or summarises or 0 in self.output_shape) and backend.sweeps_modes(self.unpadded)
+            return (self.unpadded, ()) if is_swept else (self.problem, self.borders)
         # A 16-bit gradient would be padded in float32, which leaves no room for summaries or a sweep's buffers.
         needs_room = summarises or (is_spread and self.keeps is Keeps.NOTHING and not self.is_small)
         is_crowded = needs_room and self.gradient_dtype.itemsize == 2 and prod(self.input_shape) >= LEAST_SPARED

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ndpool.engine.sweeping import Direction, sweep_order
+from ndpool.model.borders import Border
 from ndpool.model.dtypes import FLOAT32_TERMS, FLOATS, ITEMSIZE
 from ndpool.model.geometry import ceil_div, round_up
 from ndpool.model.problem import Problem
@@ -163,15 +164,22 @@ def _own_state_bytes(task: Task, index: str, accumulator: str) -> int:
             return 8
 
 
-class Sweeper:
-    """Collects the steps."""
+def _border_fields(border: Border) -> dict[str, int]:
+    lead = -border.low if border.mode == "edge" else -border.low % border.period
+    mirror = border.period - (border.mode == "symmetric")
+    return {"period": border.period, "size": border.size, "lead": lead, "mirror": mirror}
 
-    def __init__(self, task: Task, view: Problem, tuning: Tuning) -> None:
+
+class Sweeper:
+    """Collects the steps. The kernel sees padded axes, but each is that long only while it is swept."""
+
+    def __init__(self, task: Task, given: Problem, tuning: Tuning) -> None:
+        view, self.axes = given.padded, given.axes
         self.task, self.view, self.tuning, self.steps = task, view, tuning, list[Step]()
-        self.shape = list(view.output_shape if task.backward else view.input_shape)
+        self.shape = list(given.output_shape if task.backward else given.input_shape)
         # Groups and chunks reach past the ends, and taps count from the start of the axis.
-        reach = max((axis.size + axis.pad_lo + axis.span + axis.step) * axis.den for axis in view.axes)
-        elements = view.outer * view.inner * prod(max(axis.size, axis.count) for axis in view.axes)
+        reach = max((axis.size + axis.pad_lo + axis.span + axis.step) * axis.den for axis in view.axes + given.axes)
+        elements = view.outer * view.inner * prod(max(axis.size, axis.count) for axis in given.axes)
         taps = max(axis.size * (view.taps // axis.taps) for axis in view.axes) + view.taps
         is_small = fits_int32(view) and max(4 * tuning.chunk * reach, 2 * elements, task.keep_taps * taps) < INT32_LIMIT
         self.types = (
@@ -211,14 +219,13 @@ class Sweeper:
         )
         ends_axis, (_, period, inverse) = is_whole and not makes_chunks, direction.strands
         targets = direction.targets if ends_axis else runs.targets * strands
-        fields = runs._asdict() | {
-            "sources": direction.sources if is_whole else runs.sources * strands,
-            "targets": targets,
-        }
+        sources = direction.sources if is_whole else runs.sources * strands
+        mode = self.axes[self.dim].mode if is_whole else None
         sweep = struct(
             "Sweep",
             self.types[0],
-            **fields,
+            **runs._asdict() | {"sources": sources, "targets": targets},
+            stored=_border_fields(Border.of(self.axes[self.dim]) if mode else Border.none(sources)),
             axis=axis_fields(view, direction.axis),
             inner=inner,
             strands=strands,
@@ -246,6 +253,8 @@ class Sweeper:
             GROUP=group,
             CHUNK=self.tuning.chunk,
             DILATED=direction.axis.dilation > 1,
+            CLAMPS=mode == "edge",
+            CYCLES=mode not in (None, "edge"),
             READS_INPUT=states is None,
             FINISHES=finishes,
             **state_constants(task),
