@@ -58,6 +58,7 @@ class Backend(Allocator):
     reads_views = False  # whether such a block may be a view that repeats its elements
     follows_modes = False  # whether it takes axes that have one, but for quantiles and modes going forward
     has_variance_gradient = False  # a quicker way than that of slopes.py
+    unspared_bytes = 0  # a call may always hold so many, since smaller blocks would not keep the device busy
 
     def check_usable(self) -> None:
         """Raises RuntimeError with the reason, if importing the backend was not enough."""
@@ -65,6 +66,10 @@ class Backend(Allocator):
     def devices(self) -> str:
         """What it runs on, in words."""
         return "the CPU, with one thread"
+
+    def portions(self, problem: Problem, keeps_taps: bool) -> int:
+        """Into how many to cut a call going forward, for a backend that does not bound what its passes hold."""
+        return 1
 
     def sweeps_modes(self, problem: Problem) -> bool:
         """Whether `forward` is best given this problem's modes, by a backend that does not follow them as a rule."""

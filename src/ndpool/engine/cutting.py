@@ -14,7 +14,7 @@ from ndpool.model.problem import Problem
 from ndpool.model.reductions import Tally
 from ndpool.model.windows import Shape
 
-from .arrays import Array, on_gpu
+from .arrays import Array, library_of, on_gpu
 from .backend import Allocator
 from .sweeping import Direction
 
@@ -156,5 +156,5 @@ def written_densely(target: Array | None) -> Iterator[Array]:
     if target is None or target.flags.c_contiguous:
         yield target
     else:
-        yield (dense := np.empty(target.shape, target.dtype))
+        yield (dense := library_of(target).empty(target.shape, target.dtype))
         target[...] = dense

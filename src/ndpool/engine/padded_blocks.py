@@ -1,4 +1,4 @@
-"""A padded copy one block at a time, on the CPU, where all of it would take too much memory.
+"""A padded copy one block at a time, where all of it would take too much memory.
 
 A dilated window may span a whole axis with a few taps. Along such an axis a block is *gathered*: it has the cells under
 the first tap of all its windows, then those under the second, and so on.

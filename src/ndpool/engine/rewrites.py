@@ -15,6 +15,7 @@ from ndpool.model.windows import Shape
 from .arrays import Array, dtype_name, on_gpu
 from .backend import Backend
 from .operands import pool_beside
+from .portions import pool_in_portions
 
 LEAST_ELEMENTS = 2**13  # a smaller array is copied sooner than it is thought about
 
@@ -33,10 +34,9 @@ class InMemoryOrder(NamedTuple):
             return False
         x, y = backend.dense(x.transpose(self.order)), y.transpose(self.order)
         turned = backend.empty(y.shape, y.dtype)
-        if operands:
-            pool_beside(backend, self.whole, 0, x, turned, None, [own.transpose(self.order) for own in operands])
-        else:
-            backend.forward(self.problem, x, turned, None)
+        arguments = backend, self.whole, 0, x, turned, None, [own.transpose(self.order) for own in operands]
+        if not pool_in_portions(*arguments):
+            pool_beside(*arguments)
         backend.copy(turned, y)
         return not (can_tie and ties_show(x, turned))
 

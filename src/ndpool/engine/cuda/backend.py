@@ -8,9 +8,10 @@ import numpy as np
 
 from ndpool.engine.arrays import Array, dtype_name
 from ndpool.engine.backend import Backend
+from ndpool.engine.cutting import allowance_for
 from ndpool.engine.planning import Plan
 from ndpool.model.dtypes import float_for
-from ndpool.model.geometry import UNIT
+from ndpool.model.geometry import UNIT, ceil_div
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Keeps, Mean, is_classic, operands_of
 from ndpool.model.regions import Regions
@@ -22,10 +23,12 @@ from .strategies.regions import by_outputs, by_tiles
 from .task import VECTOR_BYTES, Device, Launch, Task
 
 NO_OPERANDS: tuple[Array, ...] = None, None
+WIDEST_STATE = 40  # bytes
 
 
 class CudaBackend(Backend):
     broadcasts = True
+    unspared_bytes = 2**28
 
     def __init__(self, name: str, planner: Planner) -> None:
         self.name = name
@@ -43,18 +46,27 @@ class CudaBackend(Backend):
         """CuPy's kernels take it that true is stored as 1."""
         return super().converted(array.view(np.uint8) != 0 if array.dtype == bool else array, dtype)
 
-    def _is_aligned(self, first: Array, second: Array) -> bool:
-        return (self.address(first) | self.address(second)) % VECTOR_BYTES == 0
+    def _is_aligned(self, first: Array, second: Array, taps: Array | None = None) -> bool:
+        starts = self.address(first) | self.address(second) | (0 if taps is None else self.address(taps))
+        return starts % VECTOR_BYTES == 0
 
     def _plan(self, task: Task) -> Plan[Launch]:
         return self.planner.plan(task, self.device())
+
+    def portions(self, problem: Problem, keeps_taps: bool) -> int:
+        """A pass holds the states that it reads and those that it makes."""
+        elements = problem.outer * problem.inner * prod(max(axis.size, axis.count) for axis in problem.axes)
+        if 2 * WIDEST_STATE * elements <= self.unspared_bytes:
+            return 1
+        made = sorted(step.made_bytes for step in self._plan(Task(problem.squeezed(), False, keeps_taps)).launch.steps)
+        return max(ceil_div(sum(made[-2:]), max(2 * allowance_for(problem), self.unspared_bytes)), 1)
 
     def sweeps_modes(self, problem: Problem) -> bool:
         """Where the same kernel would run on a padded copy."""
         return self._plan(Task(problem.padded.squeezed())).strategy.follows_modes
 
     def forward(self, problem: Problem, x: Array, y: Array, taps: Array | None, *operands: Array) -> None:
-        task, beside = Task(problem, False, taps is not None, False, False, self._is_aligned(x, y)), NO_OPERANDS
+        task, beside = Task(problem, False, taps is not None, False, False, self._is_aligned(x, y, taps)), NO_OPERANDS
         if operands:
             beside = tuple(
                 map(dict(zip(operands_of(problem.reduction), operands, strict=True)).get, ("where", "weights"))

@@ -124,8 +124,9 @@ class Bordered(Pooling):
             Pooling._pool(self, backend, part, x, operands, *results)
 
         (problem, copied), layout = self._shared_out(backend), self.layout
-        room = CHEAP_GROWTH * allowance_for(self.unpadded) // sum(array.itemsize for array in sources)
-        if not copied or on_gpu(y) or prod(problem.input_shape) <= room:
+        allowed = max(CHEAP_GROWTH * allowance_for(self.unpadded), backend.unspared_bytes)
+        room = allowed // sum(array.itemsize for array in sources)
+        if not copied or prod(problem.input_shape) <= room:
             return pool(problem, (self._padded(backend, array, copied) for array in sources), y, taps)
         turned = [*map(layout.arrange, sources)], [border._replace(dim=layout.inverse[border.dim]) for border in copied]
         for (part, _, at), padded in padded_blocks(backend, problem, self.first_dim, *turned, room, taps is not None):

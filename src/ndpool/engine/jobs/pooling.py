@@ -17,6 +17,7 @@ from ..arrays import Array
 from ..backend import Backend, Shortcut
 from ..crops import pool_crop, uncropped
 from ..operands import compact, pool_beside
+from ..portions import pool_in_portions
 from ..rewrites import in_memory_order
 from ..variances import variance_gradient
 from .base import Job
@@ -90,9 +91,11 @@ class Pooling(Job):
         self, backend: Backend, problem: Problem, x: Array, operands: Sequence[Array], y: Array, taps: Array
     ) -> None:
         """`y` and `taps` are arranged already."""
-        x = self.layout.arrange(x)
+        x, *operands = map(self.layout.arrange, (x, *operands))
+        if pool_in_portions(backend, problem, self.first_dim, x, y, taps, operands):
+            return
         if operands:
-            pool_beside(backend, problem, self.first_dim, x, y, taps, [*map(self.layout.arrange, operands)])
+            pool_beside(backend, problem, self.first_dim, x, y, taps, operands)
         elif not pool_crop(backend, problem, self.first_dim, x, y, taps):
             backend.forward(self.squeezed if problem is self.problem else problem.squeezed(), backend.dense(x), y, taps)
 
