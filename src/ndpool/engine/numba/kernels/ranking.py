@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ndpool.model.dtypes import FLOATS, ITEMSIZE
-from ndpool.model.reductions import Mode
+from ndpool.model.reductions import Mode, Reduction
 
 from ..axes import flat
 from ..beside import blanked, input_and_outputs, is_present
@@ -27,13 +27,22 @@ class Ranked(Sliding):
     has_blocks: bool  # whether to count the bits of each block too, so that the pointer can leap
 
 
+def key_bytes(reduction: Reduction, dtype: str) -> int:
+    """The room for each key. A mode's must hold a rank too."""
+    return max(ITEMSIZE[dtype], 4 * isinstance(reduction, Mode))
+
+
 class Order:
-    """The keys of a tile's cells that are present, sorted; their cells; and each cell's rank."""
+    """The keys of a tile's cells that are present, sorted; their cells; and each cell's rank.
+
+    The sort takes turns between two pairs of buffers. The pair that it leaves spare holds the ranks and a mode's runs.
+    """
 
     def __init__(self, k: Ranked) -> None:
         self.k, dtypes = k, (key_dtype(k.dtype), "uint32") * 2
-        self.buffers = [k.worker.allocate(dtype, k.capacity + 1) for dtype in dtypes]
-        self.ranks, self.starts = k.worker.allocate("uint32", k.capacity), k.worker.allocate("uint32", 8 * DIGITS)
+        room = f"uint{8 * key_bytes(k.reduction, k.dtype)}"
+        starts = [k.worker.allocate(dtype, k.capacity + 1).address for dtype in (room, "uint32") * 2]
+        self.buffers, self.starts = [*map(Pointer, starts, dtypes)], k.worker.allocate("uint32", 8 * DIGITS)
 
     def fill(self, x: Pointer, tile: Tile) -> None:
         k, (keys, cells, *_), counts = self.k, self.buffers, Variable(0, 0, 0)
@@ -44,14 +53,15 @@ class Order:
             key, (cell, held, nans), present = to_keys(values), counts.values, select(is_present(k, values, True), 1, 0)
             keys.store(held, key)
             cells.store(held, cell)
-            self.ranks.store(cell, k.capacity)
             for digit in range(ITEMSIZE[k.dtype]):
                 bucket = self._bucket(key, digit)
                 self.starts.store(bucket, self.starts.load(bucket) + splat(present, "uint32"))
             counts.set(cell + 1, held + present, nans + (select(key == NAN, present, 0) if k.dtype in FLOATS else 0))
-        _, self.count, nans = counts.values
+        total, self.count, nans = counts.values
         self.first_nan = self.count - nans
         self._sort()
+        for cell in loop(0, select(self.count < total, total, 0)):
+            self.ranks.store(cell, k.capacity)
         for rank in loop(0, self.count):
             self.ranks.store(self.cells.load(rank).to("int64"), rank)
 
@@ -81,14 +91,15 @@ class Order:
                     next_keys.store(place, key)
                     next_cells.store(place, cells.load(at))
                 turn.set(*turn.values[2:], *turn.values[:2])
-        self.keys, self.cells, _, self.spare = current()
+        self.keys, self.cells, spare, self.ranks = current()
+        self.ends = Pointer(spare.address, "uint32")
 
     def find_runs(self) -> None:
-        """Leaves in `spare` where each rank's run of equal keys ends."""
+        """Leaves in `ends` where each rank's run of equal keys ends."""
         end = Variable(self.count)
         for back in loop(1, self.count + 1):
             rank = self.count - back
-            self.spare.store(rank, end.value)
+            self.ends.store(rank, end.value)
             end.set(select(self.keys.load(larger(rank - 1, 0)) == self.keys.load(rank), end.value, rank))
 
 
@@ -165,7 +176,7 @@ class Window:
             state.set((reached | 63) + 1, best, longest)
             with when(rest != 0):
                 rank = reached + rest.trailing_zeros()
-                end, total = order.spare.load(rank).to("int64"), Variable(0 - self._before(rank))
+                end, total = order.ends.load(rank).to("int64"), Variable(0 - self._before(rank))
                 for word in loop(rank >> 6, end >> 6):
                     total.set(total.value + self.bits.load(word).ones())
                 length = total.value + self._before(end)

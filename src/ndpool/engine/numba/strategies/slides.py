@@ -85,7 +85,8 @@ def most_cells(view: Problem) -> int:
 def _ranked_tiles(task: Task, tuning: Tuning) -> Tiles:
     """A tile is a few windows each way, since its rim is sorted again by its neighbours. Fewer if memory is short."""
     view, runs = task.problem, [*map(Run.of, task.problem.axes)]
-    along, cell_bytes = max(range(len(runs)), key=lambda dim: (runs[dim].overlap, dim)), 2 * view.itemsize + 13
+    along = max(range(len(runs)), key=lambda dim: (runs[dim].overlap, dim))
+    cell_bytes = 2 * ranking.key_bytes(view.reduction, view.dtype) + 9
     extents, line = [run.piece(run.overlap) for run in runs], runs[along]
     if line.stride <= line.axis.most_cells:
         least = extents[along] * tuning.sliding_cells / _cells(runs, extents)
