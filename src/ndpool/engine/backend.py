@@ -58,6 +58,7 @@ class Backend(Allocator):
     reads_views = False  # whether such a block may be a view that repeats its elements
     follows_modes = False  # whether it takes axes that have one, but for quantiles and modes going forward
     has_variance_gradient = False  # a quicker way than that of slopes.py
+    leaves_whole_arrays = False  # between its passes, so that portions.py must bound its memory
     unspared_bytes = 0  # a call may always hold so many, since smaller blocks would not keep the device busy
 
     def check_usable(self) -> None:
@@ -67,9 +68,9 @@ class Backend(Allocator):
         """What it runs on, in words."""
         return "the CPU, with one thread"
 
-    def portions(self, problem: Problem, keeps_taps: bool) -> int:
-        """Into how many to cut a call going forward, for a backend that does not bound what its passes hold."""
-        return 1
+    def held_bytes(self, problem: Problem, backward: bool, keeps_taps: bool) -> int:
+        """About the most that a call's passes hold at once, if it `leaves_whole_arrays`."""
+        raise NotImplementedError
 
     def sweeps_modes(self, problem: Problem) -> bool:
         """Whether `forward` is best given this problem's modes, by a backend that does not follow them as a rule."""

@@ -63,7 +63,7 @@ def _pieces(cells: slice, axis: Axis | None) -> list[tuple[slice, slice]]:
     return [(slice(i * n, i * n + n), slice(at, at + n * axis.step, axis.step)) for i, at in enumerate(starts)]
 
 
-def _padded_part(
+def padded_part(
     backend: Allocator, array: Array, borders: Sequence[Border], cells: Sequence[slice], gathered: dict[int, Axis]
 ) -> Array:
     sizes = padded_shape(array.shape, borders)
@@ -93,4 +93,4 @@ def padded_blocks(
         for dim, own in gathered.items():
             n = own.count
             part = part.with_axis(dim - first, Axis(own.taps * n, n, 1, (own.taps - 1) * n + 1, dilation=n))
-        yield Block(part, cells, windows), (_padded_part(backend, own, borders, cells, gathered) for own in sources)
+        yield Block(part, cells, windows), (padded_part(backend, own, borders, cells, gathered) for own in sources)

@@ -53,19 +53,29 @@ def _runs(border: Border | None, part: slice) -> list[tuple[slice, slice]]:
     return [(own, slice(run.start, run.stop if run.stop >= 0 else None, run.step)) for own, run in stretches]
 
 
+def _twins(array: Array, inside: Array, cut: Sequence[Border], part: Sequence[slice]) -> Iterator[tuple[Array, Array]]:
+    """Cells, and their places in a part of the padded array that has only the borders which it cuts."""
+    borders = {border.dim: border for border in cut}
+    along = (
+        _runs(borders.get(dim), own if dim in borders or size != inside.shape[dim] else slice(None))
+        for dim, (own, size) in enumerate(zip(part, array.shape, strict=False))
+    )
+    return ((array[tuple(run[1] for run in runs)], inside[tuple(run[0] for run in runs)]) for runs in product(*along))
+
+
+def _whole_and_cut(array: Array, padded: Array, borders: Sequence[Border]) -> tuple[list[Border], list[Border]]:
+    borders = [border for border in borders if array.shape[border.dim] == border.size]
+    whole = [border for border in borders if padded.shape[border.dim] == border.padded]
+    return whole, [border for border in borders if border not in whole]
+
+
 def pad(
     backend: Allocator, array: Array, padded: Array, borders: Sequence[Border], part: Sequence[slice] = ()
 ) -> Array:
     """`padded` may be just that part of the padded array."""
-    borders, bits = [border for border in borders if array.shape[border.dim] == border.size], f"u{array.itemsize}"
-    whole = [border for border in borders if padded.shape[border.dim] == border.padded]
-    cut, inside = {border.dim: border for border in borders if border not in whole}, _inside(padded.view(bits), whole)
-    along = (
-        _runs(cut.get(dim), own if dim in cut or size != inside.shape[dim] else slice(None))
-        for dim, (own, size) in enumerate(zip(part, array.shape, strict=False))
-    )
-    for runs in product(*along):
-        _copy_cells(backend, array.view(bits)[tuple(run[1] for run in runs)], inside[tuple(run[0] for run in runs)])
+    (whole, cut), bits = _whole_and_cut(array, padded, borders), f"u{array.itemsize}"
+    for source, target in _twins(array.view(bits), _inside(padded.view(bits), whole), cut, part):
+        _copy_cells(backend, source, target)
     for target, source in _copies(padded.view(bits), whole):
         _copy_cells(backend, source, target)
     return padded
@@ -76,6 +86,13 @@ def folded(backend: Allocator, gradient: Array, borders: Sequence[Border]) -> Ar
     for target, source in reversed(list(_copies(gradient, borders))):
         add_cells(backend, target, source)
     return _inside(gradient, borders)
+
+
+def add_part(backend: Allocator, sums: Array, totals: Array, borders: Sequence[Border], part: Sequence[slice]) -> None:
+    """The same for a part of the padded array, into the totals of all cells."""
+    whole, cut = _whole_and_cut(totals, sums, borders)
+    for cells, own in _twins(totals, folded(backend, sums, whole), cut, part):
+        add_cells(backend, own, cells)
 
 
 def images_up_to(border: Border, cells: range, longest: int) -> list[range]:

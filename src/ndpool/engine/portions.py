@@ -1,28 +1,47 @@
-"""A call in portions, for a backend whose passes leave whole arrays of states, as CUDA's do.
+"""A call in portions, for a backend whose passes leave whole arrays, as CUDA's do."""
 
-It is cut along the axis that is swept first. What that pass makes is then the portion's share of the whole, however
-much the windows overlap, and only cells are read twice.
-"""
+from collections.abc import Callable, Sequence
+from math import prod
+from typing import NamedTuple
 
-from collections.abc import Sequence
-
+from ndpool.model.borders import Border
 from ndpool.model.geometry import ceil_div, even_piece
 from ndpool.model.problem import Problem
+from ndpool.model.reductions import Keeps
+from ndpool.model.windows import Shape
 
 from .arrays import Array
 from .backend import Backend
-from .cutting import all_axes, blocks_of, written_densely
+from .cutting import all_axes, blocks_of, lengths_within, round_into, summing_dtype, touched, written_densely
 from .operands import pool_beside
+from .padded_blocks import padded_part
+from .padding import add_part, padded_shape
 from .spreading import part_of
 from .sweeping import Direction, sweep_order
+
+MOST_HELD = 100  # bytes for a cell or a window, by any call
+
+
+def may_hold_much(backend: Backend, problem: Problem) -> bool:
+    """Tells most calls apart at once."""
+    if not backend.leaves_whole_arrays:
+        return False
+    elements = problem.outer * problem.inner * prod(max(axis.size, axis.count) for axis in problem.axes)
+    return MOST_HELD * elements > backend.unspared_bytes
 
 
 def pool_in_portions(
     backend: Backend, problem: Problem, first: int, x: Array, y: Array, taps: Array, operands: Sequence[Array]
 ) -> bool:
-    """As `pool_beside`, but False if the call needs no cutting."""
-    keeps_taps = taps is not None
-    if (count := backend.portions(problem, keeps_taps)) == 1:
+    """As `pool_beside`, but False if the call needs no cutting.
+
+    It is cut along the axis that is swept first. What that pass makes is then the portion's share of the whole, however
+    much the windows overlap, and only cells are read twice.
+    """
+    if not may_hold_much(backend, problem):
+        return False
+    keeps_taps, room = taps is not None, max(2 * (x.nbytes + y.nbytes), backend.unspared_bytes)
+    if (count := ceil_div(backend.held_bytes(problem.squeezed(), False, keeps_taps), room)) <= 1:
         return False
     directions, lengths = [Direction(axis, False) for axis in all_axes(problem, x.shape, first)], [*y.shape]
     for dim in *range(first), first + sweep_order(problem, False, keeps_taps)[0]:
@@ -33,3 +52,63 @@ def pool_in_portions(
         with written_densely(y[windows]) as values, written_densely(taps[windows] if keeps_taps else None) as own:
             pool_beside(backend, part, first, x[cells], values, own, [part_of(operand, cells) for operand in operands])
     return True
+
+
+class Gradient(NamedTuple):
+    """Of a padded problem, as the sum of those of some windows at a time. All is in the problem's order."""
+
+    backend: Backend
+    problem: Problem
+    first: int
+    borders: Sequence[Border]
+    shape: Shape  # of the cells
+
+    def _directions(self) -> list[Direction]:
+        axes = all_axes(self.problem, padded_shape(self.shape, self.borders), self.first)
+        return [Direction(axis, False) for axis in axes]
+
+    def lengths(self, held: int, given: int, keeps_taps: bool = False) -> list[int] | None:
+        """Of a portion, in windows. None if all of them fit, or would shrink only by much repeated work."""
+        if held <= max(2 * given, self.backend.unspared_bytes):
+            return None
+        directions = self._directions()
+        whole = [own.targets for own in directions]
+        budget = prod(map(touched, directions, whole)) * max(given, self.backend.unspared_bytes) // held
+        lengths = lengths_within(directions, budget, keeps_taps=keeps_taps, row=1)
+        return None if lengths == whole else lengths
+
+    def add_up(
+        self, lengths: Sequence[int], of_part: Callable[..., Array], read: Sequence[Array], dx: Array, accumulate: bool
+    ) -> None:
+        """of_part(problem, windows, *arrays) does a portion, given its part of the arrays that are read by cell."""
+        backend, borders = self.backend, self.borders
+        sums = dx if dx.itemsize > 2 else backend.empty(dx.shape, summing_dtype(dx))
+        if sums is not dx or not accumulate:
+            backend.clear(sums)
+        for part, cells, windows in blocks_of(self.problem, self.first, self._directions(), lengths):
+            own = (padded_part(backend, array, borders, cells, {}) for array in read)
+            add_part(backend, of_part(part, windows, *own), sums, borders, cells)
+        if sums is not dx:
+            round_into(backend, sums, dx, accumulate)
+
+    def spread(self, dy: Array, kept: Array, dx: Array, accumulate: bool, ordered: bool) -> bool:
+        """As the backend's `backward`, but False if the call needs no cutting."""
+        backend, problem, dtype, keeps = self.backend, self.problem, summing_dtype(dy), self.problem.reduction.keeps
+
+        def of_part(part: Problem, windows: tuple[slice, ...], x: Array = None) -> Array:
+            shares, own = backend.dense(backend.cast(dy[windows], dtype)), None if x is None else backend.cast(x, dtype)
+            if keeps is Keeps.TAPS:
+                own = backend.dense(backend.cast(kept[windows], f"u{problem.tap_bytes}"))
+            sums = backend.empty(tuple(axis.size for axis in all_axes(part, shares.shape, self.first)), dtype)
+            backend.backward(part.squeezed()._replace(dtype=dtype.name), shares, own, sums, False, ordered)
+            return sums
+
+        read = [kept] * (keeps is Keeps.INPUT)
+        padded = bool(self.borders) * (1 + len(read)) * dtype.itemsize * prod(problem.input_shape)
+        held, given = (
+            backend.held_bytes(problem.squeezed(), True, False) + padded,
+            dy.nbytes + (1 + len(read)) * dx.nbytes,
+        )
+        if lengths := self.lengths(held, given, keeps is Keeps.TAPS):
+            self.add_up(lengths, of_part, read, dx, accumulate)
+        return bool(lengths)

@@ -2,24 +2,28 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from math import prod
 from typing import Any, cast
 
 import numpy as np
 
 from ndpool.model.call import Call
 from ndpool.model.dtypes import DIGITS
+from ndpool.model.problem import Problem
 from ndpool.model.reductions import Keeps, Mean, Sum, Tally, Variance, is_weighted
-from ndpool.model.windows import Shape
+from ndpool.model.windows import Explicit, Shape
 
 from .arrays import Array, library_of, on_gpu
 from .backend import Backend
 from .cutting import LEAST_ALLOWANCE, in_tiles, round_into, summing_dtype
 from .jobs import Job, Pooling, prepare
 from .operands import compact
+from .portions import may_hold_much
 from .slopes import Slopes
 from .spreading import TILE_ELEMENTS, weigh
 
 MODERATE = 2.0**32
+CELL_BYTES, WINDOW_BYTES = 40, 48  # that the steps of `Slopes` hold at most, in float64
 
 
 class Local:
@@ -140,6 +144,29 @@ class LocalSlopes(Slopes):
         return super().gradient(self._laid_out(dy, dy.shape))
 
 
+def _in_portions(
+    job: Pooling, backend: Backend, dy: Array, kept: Sequence[Array], dx: Array, accumulate: bool, ordered: bool
+) -> Array | None:
+    """The gradient, in dx if there is one. None if the call needs no cutting."""
+
+    def of_part(part: Problem, windows: tuple[slice, ...], x: Array, *operands: Array) -> Array:
+        call = replace(
+            job.call, windows=Explicit(tuple(range(job.first_dim, job.first_dim + len(part.axes))), part.axes)
+        )
+        own = cast(Pooling, prepare(call, x.shape, None, x.dtype))
+        return LocalSlopes(own, backend, x, operands, ordered).gradient(arrange(dy)[windows], is_added=True)
+
+    if not may_hold_much(backend, job.problem):
+        return None
+    held = CELL_BYTES * prod(job.problem.input_shape) + WINDOW_BYTES * dy.size
+    portions, arrange = job.in_portions(backend), job.layout.arrange
+    if not (lengths := portions.lengths(held, (dy.size + 2 * kept[0].size) * dy.itemsize)):
+        return None
+    dx = job.empty(backend, job.input_shape, dy.dtype) if dx is None else dx
+    portions.add_up(lengths, of_part, [*map(arrange, kept)], arrange(dx), accumulate)
+    return dx
+
+
 def pull_back(job: Job, backend: Backend, dy: Array, kept: Any, out: Any, accumulate: bool, ordered: bool) -> Array:
     """`kept` is what the job's `forward` gave."""
     if job.keeps is not Keeps.EVERYTHING:
@@ -150,6 +177,8 @@ def pull_back(job: Job, backend: Backend, dy: Array, kept: Any, out: Any, accumu
             if out is not None or accumulate
             else None
         )
+        if (whole := _in_portions(cast(Pooling, job), backend, dy, kept, dx, accumulate, ordered)) is not None:
+            return job.deliver(backend, whole, out)
         gradient = LocalSlopes(cast(Pooling, job), backend, kept[0], kept[1:], ordered).gradient(dy, accumulate)
         if dx is None:
             return job.layout.restore(job.dense(backend, backend.cast(gradient, dy.dtype)))

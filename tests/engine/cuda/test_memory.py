@@ -1,6 +1,7 @@
 """Calls on a GPU that go a part at a time, since their states or their padded copy would be too large."""
 
 from functools import partial
+from math import prod
 from unittest import mock
 
 import numpy as np
@@ -8,12 +9,12 @@ import pytest
 
 import ndpool as nd
 from benchmarks.cliffs import extra_bytes
-from ndpool.engine import cutting
+from ndpool.engine import cutting, portions
 from ndpool.engine.cuda.backend import CudaBackend
 from ndpool.engine.jobs import bordered
 from tests.engine.test_followed_modes import with_modes
 from tests.support.emulator.backend import EmulatedBackend
-from tests.support.mirror import DIRECT_CUDA, TUNED_CUDA, Target
+from tests.support.mirror import DIRECT_CUDA, TUNED_CUDA, Target, assert_close, host
 from tests.support.statistics import Statistic, draw
 
 
@@ -22,15 +23,16 @@ from tests.support.statistics import Statistic, draw
     ("kind", "seed"),
     [
         pytest.param(kind, seed, marks=[pytest.mark.slow] * (kind not in ("var", "max")))
-        for seed, kind in enumerate(["var", "avg", "adaptive_avg", "max", "adaptive_max", "sum", "std"])
+        for seed, kind in enumerate(["var", "avg", "adaptive_avg", "max", "adaptive_max", "sum", "std", "median"])
     ],
 )
 def test_portions_match_the_mirror(cuda, kind, seed, monkeypatch):
-    monkeypatch.setattr(CudaBackend, "portions", lambda *_: 11)
+    monkeypatch.setattr(CudaBackend, "unspared_bytes", 0)
     case = draw(np.random.default_rng(seed), kind, rank=2) if "adaptive" in kind else with_modes(seed, kind, 2)
-    with cuda.active() as target:
-        case.check_values(target)
-        case.check_indices(target)
+    monkeypatch.setattr(CudaBackend, "held_bytes", lambda _, problem, *flags: 200 * prod(problem.input_shape))
+    with cuda.active() as target, mock.patch.object(portions, "blocks_of", wraps=portions.blocks_of) as cut:
+        case.check_all(target)
+    assert cut.called
 
 
 @pytest.mark.parametrize("cuda", TUNED_CUDA + DIRECT_CUDA)
@@ -66,3 +68,30 @@ def test_they_take_at_most_three_times_the_memory(function, shape, kernel, optio
     with Target("cuda").active():
         y = run()
         assert extra_bytes(run) < 3 * (x.nbytes + y.nbytes)
+
+
+@pytest.mark.parametrize("cuda", TUNED_CUDA)
+@pytest.mark.parametrize("dtype", ["f2", "f4"])
+@pytest.mark.parametrize(("function", "options"), [(nd.std_pool, {}), (nd.avg_pool, {"nan": "omit"})])
+def test_portions_of_a_gradient_add_into_a_given_one(cuda, function, options, dtype, monkeypatch):
+    x = np.random.default_rng(0).integers(0, 9, (3, 90, 20)).astype(dtype).transpose(1, 2, 0)
+    with cuda.active() as target:
+        y, pullback = nd.vjp(function, target.put(x), 4, 1, 3, axes=(0, 1), padding_mode="symmetric", **options)
+        expected = host(pullback(y, out=target.put(x.copy()), accumulate=True))
+        monkeypatch.setattr(CudaBackend, "unspared_bytes", 0)
+        with mock.patch.object(portions, "add_part", wraps=portions.add_part) as added:
+            dx = host(pullback(y, out=target.put(x.copy()), accumulate=True))
+    assert added.call_count > 1
+    assert_close(dx, expected, np.abs(expected).max())
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize(("function", "options"), [(nd.var_pool, {}), (nd.lp_pool, {"norm_type": 3})])
+def test_a_float16_gradient_takes_at_most_three_times_the_memory(function, options, monkeypatch):
+    monkeypatch.setattr(EmulatedBackend, "_take_fresh", lambda *_: False)
+    monkeypatch.setattr(CudaBackend, "unspared_bytes", 0)
+    x = np.random.default_rng(0).random((400, 400)).astype("f2")
+    with Target("cuda").active():
+        y, pullback = nd.vjp(function, x, kernel_size=(3, 3), stride=1, **options)
+        pullback(y)
+        assert extra_bytes(lambda: pullback(y)) < 3 * (2 * x.nbytes + y.nbytes)

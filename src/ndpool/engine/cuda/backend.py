@@ -8,10 +8,9 @@ import numpy as np
 
 from ndpool.engine.arrays import Array, dtype_name
 from ndpool.engine.backend import Backend
-from ndpool.engine.cutting import allowance_for
 from ndpool.engine.planning import Plan
 from ndpool.model.dtypes import float_for
-from ndpool.model.geometry import UNIT, ceil_div
+from ndpool.model.geometry import UNIT
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Keeps, Mean, is_classic, operands_of
 from ndpool.model.regions import Regions
@@ -23,11 +22,11 @@ from .strategies.regions import by_outputs, by_tiles
 from .task import VECTOR_BYTES, Device, Launch, Task
 
 NO_OPERANDS: tuple[Array, ...] = None, None
-WIDEST_STATE = 40  # bytes
+SUMMARY_BYTES = 16
 
 
 class CudaBackend(Backend):
-    broadcasts = True
+    broadcasts = leaves_whole_arrays = True
     unspared_bytes = 2**28
 
     def __init__(self, name: str, planner: Planner) -> None:
@@ -46,20 +45,19 @@ class CudaBackend(Backend):
         """CuPy's kernels take it that true is stored as 1."""
         return super().converted(array.view(np.uint8) != 0 if array.dtype == bool else array, dtype)
 
-    def _is_aligned(self, first: Array, second: Array, taps: Array | None = None) -> bool:
-        starts = self.address(first) | self.address(second) | (0 if taps is None else self.address(taps))
+    def _is_aligned(self, first: Array, second: Array, kept: Array | None = None) -> bool:
+        starts = self.address(first) | self.address(second) | (0 if kept is None else self.address(kept))
         return starts % VECTOR_BYTES == 0
 
     def _plan(self, task: Task) -> Plan[Launch]:
         return self.planner.plan(task, self.device())
 
-    def portions(self, problem: Problem, keeps_taps: bool) -> int:
+    def held_bytes(self, problem: Problem, backward: bool, keeps_taps: bool) -> int:
         """A pass holds the states that it reads and those that it makes."""
-        elements = problem.outer * problem.inner * prod(max(axis.size, axis.count) for axis in problem.axes)
-        if 2 * WIDEST_STATE * elements <= self.unspared_bytes:
-            return 1
-        made = sorted(step.made_bytes for step in self._plan(Task(problem.squeezed(), False, keeps_taps)).launch.steps)
-        return max(ceil_div(sum(made[-2:]), max(2 * allowance_for(problem), self.unspared_bytes)), 1)
+        summarises = backward and problem.reduction.keeps is Keeps.INPUT
+        tasks = Task(problem, backward, keeps_taps), *[Task(problem, summarise=True)] * summarises
+        made = (sorted(step.made_bytes for step in self._plan(task).launch.steps) for task in tasks)
+        return max(sum(own[-2:]) for own in made) + summarises * SUMMARY_BYTES * prod(problem.output_shape)
 
     def sweeps_modes(self, problem: Problem) -> bool:
         """Where the same kernel would run on a padded copy."""
@@ -95,7 +93,8 @@ class CudaBackend(Backend):
     def backward(
         self, problem: Problem, dy: Array, kept: Array, dx: Array, accumulate: bool, deterministic: bool
     ) -> None:
-        launch = self._plan(Task(problem, True, False, accumulate, deterministic, self._is_aligned(dy, dx))).launch
+        task = Task(problem, True, False, accumulate, deterministic, self._is_aligned(dy, dx, kept))
+        launch = self._plan(task).launch
         keeps_input = problem.reduction.keeps is Keeps.INPUT
         taps, beside = (None, (self._summaries(problem, kept), kept)) if keeps_input else (kept, NO_OPERANDS)
         if launch.adds_to_sums:

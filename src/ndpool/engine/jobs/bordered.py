@@ -128,7 +128,7 @@ class Bordered(Pooling):
         room = allowed // sum(array.itemsize for array in sources)
         if not copied or prod(problem.input_shape) <= room:
             return pool(problem, (self._padded(backend, array, copied) for array in sources), y, taps)
-        turned = [*map(layout.arrange, sources)], [border._replace(dim=layout.inverse[border.dim]) for border in copied]
+        turned = [*map(layout.arrange, sources)], self._arranged(copied)
         for (part, _, at), padded in padded_blocks(backend, problem, self.first_dim, *turned, room, taps is not None):
             with written_densely(y[at]) as values, written_densely(None if taps is None else taps[at]) as own:
                 pool(part, map(layout.restore, padded), values, own)
@@ -155,9 +155,7 @@ class Bordered(Pooling):
         super().locate(backend, taps, indices)
         renumber(indices, self.input_shape, self.call.windows.dims, self.borders)
 
-    def spread(self, backend: Backend, dy: Array, kept: Array, dx: Array, accumulate: bool, ordered: bool) -> None:
-        if not (dy.size and dx.size):
-            return super().spread(backend, dy, kept, dx, accumulate, ordered)
+    def _spread(self, backend: Backend, dy: Array, kept: Array, dx: Array, accumulate: bool, ordered: bool) -> None:
         problem, copied = self._shared_out(backend, is_spread=True, summarises=self.keeps is Keeps.INPUT)
         dtype = summing_dtype(dy) if copied else dy.dtype
         problem = problem.squeezed()._replace(reduction=self.gradient_problem.reduction, dtype=dtype.name)

@@ -7,6 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from ndpool.model.borders import Border
 from ndpool.model.call import Call
 from ndpool.model.dtypes import FLOATS
 from ndpool.model.problem import Problem
@@ -17,7 +18,7 @@ from ..arrays import Array
 from ..backend import Backend, Shortcut
 from ..crops import pool_crop, uncropped
 from ..operands import compact, pool_beside
-from ..portions import pool_in_portions
+from ..portions import Gradient, may_hold_much, pool_in_portions
 from ..rewrites import in_memory_order
 from ..variances import variance_gradient
 from .base import Job
@@ -34,6 +35,8 @@ def _with_own_nodata(reduction: Reduction, dtype: np.dtype[Any]) -> Reduction:
 
 
 class Pooling(Job):
+    borders: Sequence[Border] = ()
+
     def __init__(self, call: Call, shape: Shape, strides: Shape | None, dtype: np.dtype[Any]) -> None:
         super().__init__(call, shape, strides, dtype)
         reduction = _with_own_nodata(for_dtype(cast(Reduction, call.operation), dtype.name), dtype)
@@ -108,12 +111,26 @@ class Pooling(Job):
             whole = self.call.indices == "array"
             backend.indices(problem, self._dense_kept(backend, taps), self.layout.arrange(indices), whole)
 
+    def in_portions(self, backend: Backend) -> Gradient:
+        problem = self.problem._replace(reduction=self.gradient_problem.reduction, dtype=self.gradient_dtype.name)
+        shape = self.layout.arrange_shape(self.input_shape)
+        return Gradient(backend, problem, self.first_dim, self._arranged(self.borders), shape)
+
+    def _arranged(self, borders: Sequence[Border]) -> list[Border]:
+        return [border._replace(dim=self.layout.inverse[border.dim]) for border in borders]
+
     def spread(self, backend: Backend, dy: Array, kept: Array, dx: Array, accumulate: bool, ordered: bool) -> None:
-        if dy.size and dx.size:
-            kept, dx = None if kept is None else self._dense_kept(backend, kept), self.layout.arrange(dx)
-            backend.backward(self.gradient_problem, self.dense(backend, dy), kept, dx, accumulate, ordered)
-        elif not accumulate:
-            backend.clear(dx)
+        if not (dy.size and dx.size):
+            return None if accumulate else backend.clear(dx)
+        if may_hold_much(backend, self.problem):
+            shares, held, sums = (None if array is None else self.layout.arrange(array) for array in (dy, kept, dx))
+            if self.in_portions(backend).spread(shares, held, sums, accumulate, ordered):
+                return None
+        return self._spread(backend, dy, kept, dx, accumulate, ordered)
+
+    def _spread(self, backend: Backend, dy: Array, kept: Array, dx: Array, accumulate: bool, ordered: bool) -> None:
+        kept, dx = None if kept is None else self._dense_kept(backend, kept), self.layout.arrange(dx)
+        backend.backward(self.gradient_problem, self.dense(backend, dy), kept, dx, accumulate, ordered)
 
     def variance_gradient(self, backend: Backend, dtype: Any, dy: Array, x: Array, *operands: Array) -> Array:
         """The backend's own, in that dtype or a wider one. The operands are compact."""
