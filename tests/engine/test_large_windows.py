@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import ndpool as nd
+from benchmarks.cliffs import extra_bytes
 from benchmarks.workloads import job_of
 from ndpool.engine import dispatch
 from ndpool.engine.numpy import boxes, doubling, tiny
@@ -153,3 +154,12 @@ def test_ctrl_c_does_not_wait_for_an_operation_of_numpy():
         print(len(steps) <= 1, out.max(), nd.lp_pool(x, 2, (200, 200)).min())
     """
     assert script(code, NDPOOL_BACKEND="numpy") == "True 0.0 200.0\n"
+
+
+@pytest.mark.parametrize(("shape", "stride"), [((4, 2**19, 1), 1), ((5, 2**17, 3), 5)])
+def test_a_few_lines_under_windows_nearly_as_long_are_not_transposed(shape, stride):
+    x = np.random.default_rng(0).random(shape, "f4")
+    with nd.use_backend("numba"):
+        y = nd.max_pool(x, (shape[1] - 20,), stride, axes=1)
+        assert extra_bytes(lambda: nd.max_pool(x, (shape[1] - 20,), stride, axes=1)) < x.nbytes / 8
+    np.testing.assert_array_equal(y[:, -1], x[:, 20:].max(1))

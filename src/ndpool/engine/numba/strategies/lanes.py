@@ -13,9 +13,15 @@ from .passes import Lines, Pass, Places, allowance, channel_lanes, line_lanes
 from .states import bytes_of, partial_dtypes
 
 
+def _window_in_targets(own: Pass) -> int:
+    """As many as advance over the sources of one. That is its rim, unless the line has too few."""
+    (advance, period), direction = own.direction.period, own.direction
+    return max(direction.rim, direction.most_sources(1) * period // advance * (direction.rim == direction.targets))
+
+
 def _is_cached(own: Pass, inner: int) -> bool:
     """Whether a window of each transposed line is."""
-    lanes, window = line_lanes(own.task, own.tuning), own.direction.targets if own.has_mode else own.direction.rim
+    lanes, window = line_lanes(own.task, own.tuning), max(own.direction.targets * own.has_mode, _window_in_targets(own))
     return window * inner * lanes * sum(map(bytes_of, own.dtypes)) <= own.tuning.transposed_rim_bytes
 
 
@@ -69,10 +75,10 @@ def _transposed_piece(own: Pass, inner: int) -> int:
     """The targets that are transposed at once, or 0 if the windows are too long for that."""
     tuning, (sources, results), (advance, period), rim = own.tuning, own.dtypes, own.direction.period, own.direction.rim
     target_bytes = (bytes_of(sources) * advance / period + bytes_of(results)) * inner * line_lanes(own.task, tuning)
-    longest = int(max(tuning.suffix_bytes, allowance(own.task)) / target_bytes) - rim
+    room, window = int(max(tuning.suffix_bytes, allowance(own.task)) / target_bytes), _window_in_targets(own)
     if own.has_mode:
-        return own.direction.targets * (own.direction.targets <= longest + rim)
-    piece = min(max(tuning.sweep_rims * rim, int(tuning.stage_bytes / target_bytes)), longest)
+        return own.direction.targets * (max(own.direction.targets, window) <= room)
+    piece = min(max(tuning.sweep_rims * rim, int(tuning.stage_bytes / target_bytes)), room - window)
     return piece if 2 * piece >= rim else 0
 
 
