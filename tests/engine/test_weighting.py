@@ -1,6 +1,7 @@
 """Weighted means and their gradients, where float64 beside narrow cells would take too much memory."""
 
 from functools import partial
+from unittest import mock
 
 import ml_dtypes
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 
 import ndpool as nd
 from benchmarks.cliffs import extra_bytes
-from ndpool.engine import weighting
+from ndpool.engine import cutting, weighting
 from tests.support.mirror import CPU, FLOATS, assert_identical
 from tests.support.statistics import FEATURES, Statistic, draw
 
@@ -61,6 +62,15 @@ def test_with_no_cell_missing_either_kind_of_axis_can_go_first(cpu, factored, st
         nd.avg_pool(x, **options)
         assert bool(factored) == blocks
         Statistic(nd.avg_pool, x, options).check_all(active)
+
+
+@pytest.mark.parametrize(("weighted", "is_factored"), [((1, 60, 70), True), ((50, 1, 70), False)])
+def test_weights_are_spread_if_their_own_axis_shrinks_the_array_first(weighted, is_factored, monkeypatch):
+    monkeypatch.setattr(cutting, "LEAST_ALLOWANCE", 0)
+    x = np.zeros((50, 60, 70), "f4")
+    with nd.use_backend("numba"), mock.patch.object(weighting.Factored, "pool") as pool:
+        nd.avg_pool(x, (30, 30, 30), (12, 1, 1), "same", nan="omit", weights=np.ones(weighted))
+    assert pool.called == is_factored
 
 
 @pytest.mark.parametrize("cpu", CPU)

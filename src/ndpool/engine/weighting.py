@@ -18,9 +18,9 @@ from ndpool.model.windows import Shape, resized
 
 from .arrays import Array
 from .backend import Backend
-from .cutting import all_axes, allowance_for, blocks_of, lengths_within, touched, written_densely
+from .cutting import SHORTEST_ROW, all_axes, allowance_for, blocks_of, lengths_within, touched, written_densely
 from .spreading import part_of, weigh
-from .sweeping import Direction
+from .sweeping import Direction, sweep_order
 
 PLAIN_TAPS = 4  # with fewer, a pass of their own costs more than it saves
 LEAST_SHRINKING = 4
@@ -98,20 +98,26 @@ class Factored:
         weighted = [axis for axis, is_even in zip(self.problem.axes, self.along, strict=True) if not is_even]
         return prod(axis.size for axis in weighted) >= LEAST_SHRINKING * prod(axis.count for axis in weighted)
 
+    def _is_swept_sooner(self) -> bool:
+        """The even axes would leave most of the array, where a sweep's first pass shrinks it and fills its vectors."""
+        axes, dim = self.problem.axes, sweep_order(self.problem, False, False)[0]
+        has_long_rows = prod(self.x.shape[self.first + dim + 1 :]) >= SHORTEST_ROW
+        keeps_most = all(2 * axis.count > axis.size for axis in compress(axes, self.along))
+        return keeps_most and has_long_rows and axes[dim].size >= LEAST_SHRINKING * axes[dim].count
+
     def is_needed(self) -> bool:
         weights = self.operands[-1]
         if not any(self.along) or 8 * self.x.size <= self.allowance:  # so never for 64 bits, whose sums can overflow
             return False
-        directions, room = self._directions(), self.allowance
+        directions = self._directions()
         least = lengths_within(directions, 0, row=1)
         if self._is_unweighted:
             held = self._sums(directions, least) * max(self.y.itemsize, 4)
         else:
-            cells = prod(map(touched, directions, least))
-            held, is_copied = cells * sum(own.itemsize for own in self.operands), cells < self.x.size
-            if self._shrinks_by_weights():  # then a sweep's buffers are small
-                room = max(room, 2 * room - cells * self.x.itemsize * (is_copied or not self.x.flags.c_contiguous))
-        return held > room and all(abs(float(w)) < LARGEST_WEIGHT for w in (weights.min(), weights.max()))
+            held = prod(map(touched, directions, least)) * sum(operand.itemsize for operand in self.operands)
+            if held <= 2 * self.allowance and self.x.flags.c_contiguous and self._is_swept_sooner():
+                return False
+        return held > self.allowance and all(abs(float(w)) < LARGEST_WEIGHT for w in (weights.min(), weights.max()))
 
     def _pool_weighted_first(self, backend: Backend, pool: Pool) -> None:
         """Their divisors are the same all along the even axes."""
