@@ -178,7 +178,7 @@ class Sweeper:
         self.task, self.view, self.tuning, self.steps = task, view, tuning, list[Step]()
         self.shape = list(given.output_shape if task.backward else given.input_shape)
         # Groups and chunks reach past the ends, and taps count from the start of the axis.
-        reach = max((axis.size + axis.pad_lo + axis.span + axis.step) * axis.den for axis in view.axes + given.axes)
+        reach = max((a.size + abs(a.pad_lo) + a.span + a.step) * a.den for a in view.axes + given.axes)
         elements = view.outer * view.inner * prod(max(axis.size, axis.count) for axis in given.axes)
         taps = max(axis.size * (view.taps // axis.taps) for axis in view.axes) + view.taps
         is_small = fits_int32(view) and max(4 * tuning.chunk * reach, 2 * elements, task.keep_taps * taps) < INT32_LIMIT
