@@ -36,7 +36,7 @@ def pool_in_portions(
     """As `pool_beside`, but False if the call needs no cutting.
 
     It is cut along the axis that is swept first. What that pass makes is then the portion's share of the whole, however
-    much the windows overlap, and only cells are read twice.
+    much the windows overlap, and only cells are read twice. Later axes are cut, to a rim, if it has few windows.
     """
     if not may_hold_much(backend, problem):
         return False
@@ -44,9 +44,11 @@ def pool_in_portions(
     if (count := ceil_div(backend.held_bytes(problem.squeezed(), False, keeps_taps), room)) <= 1:
         return False
     directions, lengths = [Direction(axis, False) for axis in all_axes(problem, x.shape, first)], [*y.shape]
-    for dim in *range(first), first + sweep_order(problem, False, keeps_taps)[0]:
+    swept = [first + dim for dim in sweep_order(problem, False, keeps_taps)]
+    for dim in *range(first), *swept:
         if not (keeps_taps and directions[dim].axis.den > 1):  # a part of an adaptive axis may number taps otherwise
-            lengths[dim] = even_piece(y.shape[dim], max(y.shape[dim] // count, 1))
+            least = 1 if dim == swept[0] else directions[dim].rim
+            lengths[dim] = even_piece(y.shape[dim], max(y.shape[dim] // count, least))
             count = ceil_div(count * lengths[dim], y.shape[dim])
     for part, cells, windows in blocks_of(problem, first, directions, lengths):
         with written_densely(y[windows]) as values, written_densely(taps[windows] if keeps_taps else None) as own:

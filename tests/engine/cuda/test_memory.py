@@ -54,6 +54,7 @@ def test_padded_blocks_match_the_mirror(cuda, function, monkeypatch):
         (nd.var_pool, (40, 40, 40), 39, {}),
         (nd.var_pool, (3, 150, 150), 31, {"axes": (1, 2), "padding_mode": "reflect"}),
         (nd.var_pool, (40, 40, 40), 8, {"stride": 2, "order": "F"}),
+        (nd.var_pool, (200, 200, 4), 4, {"padding": 0}),
         (nd.max_pool, (40, 40, 40), 39, {"padding_mode": "wrap"}),
         (nd.median_pool, (8000, 2, 2, 2), 3, {"padding_mode": "edge"}),
     ],
