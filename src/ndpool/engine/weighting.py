@@ -10,7 +10,7 @@ from typing import cast
 import numpy as np
 
 from ndpool.model.dtypes import FLOATS
-from ndpool.model.geometry import Axis, even_piece
+from ndpool.model.geometry import Axis, ceil_div, even_piece
 from ndpool.model.missing import Missing
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Mean, Reduction, Tally, for_dtype
@@ -124,7 +124,12 @@ class Factored:
         problem, dtype = self.problem, _between_dtype(self.problem)
         weighted, shape, plain = _in_turn(problem, self.first, self.x.shape, [not is_even for is_even in self.along])
         weighted = weighted._replace(reduction=for_dtype(Mean(weighted=True, dtype=dtype), problem.dtype))
-        pool(backend, weighted, self.first, self.x, means := np.empty(shape, dtype), None, self.operands)
+        directions = [Direction(axis, False) for axis in all_axes(weighted, self.x.shape, self.first)]
+        means, last = np.empty(shape, dtype), self.first + len(self.along) - 1 - self.along[::-1].index(True)
+        halves = resized(shape, (last,), [ceil_div(shape[last], 2)])  # whose spread weights leave room for the means
+        for part, cells, windows in blocks_of(weighted, self.first, directions, halves):
+            with written_densely(means[windows]) as own:
+                pool(backend, part, self.first, self.x[cells], own, None, self.operands)
         plain = plain._replace(reduction=for_dtype(Mean(dtype=problem.result_dtype), dtype), dtype=dtype)
         backend.forward(plain.squeezed(), means, self.y, None)
 
