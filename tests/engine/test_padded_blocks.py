@@ -87,3 +87,20 @@ def test_gathered_blocks_agree_with_the_mirror(cpu, mode, ceil_mode, in_small_bl
     case = Statistic(nd.median_pool, rng.random((12, 9, 7, 2), "f4"), options | {"where": rng.random((9, 1, 2)) < 0.8})
     with cpu.active() as target:
         case.check_all(target)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(("shape", "pad"), [((4, 5, 3), 12), ((2, 40, 3), 900)])
+def test_adding_a_part_is_the_transpose_of_padding_it(mode, shape, pad):
+    rng = np.random.default_rng(0)
+    for _ in range(40):
+        pads = rng.integers(0, pad, (3, 2)) * [[0], [1], [pad < 99]]
+        cells = np.pad(np.arange(np.prod(shape)).reshape(shape), pads, mode)
+        borders = [Border(dim, mode, shape[dim], *pads[dim].tolist()) for dim in (1, 2)]
+        part = [
+            slice(*sorted(rng.choice(n + 1, 2, False).tolist()) if rng.integers(2) else (0, n)) for n in cells.shape
+        ]
+        sums, totals = rng.integers(9, size=cells[*part].shape).astype("f4"), np.zeros(shape, "f4")
+        expected = np.bincount(cells[*part].ravel(), sums.ravel(), totals.size)
+        padding.add_part(NUMPY, sums, totals, borders, part)
+        np.testing.assert_array_equal(totals.ravel(), expected)

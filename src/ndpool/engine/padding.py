@@ -1,6 +1,7 @@
 """Arrays with borders that repeat their cells, and the way back from them for indices and gradients."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
 from itertools import pairwise, product
 
 import numpy as np
@@ -10,8 +11,9 @@ from ndpool.model.windows import Shape
 
 from .arrays import Array, library_of
 from .backend import Allocator
-from .cutting import in_tiles
+from .cutting import SHORTEST_ROW, in_tiles
 
+SIDE_BY_SIDE = 256  # rows
 RENUMBERED = 2**14  # at a time, so that what is made of them stays in the cache
 
 
@@ -39,10 +41,19 @@ def _copy_cells(backend: Allocator, source: Array, target: Array) -> None:
     backend.copy(library_of(source).broadcast_to(source, target.shape) if is_repeated else source, target)
 
 
+def _summed(sums: Array, dim: int) -> Array:
+    """NumPy is slow on short rows, so many of them are first added side by side."""
+    lines, whole = sums.swapaxes(0, dim), sums.shape[dim] // SIDE_BY_SIDE * SIDE_BY_SIDE
+    if whole > SIDE_BY_SIDE and 0 < abs(lines.strides[0]) < SHORTEST_ROW * sums.itemsize:
+        groups = lines[:whole].reshape(-1, SIDE_BY_SIDE, *lines.shape[1:]).sum(0, "float64")
+        lines = library_of(sums).concatenate([groups, lines[whole:]])
+    return lines.sum(0, "float64", keepdims=True).swapaxes(0, dim)
+
+
 def add_cells(backend: Allocator, sums: Array, totals: Array) -> None:
-    """The transpose of that."""
-    dims = tuple(dim for dim, size in enumerate(totals.shape) if size < sums.shape[dim])
-    backend.add(sums.sum(dims, "float64", keepdims=True) if dims else sums, totals)
+    """The transpose of `_copy_cells`."""
+    dims = (dim for dim, size in enumerate(totals.shape) if size < sums.shape[dim])
+    backend.add(reduce(_summed, dims, sums), totals)
 
 
 def _runs(border: Border | None, part: slice) -> list[tuple[slice, slice]]:
