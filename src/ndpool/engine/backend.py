@@ -37,7 +37,7 @@ class Allocator(ABC):
         target[...] = source
 
     def add(self, source: Array, target: Array) -> None:
-        """The same for floats that are added to the target's. It repeats none, and shares none with the source."""
+        """Floats, to a target of the same shape that neither repeats an element nor shares one with the source."""
         target += source
 
     def converted(self, array: Array, dtype: Any) -> Array:

@@ -107,10 +107,8 @@ class Gradient(NamedTuple):
 
         read = [kept] * (keeps is Keeps.INPUT)
         padded = bool(self.borders) * (1 + len(read)) * dtype.itemsize * prod(problem.input_shape)
-        held, given = (
-            backend.held_bytes(problem.squeezed(), True, False) + padded,
-            dy.nbytes + (1 + len(read)) * dx.nbytes,
-        )
+        held = backend.held_bytes(problem.squeezed(), True, False) + padded
+        given = dy.nbytes + (1 + len(read)) * dx.nbytes
         if lengths := self.lengths(held, given, keeps is Keeps.TAPS):
             self.add_up(lengths, of_part, read, dx, accumulate)
         return bool(lengths)

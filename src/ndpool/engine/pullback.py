@@ -150,10 +150,8 @@ def _in_portions(
     """The gradient, in dx if there is one. None if the call needs no cutting."""
 
     def of_part(part: Problem, windows: tuple[slice, ...], x: Array, *operands: Array) -> Array:
-        call = replace(
-            job.call, windows=Explicit(tuple(range(job.first_dim, job.first_dim + len(part.axes))), part.axes)
-        )
-        own = cast(Pooling, prepare(call, x.shape, None, x.dtype))
+        dims = tuple(range(job.first_dim, job.first_dim + len(part.axes)))
+        own = cast(Pooling, prepare(replace(job.call, windows=Explicit(dims, part.axes)), x.shape, None, x.dtype))
         return LocalSlopes(own, backend, x, operands, ordered).gradient(arrange(dy)[windows], is_added=True)
 
     if not may_hold_much(backend, job.problem):

@@ -23,7 +23,7 @@ from .spreading import part_of, weigh
 from .sweeping import Direction, sweep_order
 
 PLAIN_TAPS = 4  # with fewer, a pass of their own costs more than it saves
-LEAST_SHRINKING = 4
+LEAST_SHRINKING = 4  # by the weighted axes, for them to go first
 LARGEST_WEIGHT = 2.0**800  # times any sum of float32 it is still finite
 
 Pool = Callable[[Backend, Problem, int, Array, Array, None, Sequence[Array]], None]  # `pool_beside`
@@ -72,7 +72,7 @@ class Factored:
     """The mean as sum(w * sum(x)) / sum(w * count), for windows so large that the weights cannot be spread under them.
 
     The inner sums run along the axes where the weights are even, for some of their windows at a time. A weighted
-    tally is the divisor alone.
+    tally is the divisor alone. If no cell is missing it is a mean of means, and either kind of axis can go first.
     """
 
     def __init__(self, problem: Problem, first: int, x: Array, y: Array, operands: Sequence[Array]) -> None:
