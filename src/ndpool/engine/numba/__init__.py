@@ -19,9 +19,9 @@ from ndpool.engine.host import TILED_ELEMENTS, HostAllocator, check_range, is_wo
 from ndpool.engine.numpy import BACKEND as NUMPY
 from ndpool.engine.rewrites import ties_show
 from ndpool.model.dtypes import float_for
-from ndpool.model.geometry import UNIT, round_up
+from ndpool.model.geometry import round_up
 from ndpool.model.problem import Problem
-from ndpool.model.reductions import Extreme, Keeps, Norm, Quantile, is_classic, operands_of
+from ndpool.model.reductions import Keeps, Norm, Quantile, is_classic, operands_of
 from ndpool.model.regions import Regions
 
 from . import rewrites, threads
@@ -32,7 +32,7 @@ from .rewrites.lines import rewrite_for
 from .rewrites.raising import pool_raised, raises_first
 from .rewrites.summaries import Summarising
 from .strategies.backward import by_index, taps_to_indices
-from .strategies.copying import adding, ascending, copying
+from .strategies.copying import adding, ascending, copying, elementwise
 from .strategies.flat import flat
 from .strategies.forward import rows
 from .strategies.ranks import shared
@@ -107,7 +107,7 @@ class NumbaBackend(HostAllocator, Backend):
             return super().cast(array, dtype)
         order = sorted(range(array.ndim), key=lambda dim: -abs(array.strides[dim]))
         source = self.dense(array.transpose(order))
-        target, task = np.empty(source.shape, dtype), Task(Problem(1, (UNIT,), 1, Extreme(), dtypes[0]), dtypes)
+        target, task = np.empty(source.shape, dtype), elementwise(*dtypes)
         self._run(flat(pointwise.convert, task, dtypes, source.size, self.planner.tuning), source, target)
         return target.transpose(np.argsort(order))
 

@@ -90,8 +90,9 @@ def _offsets(dims: list[Dim], group: Group, run: int) -> Any:
     return reduce(lambda inner, outer: (outer[:, None] + inner).reshape(-1, 2), along, np.zeros((1, 2), np.int64))
 
 
-def _elementwise(dtype: str) -> Task:
-    return Task(Problem(1, (UNIT,), 1, Extreme(), dtype), (dtype, dtype))
+def elementwise(source: str, target: str) -> Task:
+    """For a kernel that pools nothing, between arrays of those dtypes."""
+    return Task(Problem(1, (UNIT,), 1, Extreme(), source), (source, target))
 
 
 @lru_cache(maxsize=64)
@@ -116,7 +117,8 @@ def copying(shape: Shape, strides: tuple[Shape, Shape], itemsize: int, tuning: T
     extents = [(groups[0] | groups[1]).get(number, 1) for number in range(len(dims))][::-1]
     dims.reverse()
 
-    task = _elementwise(f"uint{8 * itemsize}")
+    bits = f"uint{8 * itemsize}"
+    task = elementwise(bits, bits)
     settings = Copying(
         **common(task, task.problem, tuning, [ceil_div(dim.size, n) for dim, n in zip(dims, extents, strict=True)]),
         sizes=tuple(RunTime(dim.size) for dim in dims),
@@ -143,7 +145,7 @@ def adding(shape: Shape, strides: tuple[Shape, Shape], dtype: str, tuning: Tunin
         return None
     is_run = dims[0].strides == (itemsize, itemsize) and dims[0].size <= tuning.fewest_lanes
     run, dims = dims[0].size if is_run else 1, dims[is_run:][::-1]
-    piece, task = ceil_div(tuning.unit_bytes * dims[0].size, prod(shape) * itemsize), _elementwise(dtype)
+    piece, task = ceil_div(tuning.unit_bytes * dims[0].size, prod(shape) * itemsize), elementwise(dtype, dtype)
     settings = Adding(
         **common(task, task.problem, tuning, [ceil_div(dims[0].size, piece)]),
         sizes=tuple(RunTime(dim.size) for dim in dims),
