@@ -7,6 +7,8 @@ from itertools import pairwise, product
 import numpy as np
 
 from ndpool.model.borders import Border
+from ndpool.model.geometry import Axis
+from ndpool.model.repeats import counted
 from ndpool.model.windows import Shape
 
 from .arrays import Array, library_of
@@ -106,11 +108,12 @@ def add_part(backend: Allocator, sums: Array, totals: Array, borders: Sequence[B
         add_cells(backend, own, cells)
 
 
-def images_up_to(border: Border, cells: range, longest: int) -> list[range]:
-    """The positions that hold those cells, in runs. One of them is the cells' own, if it is not too long."""
+def images_up_to(axis: Axis, cells: range, longest: int) -> list[tuple[range, int]]:
+    """The positions that hold those cells, in runs that count so many times. As a rule, one is the cells' own."""
+    border = Border.of(axis)
     ends = 0, border.low, border.low + border.size, border.padded
     runs = border.existing(pairwise(ends)) if len(cells) == border.size else border.images(cells)
-    return [run[at : at + longest] for run in runs for at in range(0, len(run), longest)]
+    return [(run[at : at + longest], times) for run, times in counted(axis, runs) for at in range(0, len(run), longest)]
 
 
 def _cells_of_stretches(

@@ -62,13 +62,35 @@ class Strand(NamedTuple):
 
 
 @dataclass(frozen=True)
+class RepeatCode:
+    """A Repeat of repeats.py."""
+
+    start: Number
+    stop: Number
+    times: Number
+    spared_taps: Number
+
+
+@dataclass(frozen=True)
 class Line:
-    axis: AxisCode  # with padding that has a mode written out
+    axis: AxisCode  # with padding that has a mode written out; going forward, without what its repeats stand for
     backward: bool
     stride: Number  # these three are a Direction's `strands`
     period: Number
     inverse: Number
     unpadded: AxisCode | None  # the axis of the arrays, if it has a mode
+    repeats: tuple[RepeatCode, ...]
+
+    def times(self, position: Value) -> Value:
+        """How often it counts."""
+        times = splat(1, "int64")
+        for own in self.repeats:
+            times = select((own.start <= position) & (position < own.stop), own.times, times)
+        return times
+
+    def spared_taps(self, position: Value) -> Number:
+        """Those before it."""
+        return sum(select(position < own.stop, 0, own.spared_taps) for own in self.repeats)
 
     def cell(self, position: Value) -> Value:
         return self.unpadded.cell(position - self.unpadded.pad) if self.unpadded else position

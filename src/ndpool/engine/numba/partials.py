@@ -28,6 +28,7 @@ class Place(NamedTuple):
 
     def divisor(self, k: Any, lanes: int = 1) -> Value:
         counted = k.line.axis.span(self.position).counted if self.counted is None else self.counted
+        counted = sum((own.spared_taps for own in k.line.repeats if not k.line.backward), counted)
         return splat(counted, k.working, lanes)
 
 

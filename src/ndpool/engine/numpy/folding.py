@@ -3,7 +3,7 @@
 The loop runs over the axis's taps or over its windows, whichever are fewer. doubling.py takes over if both are many.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
 from itertools import islice
 from operator import iadd
@@ -27,6 +27,14 @@ class Merging(NamedTuple):
     along: Callable[..., State]  # along(direction, *the sources' state) gives the targets' state
     empty: tuple[Any, ...]  # NumPy scalars, of the dtypes that `along` gives
     moved: Callable[[State, int, Array], State] | None = None  # so far along a dimension, if states know their place
+    sums: Sequence[int] = ()  # the parts that double when a state is merged with itself; the others stay
+
+    def repeated(self, state: State, times: Array) -> State:
+        """Merged with itself, so many times in all."""
+        product = partial(np.multiply, times, casting="unsafe")
+        return tuple(
+            product(part, dtype=self.empty[i].dtype) if i in self.sums else part for i, part in enumerate(state)
+        )
 
 
 def window_bounds(axis: Axis, windows: Array = None) -> tuple[Array, Array]:
@@ -93,7 +101,7 @@ def _each_part(ufunc: np.ufunc, empty: tuple[Any, ...], direction: Direction, *s
 
 def by_ufunc(ufunc: np.ufunc, *empty: Any) -> Merging:
     """Of each part of a state on its own."""
-    return Merging(partial(_each_part, ufunc, empty), empty)
+    return Merging(partial(_each_part, ufunc, empty), empty, sums=range(len(empty) * (ufunc is np.add)))
 
 
 def adding(*dtypes: Any) -> Merging:

@@ -15,6 +15,7 @@ from ndpool.engine.padding import add_to_cells, folded, images_up_to
 from ndpool.engine.sweeping import Direction
 from ndpool.model.borders import Border
 from ndpool.model.geometry import Axis, even_piece
+from ndpool.model.repeats import repeats_of, shortened
 from ndpool.model.windows import resized
 
 from .boxes import Box, Index, coordinates, shape_of
@@ -77,7 +78,8 @@ def _with(index: Index, dim: int, own: Any) -> Index:
 
 def _unfolding_pass(merging: Merging, axis: Axis, dim: int, read: Read, sources: Index, room: int) -> State:
     """Forward along an axis with a mode, each of whose positions is read from the cell that it holds."""
-    padded, border = axis.padded, Border.of(axis)
+    walked, repeats = shortened(axis)
+    padded, border = walked.padded, Border.of(walked)
 
     def moved(state: State, steps: Callable[[], Array]) -> State:
         """`steps` gives those from the cells to their positions."""
@@ -99,26 +101,37 @@ def _unfolding_pass(merging: Merging, axis: Axis, dim: int, read: Read, sources:
         cells = border.cells(positions := coordinates(index)[dim].ravel())
         return moved(read(_with(index, dim, cells)), lambda: positions - axis.pad_lo - cells)
 
-    return _pass(merging, Direction(padded, False), dim, read_padded, _with(sources, dim, slice(0, padded.size)), room)
+    def read_counted(index: Index) -> State:
+        state, positions = read_padded(index), coordinates(index)[dim]
+        spared, times = np.zeros_like(positions), np.ones_like(positions)
+        for own in repeats:
+            spared[positions >= own.positions.stop] += own.spared
+            times[(own.positions.start <= positions) & (positions < own.positions.stop)] = own.times
+        return merging.repeated(moved(state, lambda: spared), times)
+
+    lines = _with(sources, dim, slice(0, padded.size))
+    return _pass(merging, Direction(padded, False), dim, read_counted if repeats else read_padded, lines, room)
 
 
 def _folding_pass(merging: Merging, axis: Axis, dim: int, read: Read, sources: Index, room: int, cells: range) -> State:
     """Backward, where states are sums. A cell gets those of all the positions that hold it."""
     border, shape = Border.of(axis), resized(shape_of(sources), (dim,), [len(cells)])
     totals = tuple(np.zeros(shape, empty.dtype) for empty in merging.empty)
-    is_whole = len(cells) == border.size and not border.is_cut and (border.size < LONG_AXIS or border.padded <= room)
+    is_short = border.size < LONG_AXIS or border.padded <= room
+    is_whole = len(cells) == border.size and is_short and not (border.is_cut or repeats_of(axis))
     longest = max(room, len(cells), axis.count) if overlaps_much(axis) else max(room, 1)  # each reads its windows anew
-    runs = [range(border.padded)] if is_whole else images_up_to(border, cells, longest)
-    for group in groups(sources, room // touched(Direction(axis.padded, True), max(map(len, runs), default=1)), dim):
+    runs = [(range(border.padded), 1)] if is_whole else images_up_to(axis, cells, longest)
+    most = max((len(positions) for positions, _ in runs), default=1)
+    for group in groups(sources, room // touched(Direction(axis.padded, True), most), dim):
         own = _turned(_part_of(totals, _with(_within(group, sources), dim, slice(None))), dim)
-        for positions in runs:
+        for positions, times in runs:
             windows, _, part = piece_of(Direction(axis.padded, True), positions)
             state = _pass(merging, Direction(part, True), dim, read, _with(group, dim, windows), room)
             for total, sums in zip(own, _turned(state, dim), strict=True):
                 if is_whole:
                     total += folded(HOST, sums, [border])
                 else:
-                    add_to_cells(HOST, border, positions, sums, total, cells.start)
+                    add_to_cells(HOST, border, positions, sums * times if times > 1 else sums, total, cells.start)
     return totals
 
 

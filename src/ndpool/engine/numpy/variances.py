@@ -27,7 +27,8 @@ def variance(source: Source) -> Outcome:
         x, present = cells.x.astype(np.float64), np.ones_like(cells.x, bool) if cells.present is None else cells.present
         return present.astype(np.float64), cells.cleaned(x, -np.inf), np.zeros_like(x), cells.cleaned(x - x)
 
-    rule, (counts, _, _, squares) = cast(Variance, source.rule), swept(source.box, read, Merging(_along, EMPTY))
+    rule, merging = cast(Variance, source.rule), Merging(_along, EMPTY, sums=(0, 3))
+    counts, _, _, squares = swept(source.box, read, merging)
     variances = squares / (counts - rule.correction)
     return Outcome(np.sqrt(variances) if rule.root else variances, counts)
 

@@ -92,9 +92,7 @@ class NeighbourWalker(Walker):
         return tuple(self._load(array, position, spacing, count, heading) for array in sources)
 
     def _states(self, source: Value, count: int, heading: int) -> State:
-        sources = self._each(source, count)
-        place = Place(self.strand.position(sources), sources, self._counted(source, count))
-        return self.partials.source(self._read(source, count, heading), place)
+        return self._lifted(self._read(source, count, heading), self._each(source, count), self._counted(source, count))
 
     def _finish(self, target: Value, count: int, state: State) -> None:
         k, targets, spacing = self.k, self._each(target, count), self.k.line.strands

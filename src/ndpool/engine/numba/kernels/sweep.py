@@ -94,6 +94,24 @@ class Walker:
         """Those targets of the strand."""
         raise NotImplementedError
 
+    def _lifted(self, loaded: State, source: Value, counted: Value | None = None) -> State:
+        """The state of a source, or of one in each lane."""
+        line, position = self.k.line, self.strand.position(source)
+        if line.backward or not line.repeats:
+            return self.partials.source(loaded, Place(position, source, counted))
+        state = self.partials.source(loaded, Place(position, source + line.spared_taps(position)))
+        return self._counted_often(state, position)
+
+    def _counted_often(self, state: State, position: Value) -> State:
+        """Merged with itself, as often as its position counts."""
+        total, power, left = Variable(*state), Variable(*state), Variable(self.k.line.times(position) - 1)
+        for _ in while_(lambda: (left.value > 0).any()):
+            pairs = zip(self.partials.merge(total.values, power.values), total.values, strict=True)
+            total.set(*(select((left.value & 1) > 0, merged, before) for merged, before in pairs))
+            power.set(*self.partials.merge(power.values, power.values))
+            left.set(left.value >> 1)
+        return total.values
+
 
 class Sweeper(Walker):
     """With a vector of lines."""
@@ -151,7 +169,7 @@ class Sweeper(Walker):
         k = self.k
         for array in self.arrays[: k.sources] if k.ahead is not None else ():
             prefetch(array, self._offset(source) + k.ahead, k.lanes)
-        return self.partials.source(self._read(source), Place(self.strand.position(source), source))
+        return self._lifted(self._read(source), source)
 
     def _take(self, source: Value, is_later: bool) -> None:
         state, before, merge = self._state_of(source), self.running.values, self.partials.merge

@@ -70,22 +70,22 @@ def run_folded(backend: Backend, run: Run, task: Task, *arrays: Array, dim: int,
     own, room = task._replace(problem=problem._replace(outer=planes)), allowance(task) // len(task.by_window)
     longest = ceil_div(room * border.size, prod(own.problem.input_shape) * dtype.itemsize)
 
-    def sums_at(image: range, read: Sequence[Array]) -> Array:
+    def sums_at(image: range, times: int, read: Sequence[Array]) -> Array:
         sums = np.empty(resized(own.problem.input_shape, (1 + dim,), [len(image)]), dtype).swapaxes(0, 1 + dim)
         _spread(backend, run, own, dim, image, sums, read)
-        return sums
+        return sums if times == 1 else np.multiply(sums, times, out=sums)
 
     def fill(cells: range, dx: Array, read: Sequence[Array]) -> None:
         inside = range(border.low + cells.start, border.low + cells.stop)
-        images = images_up_to(border, cells, longest)
+        images = images_up_to(problem.axes[dim], cells, longest)
         with rounded_once(backend, dx) as totals:
-            if inside in images:
+            if (inside, 1) in images:
                 _spread(backend, run, own, dim, inside, totals, read)
             else:
                 totals[...] = 0
-            for image in images:
-                if image != inside:
-                    add_to_cells(backend, border, image, sums_at(image, read), totals, cells.start)
+            for image, times in images:
+                if (image, times) != (inside, 1):
+                    add_to_cells(backend, border, image, sums_at(image, times, read), totals, cells.start)
 
     shapes = [own.problem.output_shape if i in task.by_window else own.problem.input_shape for i in range(len(arrays))]
     turned = [array.reshape(-1, *shape).swapaxes(1, 2 + dim) for array, shape in zip(arrays, shapes, strict=True)]

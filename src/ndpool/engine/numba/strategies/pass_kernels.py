@@ -10,6 +10,7 @@ import numpy as np
 from ndpool.model.borders import Border
 from ndpool.model.geometry import ceil_div, even_piece, round_up
 from ndpool.model.reductions import Norm
+from ndpool.model.repeats import counted, repeats_of, shortened
 
 from ..compiling import Kernel
 from ..kernels.bursts import BurstSweep, burst_channels, burst_lines
@@ -17,7 +18,7 @@ from ..kernels.folding import fold_channels, fold_lines
 from ..kernels.neighbours import Neighbours, pick
 from ..kernels.scan import scan
 from ..kernels.sweep import Sweep, sweep_channels, sweep_lines
-from ..lines import Line
+from ..lines import Line, RepeatCode
 from ..settings import RunTime
 from ..task import COMPILED_POWERS, Launch, axis_code, common, launch_of, power_of_two_up_to, step_cost
 from .passes import Lines, Pass
@@ -54,6 +55,18 @@ def scanned_positions(own: Pass, inner: int) -> int:
     return power_of_two_up_to(most, tuning.scan_positions)
 
 
+def _line(own: Pass, has_unit_stride: bool) -> Line:
+    task, axis = own.task, own.direction.axis
+    axis, repeats = (axis, repeats_of(axis)) if task.backward else shortened(axis)
+    code = axis_code(task, task.problem, axis.padded, own.tuning)
+    code = replace(code, step=1) if has_unit_stride and axis.dilation == 1 else code
+    stride, period, inverse = (RunTime(n) if axis.dilation > 1 else 1 for n in own.direction.strands)
+    unpadded = axis_code(task, task.problem, axis, own.tuning) if own.has_mode else None
+    numbers = ((r.positions.start, r.positions.stop, r.times, r.spared // axis.dilation) for r in repeats)
+    codes = tuple(RepeatCode(*map(RunTime, fields)) for fields in numbers)
+    return Line(code, task.backward, stride, period, inverse, unpadded, codes)
+
+
 @lru_cache(maxsize=64)
 def launch_along(own: Pass, lines: Lines, targets: int, piece: int, lanes: int, strands: int | None) -> Launch:
     """Lanes are lines if `strands` is None. Otherwise they are the channels of that many strands, or of each if 0."""
@@ -75,15 +88,11 @@ def launch_along(own: Pass, lines: Lines, targets: int, piece: int, lanes: int, 
 
     shared = common(task, task.problem, tuning, grid)
     shared["outer"], shared["inner"], shared["axes"] = RunTime(lines.count), 1 if inner == 1 else RunTime(inner), ()
-    code = axis_code(task, task.problem, axis.padded, tuning)
-    unpadded = axis_code(task, task.problem, axis, tuning) if own.has_mode else None
     has_unit_stride = direction.strands[0] == axis.den == 1
     has_unit_stride &= scanned > 1 or not isinstance(task.problem.reduction, Norm)
-    code = replace(code, step=1) if has_unit_stride and axis.dilation == 1 else code
-    stride, period, inverse = (RunTime(n) if axis.dilation > 1 else 1 for n in direction.strands)
     settings = Sweep(
         **shared,
-        line=Line(code, task.backward, stride, period, inverse, unpadded),
+        line=_line(own, has_unit_stride),
         is_first=own.is_first,
         is_last=own.is_last,
         orders_by_tap=own.orders_by_tap,
@@ -169,5 +178,6 @@ def making(own: Pass, targets: range, launch: Launch) -> Launch:
     if own.folds:
         border = Border.of(own.direction.axis)
         runs = [range(border.padded)] if len(targets) == border.size else border.images(targets)
+        runs = [run for run, _ in counted(own.direction.axis, runs)]
         table += len(runs), *(end for run in runs for end in (run.start, run.stop))
     return launch._replace(numbers=launch.numbers + np.array(table, np.int64).tobytes())
