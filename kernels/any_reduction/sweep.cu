@@ -6,25 +6,15 @@
 // line that is CHUNK times shorter. Nothing is subtracted, and all merges are in order.
 //
 // Forward, a padding mode is not written out: the axis is the padded one, and a position reads the cell that it holds.
+// A gradient has the positions as its targets, and fold.cu takes them to their cells.
 #include "any_reduction/states.cuh"
-
-// The cells under a padded axis; see Border in borders.py.
-struct Border {
-    Divisor period;
-    Index size, lead, mirror;
-
-    DEVICE Index cell(Index position) const {
-        if (CLAMPS) return Range{0, size}.clamp(position + lead);
-        if (!CYCLES) return position;
-        Index phase = period.remainder(position + lead);
-        return phase < size ? phase : mirror - phase;
-    }
-};
+#include "support/borders.cuh"
 
 // Target j is made of the sources from (j * rise + low) / fall up to (j * rise + high) / fall.
 struct Sweep {
     Axis axis;
     Border stored;  // the sources, as they lie in memory
+    Repeats repeats;
     Divisor inner, strands, groups, fall, period, common;
     Index lines, rise, low, high;
     Index sources, targets;  // positions in a line, of all strands together
@@ -79,12 +69,13 @@ extern "C" __global__ void sweep(const Value* __restrict__ input, const unsigned
         State total = empty_state(ends);
 #pragma unroll(GROUP == 1 ? 4 : 1)  // a group has many runs, and their loads overlap as it is
         for (Index source = begin; source < min(end, strand.sources); ++source) {
-            Index cell = s.stored.cell(strand.first_source + source * strand.source_step);
+            Index position = strand.first_source + source * strand.source_step;
+            Index cell = CLAMPS ? s.stored.clamped(position) : CYCLES ? s.stored.cycled(position) : position;
             Index at = (line * s.stored.size + cell) * s.inner + channel;
             State state = READS_INPUT ? State::of(ends, element(input, at), at)
                                       : load_state(ends, states, s.lines * s.stored.size * s.inner, at);
-            if (s.starts_axis) state.shift(source * s.tap_spacing);
-            total.merge(state);
+            if (s.starts_axis) state.shift((source + REPEATS * s.repeats.spared_before(position)) * s.tap_spacing);
+            total.merge(REPEATS ? s.repeats.counted(state, position) : state);
         }
         return total;
     };

@@ -76,6 +76,10 @@ class Backend(Allocator):
         """Whether `forward` is best given this problem's modes, by a backend that does not follow them as a rule."""
         return False
 
+    def spreads_modes(self, problem: Problem, deterministic: bool) -> bool:
+        """Whether its `backward` can be given them, which portions.py does to spare memory."""
+        return False
+
     @abstractmethod
     def forward(self, problem: Problem, x: Array, y: Array, taps: Array | None, *operands: Array) -> None:
         """Fills y, and `taps` if given with where each winner was. `operands` have as many axes as x.

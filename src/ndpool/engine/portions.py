@@ -69,6 +69,24 @@ class Gradient(NamedTuple):
         axes = all_axes(self.problem, padded_shape(self.shape, self.borders), self.first)
         return [Direction(axis, False) for axis in axes]
 
+    def _share(self, lengths: Sequence[int] | None) -> float:
+        """Of all that is held, in one portion."""
+        pairs = zip(self._directions(), lengths or (), strict=False)
+        return prod(touched(own, length) / touched(own, own.targets) for own, length in pairs)
+
+    def _unpadded(self) -> Problem:
+        problem = self.problem
+        for border in self.borders:
+            problem = problem.with_axis(dim := border.dim - self.first, border.unpadded(problem.axes[dim]))
+        return problem.squeezed()
+
+    def _is_spared_by_modes(self, held: float, given: int, ordered: bool) -> bool:
+        """Whether that is too much, and the backend would hold less if it followed them itself."""
+        backend, problem = self.backend, self._unpadded()
+        if not self.borders or held <= max(2 * given, backend.unspared_bytes):
+            return False
+        return backend.spreads_modes(problem, ordered) and backend.held_bytes(problem, True, False) < held
+
     def lengths(self, held: int, given: int, keeps_taps: bool = False) -> list[int] | None:
         """Of a portion, in windows. None if all of them fit, or would shrink only by much repeated work."""
         if held <= max(2 * given, self.backend.unspared_bytes):
@@ -94,7 +112,7 @@ class Gradient(NamedTuple):
             round_into(backend, sums, dx, accumulate)
 
     def spread(self, dy: Array, kept: Array, dx: Array, accumulate: bool, ordered: bool) -> bool:
-        """As the backend's `backward`, but False if the call needs no cutting."""
+        """As the backend's `backward`, but False if the call needs no care for its memory."""
         backend, problem, dtype, keeps = self.backend, self.problem, summing_dtype(dy), self.problem.reduction.keeps
 
         def of_part(part: Problem, windows: tuple[slice, ...], x: Array = None) -> Array:
@@ -109,6 +127,12 @@ class Gradient(NamedTuple):
         padded = bool(self.borders) * (1 + len(read)) * dtype.itemsize * prod(problem.input_shape)
         held = backend.held_bytes(problem.squeezed(), True, False) + padded
         given = dy.nbytes + (1 + len(read)) * dx.nbytes
-        if lengths := self.lengths(held, given, keeps is Keeps.TAPS):
+        lengths = self.lengths(held, given, keeps is Keeps.TAPS)
+        if self._is_spared_by_modes(held * self._share(lengths), given, ordered):
+            own = backend.cast(kept, f"u{problem.tap_bytes}") if keeps is Keeps.TAPS else kept
+            arrays = backend.dense(dy), None if own is None else backend.dense(own), dx
+            backend.backward(self._unpadded(), *arrays, accumulate, ordered)
+            return True
+        if lengths:
             self.add_up(lengths, of_part, read, dx, accumulate)
         return bool(lengths)

@@ -12,6 +12,7 @@ from benchmarks.cliffs import extra_bytes
 from ndpool.engine import cutting, portions
 from ndpool.engine.cuda.backend import CudaBackend
 from ndpool.engine.jobs import bordered
+from ndpool.model.borders import MODES
 from tests.engine.test_followed_modes import with_modes
 from tests.support.emulator.backend import EmulatedBackend
 from tests.support.mirror import DIRECT_CUDA, TUNED_CUDA, Target, assert_close, host
@@ -84,6 +85,37 @@ def test_portions_of_a_gradient_add_into_a_given_one(cuda, function, options, dt
             dx = host(pullback(y, out=target.put(x.copy()), accumulate=True))
     assert added.call_count > 1
     assert_close(dx, expected, np.abs(expected).max())
+
+
+@pytest.mark.parametrize("cuda", TUNED_CUDA)
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(
+    ("function", "dtype", "options"),
+    [(nd.avg_pool, "f4", {}), (nd.avg_pool, "f2", {"nan": "omit"}), (nd.max_pool, "f2", {"nan": "omit"})],
+)
+def test_a_gradient_under_huge_windows_has_no_padded_array(cuda, mode, function, dtype, options, monkeypatch):
+    monkeypatch.setattr(CudaBackend, "unspared_bytes", 0)
+    x = np.random.default_rng(0).integers(0, 99, (5, 6, 7, 2)).astype(dtype)
+    x[x < 9] = np.nan if options else 0
+    windows = {"kernel_size": (41, 3, 9), "stride": (1, 2, 1), "dilation": (2, 1, 1), "axes": (0, 1, 2)}
+    padding = {"padding": [(50, 33), (1, 1), (4, 5)], "padding_mode": [mode, None, mode], "ceil_mode": True}
+    spied = mock.patch.object(CudaBackend, "backward", autospec=True, side_effect=CudaBackend.backward)
+    with cuda.active() as target, spied as backward:
+        Statistic(function, x, windows | padding | options).check_gradient(target)
+    assert [call.args[1].has_modes for call in backward.call_args_list] == [True]
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize("mode", ["edge", "reflect"])
+@pytest.mark.parametrize(("function", "dtype"), [(nd.avg_pool, "f8"), (nd.max_pool, "f4")])
+def test_such_a_gradient_takes_at_most_three_times_the_memory(function, dtype, mode, monkeypatch):
+    monkeypatch.setattr(EmulatedBackend, "_take_fresh", lambda *_: False)
+    monkeypatch.setattr(CudaBackend, "unspared_bytes", 0)
+    x = np.random.default_rng(0).random((20, 20, 20, 20)).astype(dtype)
+    with Target("cuda").active():
+        y, pullback = nd.vjp(function, x, (19,) * 4, 1, "same", padding_mode=mode)
+        pullback(y)
+        assert extra_bytes(lambda: pullback(y)) < 3 * (x.nbytes + y.nbytes)
 
 
 @pytest.mark.emulated

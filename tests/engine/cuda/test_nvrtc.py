@@ -118,8 +118,11 @@ def of_any_reduction(dtype, integers):
             launches = plan.Planner().plan(task, H100).launch.launches
             yield from {launches[0].kernel: 0, launches[-1].kernel: 0}
     for mode in "edge", "reflect":
-        bordered = large._replace(axes=(large.axes[0]._replace(mode=mode),), reduction=Mean())
+        deep = sliding_axis(99, 9999, 1, (4999, 4999), 1, False)._replace(mode=mode)
+        bordered = large._replace(axes=(deep,), reduction=Mean())
         yield plan.Planner().plan(Task(bordered), H100).launch.launches[0].kernel
+    for reduction in Mean(), Extreme():
+        yield plan.Planner().plan(Task(bordered._replace(reduction=reduction), backward=True), H100).launch.kernel
 
 
 def test_every_kernel_file_is_compiled_here():

@@ -63,6 +63,10 @@ class CudaBackend(Backend):
         """Where the same kernel would run on a padded copy."""
         return self._plan(Task(problem.padded.squeezed())).strategy.follows_modes
 
+    def spreads_modes(self, problem: Problem, deterministic: bool) -> bool:
+        task, planner = Task(problem, backward=True, deterministic=deterministic), self.planner
+        return any(strategy.launch(task, self.device(), planner.tuning) for strategy in planner.strategies)
+
     def forward(self, problem: Problem, x: Array, y: Array, taps: Array | None, *operands: Array) -> None:
         task, beside = Task(problem, False, taps is not None, False, False, self._is_aligned(x, y, taps)), NO_OPERANDS
         if operands:

@@ -1,14 +1,17 @@
 """Fills the structs that kernels take by value. Their fields, and the order of those, are read from kernels/."""
 
 import re
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
 
+from ndpool.model.borders import Border
 from ndpool.model.geometry import Axis
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import counted_cells
+from ndpool.model.repeats import Repeat
 
 from .source import KERNELS
 
@@ -87,6 +90,20 @@ def axis_fields(problem: Problem, axis: Axis) -> dict[str, Any]:
     counted = counted_cells(problem.reduction, axis)
     same = {name: getattr(axis, name) for name in ("size", "count", "taps", "step", "den", "dilation", "span", "phase")}
     return same | {"pad": axis.pad_lo, "counted": {"begin": counted.start, "end": counted.stop}}
+
+
+def border_fields(border: Border) -> dict[str, int]:
+    cycles, mirror = border.mode != "edge", border.period - (border.mode == "symmetric")
+    lead = -border.low % border.period if cycles else -border.low
+    return {"period": border.period, "size": border.size, "lead": lead, "mirror": mirror, "cycles": cycles}
+
+
+def repeats_fields(repeats: Sequence[Repeat], dilation: int) -> dict[str, Any]:
+    def fields(own: Repeat) -> dict[str, Any]:
+        positions = {"begin": own.positions.start, "end": own.positions.stop}
+        return {"positions": positions, "times": own.times, "spared_taps": own.spared // dilation}
+
+    return dict(zip(("first", "second"), map(fields, [*repeats, *[Repeat(range(0), 1)] * 2]), strict=False))
 
 
 def geometry(problem: Problem, index: str, accumulator: str) -> Any:

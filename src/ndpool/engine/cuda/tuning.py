@@ -69,6 +69,7 @@ class Tuning(NamedTuple):
     groups: tuple[int, ...] = (8, 4, 1)  # targets per thread
     norm_group: int = 4  # each merge of a norm is a power, and more of them take seconds to compile
     group_stride: int = 4  # beyond it, one
+    folded_positions: int = 2**13  # the most that hold one cell, since a single thread goes through them
 
     def halved(self) -> "Tuning":
         """For twice as many blocks."""

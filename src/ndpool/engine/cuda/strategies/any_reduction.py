@@ -2,18 +2,19 @@
 
 from collections.abc import Callable
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ndpool.engine.sweeping import Direction, sweep_order
 from ndpool.model.borders import Border
 from ndpool.model.dtypes import FLOAT32_TERMS, FLOATS, ITEMSIZE
-from ndpool.model.geometry import ceil_div, round_up
+from ndpool.model.geometry import Axis, ceil_div, round_up
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Extreme, Keeps, Mean, Norm, Tally, Variance, looks_for_missing
+from ndpool.model.repeats import shortened
 
-from ..structs import axis_fields, divisor, struct
+from ..structs import axis_fields, border_fields, divisor, repeats_fields, struct
 from ..task import (
     INT32_LIMIT,
     SAME_RANGE,
@@ -164,12 +165,6 @@ def _own_state_bytes(task: Task, index: str, accumulator: str) -> int:
             return 8
 
 
-def _border_fields(border: Border) -> dict[str, int]:
-    lead = -border.low if border.mode == "edge" else -border.low % border.period
-    mirror = border.period - (border.mode == "symmetric")
-    return {"period": border.period, "size": border.size, "lead": lead, "mirror": mirror}
-
-
 class Sweeper:
     """Collects the steps. The kernel sees padded axes, but each is that long only while it is swept."""
 
@@ -179,7 +174,8 @@ class Sweeper:
         self.shape = list(given.output_shape if task.backward else given.input_shape)
         # Groups and chunks reach past the ends, and taps count from the start of the axis.
         reach = max((a.size + abs(a.pad_lo) + a.span + a.step) * a.den for a in view.axes + given.axes)
-        elements = view.outer * view.inner * prod(max(axis.size, axis.count) for axis in given.axes)
+        held = view.axes if task.backward else given.axes
+        elements = view.outer * view.inner * prod(max(axis.size, axis.count) for axis in held)
         taps = max(axis.size * (view.taps // axis.taps) for axis in view.axes) + view.taps
         is_small = fits_int32(view) and max(4 * tuning.chunk * reach, 2 * elements, task.keep_taps * taps) < INT32_LIMIT
         self.types = (
@@ -188,11 +184,41 @@ class Sweeper:
         )
 
     def sweep(self, dim: int, is_last: bool) -> None:
-        self.dim, self.direction = dim, Direction(self.view.axes[dim], self.task.backward)
+        self.axis, self.repeats = shortened(self.axes[dim])
+        self.dim, self.direction = dim, Direction(self.axis.padded, self.task.backward)
+        folds = self.task.backward and bool(self.axis.mode)
         apart = self.direction.axis.dilation if self.task.backward else self.direction.strands[1]
-        self.strands, self.is_last = min(apart, self.direction.targets), is_last
+        self.strands, self.is_last = min(apart, self.direction.targets), is_last and not folds
         self._reduce(Runs.along(self.direction), len(self.steps) - 1 if self.steps else None, is_whole=True)
-        self.shape[dim + 1] = self.direction.targets
+        self.shape[dim + 1] = self.axis.size if folds else self.direction.targets
+        if folds:
+            self._fold(is_last)
+
+    def _lines_and_inner(self) -> tuple[int, int]:
+        return prod(self.shape[: self.dim + 1]), prod(self.shape[self.dim + 2 :])
+
+    def _launch(self, name: str, threads: int, numbers: Any, **constants: Any) -> Launch:
+        view, block = self.view, self.tuning.threads
+        p = np.float64(view.reduction.p if isinstance(view.reduction, Norm) else 0)
+        options = {"types": self.types, "takes_operands": True, **constants, **state_constants(self.task)}
+        return make_launch(name, self.task, view, ceil_div(threads, block), block, numbers, p, **options)
+
+    def _fold(self, finishes: bool) -> None:
+        (lines, inner), axis, cells = self._lines_and_inner(), self.axis, prod(self.shape)
+        fold = struct(
+            "Fold",
+            self.types[0],
+            border=border_fields(Border.of(axis)),
+            repeats=repeats_fields(self.repeats, axis.dilation),
+            inner=inner,
+            size=axis.size,
+            lines=lines,
+            positions=axis.padded.size,
+        )
+        made_bytes = 0 if finishes else cells * _state_bytes(self.task, *self.types)
+        self.steps.append(
+            Step(self._launch("fold", cells, fold, FINISHES=finishes), len(self.steps) - 1, None, made_bytes)
+        )
 
     def _reduce(self, runs: Runs, states: int | None, is_whole: bool) -> int:
         """`is_whole` says that the runs are those of the axis itself. Returns the number of the last step."""
@@ -212,20 +238,17 @@ class Sweeper:
         self, runs: Runs, group: int, states: int | None, cores: int | None, is_whole: bool, makes_chunks: bool
     ) -> int:
         task, view, direction, strands = self.task, self.view, self.direction, self.strands
-        lines, inner, groups = (
-            prod(self.shape[: self.dim + 1]),
-            prod(self.shape[self.dim + 2 :]),
-            ceil_div(runs.targets, group),
-        )
+        (lines, inner), groups = self._lines_and_inner(), ceil_div(runs.targets, group)
         ends_axis, (_, period, inverse) = is_whole and not makes_chunks, direction.strands
         targets = direction.targets if ends_axis else runs.targets * strands
         sources = direction.sources if is_whole else runs.sources * strands
-        mode = self.axes[self.dim].mode if is_whole else None
+        mode, repeats = (self.axis.mode, self.repeats) if is_whole and not task.backward else (None, [])
         sweep = struct(
             "Sweep",
             self.types[0],
             **runs._asdict() | {"sources": sources, "targets": targets},
-            stored=_border_fields(Border.of(self.axes[self.dim]) if mode else Border.none(sources)),
+            stored=border_fields(Border.of(self.axis) if mode else Border.none(sources)),
+            repeats=repeats_fields(repeats, direction.axis.dilation),
             axis=axis_fields(view, direction.axis),
             inner=inner,
             strands=strands,
@@ -239,25 +262,19 @@ class Sweeper:
             ends_axis=ends_axis,
             makes_chunks=makes_chunks,
         )
-        finishes, threads = ends_axis and self.is_last, self.tuning.threads
-        launch = make_launch(
+        finishes = ends_axis and self.is_last
+        launch = self._launch(
             "sweep",
-            task,
-            view,
-            ceil_div(lines * groups * strands * inner, threads),
-            threads,
+            lines * groups * strands * inner,
             sweep,
-            np.float64(view.reduction.p if isinstance(view.reduction, Norm) else 0),
-            types=self.types,
-            takes_operands=True,
             GROUP=group,
             CHUNK=self.tuning.chunk,
             DILATED=direction.axis.dilation > 1,
             CLAMPS=mode == "edge",
             CYCLES=mode not in (None, "edge"),
+            REPEATS=bool(repeats),
             READS_INPUT=states is None,
             FINISHES=finishes,
-            **state_constants(task),
         )
         self.steps.append(
             Step(launch, states, cores, 0 if finishes else lines * targets * inner * _state_bytes(task, *self.types))
@@ -265,8 +282,16 @@ class Sweeper:
         return len(self.steps) - 1
 
 
+def _most_images(axis: Axis) -> int:
+    """About the positions that a thread of `fold` goes through."""
+    own = shortened(axis)[0]
+    return own.padded.size // own.size if own.mode != "edge" else max(own.pad_lo, own.pad_hi)
+
+
 def sweeps(task: Task, device: Device, tuning: Tuning) -> Launch | None:
     view = task.problem.flattened()
+    if task.backward and max(map(_most_images, view.axes)) > tuning.folded_positions:
+        return None
     sweeper, dims = Sweeper(task, view, tuning), sweep_order(view, task.backward, task.keep_taps)
     for dim in dims:
         sweeper.sweep(dim, dim == dims[-1])

@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from ndpool.model.borders import Border
 from ndpool.model.dtypes import FLOATS
 from ndpool.model.geometry import ceil_div
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Extreme, Keeps, Mean, Mode, Norm, is_classic
 
+from ..structs import border_fields, with_arrays
 from ..task import Device, Launch, Task, fits_int32, make_launch
 from ..tuning import Tuning
 from .common import rank_constants, state_constants
@@ -61,6 +63,16 @@ def scatter(task: Task, device: Device, tuning: Tuning) -> Launch | None:
     if task.deterministic:
         return None
     return _per_element("direct_scatter", task, task.problem.output_shape)._replace(adds_to_sums=True)
+
+
+def bordered_scatter(task: Task, device: Device, tuning: Tuning) -> Launch | None:
+    problem, padded = task.problem, task._replace(problem=task.problem.padded)
+    if task.deterministic or not problem.has_modes:
+        return None
+    launch = _per_element("bordered_scatter", padded, problem.output_shape)
+    each = [border_fields(Border.of(axis) if axis.mode else Border.none(axis.size)) for axis in problem.axes]
+    borders = with_arrays("Borders", "int32" if fits_int32(padded.problem) else "int64", len(each), axis=each)
+    return launch._replace(arguments=(*launch.arguments, borders), adds_to_sums=True)
 
 
 def gather(task: Task, device: Device, tuning: Tuning) -> Launch:

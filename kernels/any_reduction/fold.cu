@@ -1,0 +1,30 @@
+// Follows a gradient's sweep along a padded axis. One thread owns one cell of one line, and merges the states of the
+// positions that hold it. So only one axis at a time is as long as its padding makes it.
+#include "any_reduction/states.cuh"
+#include "support/borders.cuh"
+
+struct Fold {
+    Border border;
+    Repeats repeats;
+    Divisor inner, size;
+    Index lines, positions;
+};
+
+// It takes the arrays of sweep.cu, whose launches it goes between.
+extern "C" __global__ void fold(const Value*, const unsigned char* __restrict__ states, const unsigned char*,
+                                unsigned char* __restrict__ made, Output* __restrict__ results, Tap*, double*,
+                                const double*, const Value* __restrict__ x, const unsigned char*, const Weight*,
+                                Geometry g, Rule rule, Fold f, double p) {
+    Index at = global_thread(), line = at;
+    Index channel = f.inner.peel(line), cell = f.size.peel(line);
+    if (line >= f.lines) return;
+    Ends ends{g, p, nullptr, x, results, nullptr, nullptr, {rule, nullptr, nullptr}};
+
+    State total = empty_state(ends);
+    f.border.for_each_image(cell, f.positions, [&](Index position) {
+        Index source = (line * f.positions + position) * f.inner + channel;
+        total.merge(f.repeats.counted(load_state(ends, states, f.lines * f.positions * f.inner, source), position));
+    });
+    if (FINISHES) total.finish(ends, at, g.fixed_scale);
+    else store_state(total, made, f.lines * f.size * f.inner, at);
+}
