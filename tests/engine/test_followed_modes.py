@@ -33,12 +33,6 @@ LONG_LINES = Tuning(
 )
 
 
-@pytest.fixture
-def always(monkeypatch):
-    for name in "LEAST_SPARED", "LEAST_GROWTH", "FEWEST_LINES", "SMALL_WINDOW":
-        monkeypatch.setattr(bordered, name, 0)
-
-
 def assert_within_three_times(cpu, function, x, options):
     with cpu.active():
         y, pullback = nd.vjp(function, x, **options)

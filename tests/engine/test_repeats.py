@@ -12,7 +12,7 @@ from ndpool.engine.numpy import passes
 from ndpool.model.borders import MODES, Border
 from ndpool.model.geometry import sliding_axis
 from ndpool.model.repeats import counted, repeats_of, shortened
-from tests.engine.test_followed_modes import KINDS, LONG_LINES, NARROW_BANDS, always  # noqa: F401
+from tests.engine.test_followed_modes import KINDS, LONG_LINES, NARROW_BANDS
 from tests.support.guarded import guarded_kernels
 from tests.support.mirror import CPU, TUNED_CUDA, Target
 from tests.support.statistics import draw

@@ -72,8 +72,8 @@ class Backend(Allocator):
         """About the most that a call's passes hold at once, if it `leaves_whole_arrays`."""
         raise NotImplementedError
 
-    def sweeps_modes(self, problem: Problem) -> bool:
-        """Whether `forward` is best given this problem's modes, by a backend that does not follow them as a rule."""
+    def prefers_modes(self, problem: Problem) -> bool:
+        """Whether `forward` is best given this problem's modes, where `follows_modes` does not settle it."""
         return False
 
     def spreads_modes(self, problem: Problem, deterministic: bool) -> bool:

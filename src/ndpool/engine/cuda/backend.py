@@ -59,7 +59,7 @@ class CudaBackend(Backend):
         made = (sorted(step.made_bytes for step in self._plan(task).launch.steps) for task in tasks)
         return max(sum(own[-2:]) for own in made) + summarises * SUMMARY_BYTES * prod(problem.output_shape)
 
-    def sweeps_modes(self, problem: Problem) -> bool:
+    def prefers_modes(self, problem: Problem) -> bool:
         """Where the same kernel would run on a padded copy."""
         return self._plan(Task(problem.padded.squeezed())).strategy.follows_modes
 

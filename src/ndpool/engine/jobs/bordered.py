@@ -49,8 +49,6 @@ class Bordered(Pooling):
     def _followed(self, is_spread: bool) -> list[Border]:
         """Those that are better not copied."""
         elements, is_small = prod(self.input_shape), self.is_small
-        if isinstance(self.problem.reduction, Ranking) and not is_spread:
-            return []
         is_scattered = is_spread and self.keeps is Keeps.TAPS
         fewest_lines = FEWEST_SHORT_LINES if is_small else FEWEST_LINES
 
@@ -75,9 +73,9 @@ class Bordered(Pooling):
         self, backend: Backend, is_spread: bool = False, summarises: bool = False
     ) -> tuple[Problem, Sequence[Border]]:
         """The problem for the backend, and the borders that are to be copied for it."""
-        if not backend.follows_modes:
-            is_swept = not (is_spread or summarises or 0 in self.output_shape) and backend.sweeps_modes(self.unpadded)
-            return (self.unpadded, ()) if is_swept else (self.problem, self.borders)
+        if not backend.follows_modes or (isinstance(self.problem.reduction, Ranking) and not is_spread):
+            is_taken = not (is_spread or summarises or 0 in self.output_shape) and backend.prefers_modes(self.unpadded)
+            return (self.unpadded, ()) if is_taken else (self.problem, self.borders)
         # A 16-bit gradient would be padded in float32, which leaves no room for summaries or a sweep's buffers.
         needs_room = summarises or (is_spread and self.keeps is Keeps.NOTHING and not self.is_small)
         is_crowded = needs_room and self.gradient_dtype.itemsize == 2 and prod(self.input_shape) >= LEAST_SPARED

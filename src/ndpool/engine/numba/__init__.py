@@ -156,6 +156,9 @@ class NumbaBackend(HostAllocator, Backend):
         self._run(self.planner.plan(task._replace(shrinks=True)).launch, *(again if a is result else a for a in arrays))
         np.copyto(result, again, where=~np.isfinite(result))
 
+    def prefers_modes(self, problem: Problem) -> bool:
+        return rewrites.slides_through_modes(problem, self.planner)
+
     def forward(self, problem: Problem, x: Array, y: Array, taps: Array | None, *operands: Array) -> None:
         if rewrites.is_left_to_numpy(problem, taps is not None, self.planner.tuning):
             return NUMPY.forward(problem, x, y, taps, *operands)

@@ -64,8 +64,16 @@ REGISTRY: tuple[Strategy[Launch | Steps], ...] = (
     Strategy("network", False, RANKINGS, "small windows to put in order", ranks.network, ranks.is_network_dearer),
     Strategy("counting", False, QUANTILES, "quantiles of large blocks", ranks.counting, ranks.is_counting_dearer),
     Strategy("histogram", False, MODES, "modes of large windows", ranks.histogram, ranks.is_histogram_dearer),
-    Strategy("sliding-bins", False, RANKINGS, "8- and 16-bit cells", slides.sliding_bins, slides.are_bins_dearer),
-    Strategy("sliding-ranks", False, RANKINGS, "any windows to put in order", slides.sliding_ranks),
+    Strategy(
+        "sliding-bins",
+        False,
+        RANKINGS,
+        "8- and 16-bit cells",
+        slides.sliding_bins,
+        slides.are_bins_dearer,
+        follows_modes=True,
+    ),
+    Strategy("sliding-ranks", False, RANKINGS, "any windows to put in order", slides.sliding_ranks, follows_modes=True),
     Strategy(
         "gather-phases",
         True,

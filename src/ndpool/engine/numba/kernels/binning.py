@@ -12,9 +12,9 @@ from ndpool.model.dtypes import FLOATS, ITEMSIZE
 
 from ..beside import blanked, input_and_outputs, is_present
 from ..keys import NAN, key_dtype, to_keys
-from ..vectors import Number, Pointer, Value, Variable, folded, larger, loop, moved, select, splat, when, while_
+from ..vectors import Number, Pointer, Value, Variable, folded, larger, loop, select, splat, when, while_
 from .common import each_position
-from .sliding import Sliding, Span, Tile, chosen, each_tile, replaced
+from .sliding import Sliding, Span, Tile, among_counts, chosen, each_tile, replaced
 
 FAN_BITS = 4
 FAN = 2**FAN_BITS  # bins under one of the level above
@@ -66,11 +66,8 @@ class Histogram:
     def at(self, wanted: Value) -> Value:
         key, left = splat(0, "int64"), wanted.to(self.k.counts)
         for start in self.starts:
-            sums = counts = self.bins.load(start + key * FAN, FAN)
-            for doubling in range(FAN_BITS):
-                sums = sums + moved(sums, -1 << doubling, splat(0, self.k.counts, FAN))
-            key = key * FAN + (sums > left).first_true()
-            left = left - folded(Value.__add__, select(sums > left, 0, counts))
+            lane, left = among_counts(self.bins.load(start + key * FAN, FAN), left)
+            key = key * FAN + lane
         return key
 
     def most_frequent(self) -> Value:

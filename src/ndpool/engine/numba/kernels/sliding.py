@@ -11,7 +11,21 @@ from ndpool.model.reductions import Mode
 from ..axes import flat
 from ..keys import between, from_keys, places
 from ..settings import Settings
-from ..vectors import Number, Pointer, Value, Variable, divide_up, larger, loop, smaller, when
+from ..vectors import (
+    Number,
+    Pointer,
+    Value,
+    Variable,
+    divide_up,
+    folded,
+    larger,
+    loop,
+    moved,
+    select,
+    smaller,
+    splat,
+    when,
+)
 from .common import each_position
 
 Span = tuple[Number, Number]
@@ -25,10 +39,11 @@ class Sliding(Settings):
     periods: tuple[Number, ...]
     extents: tuple[Number, ...]  # of a tile, in windows
     along: int  # the axis to slide along
+    whole: tuple[bool, ...]  # the axes with a mode along which a tile holds each cell once, and not each position
 
 
 class Side(NamedTuple):
-    """One axis of a tile. Its cells are numbered from the first real one."""
+    """One axis of a tile. Its cells are numbered from the first real one, or the first that a mode repeats."""
 
     first: Value  # window
     windows: Value
@@ -57,8 +72,8 @@ def _side(k: Sliding, dim: int, strand: Value, number: Value) -> Side:
     axis, stride, period = k.axes[dim], k.strides[dim], k.periods[dim]
     first = strand + number * k.extents[dim] * period
     windows, start = smaller(divide_up(larger(axis.count - first, 0), period), k.extents[dim]), axis.start(first)
-    skipped = divide_up(larger(0 - start, 0), axis.dilation)
-    stop = smaller((windows - 1) * stride + axis.taps, divide_up(larger(axis.size - start, 0), axis.dilation))
+    skipped, end = (divide_up(larger(bound - start, 0), axis.dilation) for bound in axis.counted)
+    stop = smaller((windows - 1) * stride + axis.taps, end)
     return Side(first, windows, start + skipped * axis.dilation, skipped, larger(stop - skipped, 0), stride, axis.taps)
 
 
@@ -72,10 +87,28 @@ class Tile(NamedTuple):
     sides: Sequence[Side]
     channel: Value
 
+    def _on_axis(self, dim: int, cell: Number) -> Number:
+        return self.k.axes[dim].cell(self.sides[dim].origin + cell * self.k.axes[dim].dilation)
+
+    def _read(self, x: Pointer, place: Sequence[Number]) -> Value:
+        return x.load(flat(self.outer, place, [axis.size for axis in self.k.axes]) * self.k.inner + self.channel)
+
     def load(self, x: Pointer, cell: Sequence[Number]) -> Value:
-        k = self.k
-        place = [side.origin + i * axis.dilation for side, i, axis in zip(self.sides, cell, k.axes, strict=True)]
-        return x.load(flat(self.outer, place, [axis.size for axis in k.axes]) * k.inner + self.channel)
+        return self._read(x, [self._on_axis(dim, own) for dim, own in enumerate(cell)])
+
+    @property
+    def _held(self) -> list[Number]:
+        return [self.k.axes[dim].size if self.k.whole[dim] else side.length for dim, side in enumerate(self.sides)]
+
+    def each_held(self, x: Pointer) -> Iterator[Value]:
+        for at in each_position([(0, length) for length in self._held]):
+            yield self._read(x, [own if self.k.whole[dim] else self._on_axis(dim, own) for dim, own in enumerate(at)])
+
+    def number_of(self, cell: Sequence[Number]) -> Number:
+        """Among those."""
+        return flat(
+            0, [self._on_axis(dim, own) if self.k.whole[dim] else own for dim, own in enumerate(cell)], self._held
+        )
 
     def store(self, outputs: Sequence[Pointer], window: Sequence[Number], results: Sequence[Value]) -> None:
         k = self.k
@@ -109,6 +142,14 @@ class Kept(Protocol):
     def most_frequent(self) -> Value: ...
 
     def key_of(self, number: Value) -> Value: ...
+
+
+def among_counts(counts: Value, rank: Value) -> tuple[Value, Value]:
+    """The lane that counts the cell with this rank, and its rank there."""
+    sums = counts
+    for doubling in range(counts.lanes.bit_length() - 1):
+        sums = sums + moved(sums, -1 << doubling, splat(0, counts.dtype, counts.lanes))
+    return (sums > rank).first_true(), rank - folded(Value.__add__, select(sums > rank, 0, counts))
 
 
 def chosen(k: Sliding, window: Kept) -> tuple[Value, Value, Value]:

@@ -7,6 +7,7 @@ from math import prod
 import numpy as np
 
 from ndpool.engine.arrays import Array
+from ndpool.engine.cutting import allowance_for
 from ndpool.engine.numpy import BACKEND as NUMPY
 from ndpool.engine.numpy.sorting import LONE_TAPS
 from ndpool.engine.planning import EXTREMES_OMITTING_NAN, MEANS
@@ -19,7 +20,7 @@ from ndpool.model.reductions import Extreme, Mean, Mode, Quantile, features, mis
 from .. import costs
 from ..plan import Planner
 from ..strategies.slides import sliding_ranks
-from ..task import Task
+from ..task import Launch, Task
 from ..threads import threads_for
 from ..tuning import Tuning
 
@@ -65,12 +66,25 @@ def is_left_to_numpy(problem: Problem, with_taps: bool, tuning: Tuning) -> bool:
     """Huge windows that `sliding-ranks` would take. NumPy sorts each sooner, and keeps no ranks beside it."""
     rule = problem.reduction
     needs_ranks = problem.itemsize > 2 if isinstance(rule, Mode) else with_taps and isinstance(rule, Quantile)
-    if not needs_ranks or problem.taps < LONE_TAPS or problem.windows_per_cell > FEW_WINDOWS:
+    if not needs_ranks or problem.has_modes or problem.taps < LONE_TAPS or problem.windows_per_cell > FEW_WINDOWS:
         return False
     launch = _sliding_launch(_plain_task(problem), tuning)
     threads = threads_for(launch.units, launch.work)
     is_slower = threads <= FEW_THREADS and not problem.overlaps
     return is_slower or threads * launch.scratch_bytes > 2 * prod(problem.input_shape) * problem.itemsize
+
+
+@lru_cache(maxsize=256)
+def slides_through_modes(problem: Problem, planner: Planner) -> bool:
+    """Of quantiles and modes: where a window would slide on a padded copy too, which would take too much memory."""
+    padded, room = problem.padded, allowance_for(problem)
+    strategy, launch = planner.plan(_plain_task(padded.squeezed()))
+    if not (strategy.follows_modes and isinstance(launch, Launch)):
+        return False
+    # Along a dilated axis, a block would hardly get shorter.
+    least = prod(a.size if a.dilation > 1 else min(a.span * 5 // 4, a.size) for a in padded.axes) * problem.inner
+    block = min(prod(padded.input_shape), max(2 * room // problem.itemsize, least))
+    return block * problem.itemsize + launch.scratch_bytes > 3 * room
 
 
 def global_parts(problem: Problem, tuning: Tuning) -> Problem | None:

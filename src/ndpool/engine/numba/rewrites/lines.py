@@ -5,7 +5,7 @@ from functools import lru_cache, partial
 from math import prod
 from typing import NamedTuple
 
-from ndpool.model.reductions import Mean
+from ndpool.model.reductions import Mean, Ranking
 
 from ..plan import Planner
 from ..strategies.passes import is_crowded
@@ -76,7 +76,8 @@ def rewrite_for(task: Task, planner: Planner) -> Rewrite | None:
     """Bundles come last: they take the least memory, but their copies the most time."""
     tuning = planner.tuning
     if task.problem.has_modes:
-        return None if (dim := _long_bordered_axis(task, tuning)) is None else _for_mode(task, dim, planner)
+        dim = None if isinstance(task.problem.reduction, Ranking) else _long_bordered_axis(task, tuning)
+        return None if dim is None else _for_mode(task, dim, planner)
     if is_unwoven(task, tuning):
         return UNWOVEN
     if is_unstrided(task, tuning):

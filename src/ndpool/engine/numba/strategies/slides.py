@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import permutations
-from math import prod
+from math import ceil, prod
 from typing import Any, NamedTuple, cast
 
 from ndpool.engine.sweeping import Direction
@@ -12,7 +12,7 @@ from ndpool.model.problem import Problem
 from ndpool.model.reductions import Mode
 
 from ..compiling import Kernel
-from ..kernels import binning, ranking
+from ..kernels import binning, ordering, ranking
 from ..settings import RunTime
 from ..task import Launch, Task, common, launch_of
 from ..tuning import Tuning
@@ -56,7 +56,7 @@ class Run(NamedTuple):
 
     def reach(self, windows: int) -> int:
         """The cells under so many."""
-        return min((windows - 1) * self.stride + self.axis.taps, ceil_div(self.axis.size, self.axis.dilation))
+        return min((windows - 1) * self.stride + self.axis.taps, ceil_div(len(self.axis.filled), self.axis.dilation))
 
     def piece(self, wanted: float) -> int:
         return even_piece(self.windows, max(int(wanted), 1))
@@ -72,36 +72,52 @@ class Tiles(NamedTuple):
     scratch_bytes: int
     cost: float
     down: int | None = None
+    held: Sequence[int] = ()  # along each axis, the cells whose ranks one has
+    in_halves: bool = False
 
 
-def _cells(runs: Sequence[Run], extents: Sequence[int]) -> int:
-    return prod(map(Run.reach, runs, extents))
+def _ranks_bytes(view: Problem, cells: int, in_halves: bool = False) -> int:
+    each = ordering.cell_bytes(view.dtype, in_halves) + 1 / 7  # with its bit, and its share of a block
+    return ceil((_capacity(cells) + 1) * each) + 32 * ordering.DIGITS
 
 
 def most_cells(view: Problem) -> int:
     return prod(axis.most_cells for axis in view.axes)
 
 
-def _ranked_tiles(task: Task, tuning: Tuning) -> Tiles:
+def _tiles_of_ranks(view: Problem, allowed: int, tuning: Tuning, holds_once: bool) -> Tiles:
     """A tile is a few windows each way, since its rim is sorted again by its neighbours. Fewer if memory is short."""
-    view, runs = task.problem, [*map(Run.of, task.problem.axes)]
+    runs = [*map(Run.of, view.axes)]
     along = max(range(len(runs)), key=lambda dim: (runs[dim].overlap, dim))
-    cell_bytes = 2 * ranking.key_bytes(view.reduction, view.dtype) + 9
     extents, line = [run.piece(run.overlap) for run in runs], runs[along]
+
+    def held() -> list[int]:
+        pairs = zip(runs, map(Run.reach, runs, extents), strict=True)
+        return [min(reach, run.axis.size) if holds_once else reach for run, reach in pairs]
+
     if line.stride <= line.axis.most_cells:
-        least = extents[along] * tuning.sliding_cells / _cells(runs, extents)
+        least = extents[along] * tuning.sliding_cells / prod(held())
         extents[along] = line.piece(max(3 * line.overlap, least))
     for share in 1, 4:  # but not along a line, which starts by taking in a whole window
-        if _cells(runs, extents) * cell_bytes > allowed_scratch(task, tuning):
+        if _ranks_bytes(view, prod(held())) > allowed:
             extents = [run.piece(run.overlap / (1 if dim == along else share)) for dim, run in enumerate(runs)]
-    if _cells(runs, extents) >= 2**32 - 2**13:  # ranks have 32 bits
+    if prod(held()) >= 2**32 - 2**13:  # ranks have 32 bits
         extents = [1] * len(extents)
-    cells = _cells(runs, extents)
-    sorting = (cells + ranking.DIGITS) * (SORTED_CELL + SORTED_BYTE * view.itemsize) / prod(extents)
+    cells = prod(held())
+    sorting = (cells + ordering.DIGITS) * (SORTED_CELL + SORTED_BYTE * view.itemsize) / prod(extents)
     visits = min(4 * most_cells(view), DISTINCT_KEY * 256**view.itemsize)
     choosing = SELECTING + (visits + cells / 16 if isinstance(view.reduction, Mode) else 0)
     cost = sorting + FLIP * most_cells(view) * line.changed(extents[along]) + choosing
-    return Tiles(extents, along, (_capacity(cells) + 1) * cell_bytes + 32 * ranking.DIGITS, cost)
+    in_halves = _ranks_bytes(view, cells) > allowed
+    return Tiles(extents, along, _ranks_bytes(view, cells, in_halves), cost, None, held(), in_halves)
+
+
+def _ranked_tiles(task: Task, tuning: Tuning) -> Tiles:
+    """To hold the cells that a mode repeats only once is slower, and does not tell the taps."""
+    allowed = allowed_scratch(task, tuning)
+    tiles = _tiles_of_ranks(task.problem, allowed, tuning, False)
+    is_too_large = task.problem.has_modes and tiles.scratch_bytes > 1.5 * allowed
+    return _tiles_of_ranks(task.problem, allowed, tuning, True) if is_too_large and not task.keeps_taps else tiles
 
 
 def _has_blocks(cells: int) -> bool:
@@ -176,9 +192,10 @@ def _launch(write: Any, kind: Any, task: Task, tuning: Tuning, tiles: Tiles, /, 
 
 def sliding_ranks(task: Task, tuning: Tuning) -> Launch:
     tiles = _ranked_tiles(task, tuning)
-    cells = _cells([*map(Run.of, task.problem.axes)], tiles.extents)
-    own = {"capacity": RunTime(_capacity(cells)), "has_blocks": _has_blocks(cells)}
-    return _launch(ranking.ranking, ranking.Ranked, task, tuning, tiles, **own)
+    cells, reaches = prod(tiles.held), map(Run.reach, map(Run.of, task.problem.axes), tiles.extents)
+    whole = tuple(held < reach for held, reach in zip(tiles.held, reaches, strict=True))
+    own = {"capacity": RunTime(_capacity(cells)), "has_blocks": _has_blocks(cells), "in_halves": tiles.in_halves}
+    return _launch(ranking.ranking, ordering.Ranked, task, tuning, tiles, whole=whole, **own)
 
 
 def sliding_bins(task: Task, tuning: Tuning) -> Launch | None:
@@ -186,7 +203,7 @@ def sliding_bins(task: Task, tuning: Tuning) -> Launch | None:
         return None
     columns = Run.of(task.problem.axes[tiles.along]).reach(tiles.extents[tiles.along])
     own = {"counts": _count_dtype(task.problem), "down": tiles.down, "columns": RunTime(columns)}
-    return _launch(binning.binning, binning.Binned, task, tuning, tiles, **own)
+    return _launch(binning.binning, binning.Binned, task, tuning, tiles, whole=(), **own)
 
 
 def are_bins_dearer(task: Task, tuning: Tuning) -> bool:
