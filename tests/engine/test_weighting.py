@@ -64,6 +64,18 @@ def test_with_no_cell_missing_either_kind_of_axis_can_go_first(cpu, factored, st
         Statistic(nd.avg_pool, x, options).check_all(active)
 
 
+@pytest.mark.parametrize("cpu", CPU)
+@pytest.mark.parametrize("masked", [(1, 1, 1, 1), (2, 9, 1, 1), (1, 1, 11, 3), (2, 9, 11, 1)])
+def test_a_mask_that_broadcasts_is_counted_as_it_is(cpu, factored, masked):
+    rng = np.random.default_rng(0)
+    x = rng.integers(0, 99, (2, 9, 11, 6)).astype("f4")[..., ::2]
+    options = {"kernel_size": (7, 5), "stride": (2, 1), "padding": "same", "padding_mode": ["wrap", None]}
+    options |= {"axes": (1, 2), "weights": rng.random((11, 3)), "where": rng.random(masked) < 0.7, "min_count": 9}
+    with cpu.active() as active:
+        Statistic(nd.avg_pool, x, options).check_all(active)
+    assert factored
+
+
 @pytest.mark.parametrize(("weighted", "is_factored"), [((1, 60, 70), True), ((50, 1, 70), False)])
 def test_weights_are_spread_if_their_own_axis_shrinks_the_array_first(weighted, is_factored, monkeypatch):
     monkeypatch.setattr(cutting, "LEAST_ALLOWANCE", 0)

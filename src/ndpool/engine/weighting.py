@@ -10,7 +10,7 @@ from typing import cast
 import numpy as np
 
 from ndpool.model.dtypes import FLOATS
-from ndpool.model.geometry import Axis, ceil_div, even_piece
+from ndpool.model.geometry import UNIT, Axis, ceil_div, even_piece
 from ndpool.model.missing import Missing
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Mean, Reduction, Tally, for_dtype
@@ -78,6 +78,7 @@ class Factored:
     def __init__(self, problem: Problem, first: int, x: Array, y: Array, operands: Sequence[Array]) -> None:
         self.problem, self.first, self.x, self.y, self.operands = problem, first, x, y, operands
         self.along = _even_axes(problem, first, operands[-1])
+        self._even_dims = [*compress(range(first, x.ndim), self.along)]
         self.allowance = allowance_for(problem) + operands[-1].nbytes
 
     @cached_property
@@ -87,7 +88,7 @@ class Factored:
 
     def _sums(self, directions: Sequence[Direction], lengths: Sequence[int]) -> int:
         """How many inner ones a block has."""
-        even = {*compress(range(self.first, self.x.ndim), self.along)}
+        even = self._even_dims
         return prod(lengths[dim] if dim in even else touched(own, lengths[dim]) for dim, own in enumerate(directions))
 
     def _directions(self) -> list[Direction]:
@@ -125,7 +126,7 @@ class Factored:
         weighted, shape, plain = _in_turn(problem, self.first, self.x.shape, [not is_even for is_even in self.along])
         weighted = weighted._replace(reduction=for_dtype(Mean(weighted=True, dtype=dtype), problem.dtype))
         directions = [Direction(axis, False) for axis in all_axes(weighted, self.x.shape, self.first)]
-        means, last = np.empty(shape, dtype), self.first + len(self.along) - 1 - self.along[::-1].index(True)
+        means, last = np.empty(shape, dtype), self._even_dims[-1]
         halves = resized(shape, (last,), [ceil_div(shape[last], 2)])  # whose spread weights leave room for the means
         for part, cells, windows in blocks_of(weighted, self.first, directions, halves):
             with written_densely(means[windows]) as own:
@@ -138,12 +139,39 @@ class Factored:
             return self._pool_weighted_first(backend, pool)
         directions, budget = self._directions(), self.allowance // 16
         lengths = lengths_within(directions, 8 * budget)
-        for dim in compress(range(self.first, self.x.ndim), self.along):
+        for dim in self._even_dims:
             most = lengths[dim] * budget // self._sums(directions, lengths)
             lengths[dim] = even_piece(directions[dim].targets, min(max(most, 1), lengths[dim]))
-        for part, cells, windows in blocks_of(self.problem, self.first, directions, lengths):
+        parts = [*blocks_of(self.problem, self.first, directions, lengths)]
+        # Blocks that have most of a view, in one piece, share a copy of it.
+        heights, *others = zip(*(self.x[own.cells].shape for own in parts), strict=True)
+        is_shared = 2 * max(heights) > len(self.x) and (*map(min, others),) == self.x.shape[1:]
+        x = backend.dense(self.x) if is_shared else self.x
+        for part, cells, windows in parts:
             own = [part_of(operand, cells) for operand in self.operands]
-            self._pool_block(backend, pool, part, backend.dense(self.x[cells]), own, self.y[windows])
+            self._pool_block(backend, pool, part, backend.dense(x[cells]), own, self.y[windows])
+
+    def _count(
+        self, backend: Backend, pool: Pool, inner: Problem, x: Array, where: Sequence[Array], counts: Array
+    ) -> None:
+        """If the cells themselves need no test, that is done only once for all that a mask repeats."""
+        rule, first, stop = cast(Tally, inner.reduction), self.first, self.first + len(inner.axes)
+        repeated = [dim for mask in where for dim, n in enumerate(mask.shape) if n == 1 and dim not in self._even_dims]
+        if rule.omit_nan or rule.missing.nodata is not None or all(x.shape[dim] == 1 for dim in repeated):
+            return pool(backend, inner, first, x, counts, None, where)
+        few = np.empty(resized(counts.shape, tuple(repeated), [1] * len(repeated)))
+        axes = tuple(UNIT if dim in repeated else axis for dim, axis in enumerate(inner.axes, first))
+        part = inner._replace(outer=prod(few.shape[:first]), axes=axes, inner=prod(few.shape[stop:]))
+        pool(
+            backend,
+            part,
+            first,
+            x[tuple(slice(1 if dim in repeated else None) for dim in range(x.ndim))],
+            few,
+            None,
+            where,
+        )
+        return backend.copy(np.broadcast_to(few, counts.shape), counts)
 
     def _pool_block(
         self, backend: Backend, pool: Pool, part: Problem, x: Array, operands: Sequence[Array], y: Array
@@ -157,9 +185,8 @@ class Factored:
         present, terms = replace(rule.missing, min_count=1, fill=0), np.empty(shape)
         weights = backend.cast(operands[-1], "float64")
 
-        def inner_sums(reduction: Reduction) -> None:
-            own = inner._replace(reduction=for_dtype(reduction, part.dtype))
-            pool(backend, own, self.first, x, terms, None, operands[:-1])
+        def by(reduction: Reduction) -> Problem:
+            return inner._replace(reduction=for_dtype(reduction, part.dtype))
 
         def outer_sums(with_weights: bool) -> Array:
             if with_weights:
@@ -168,13 +195,14 @@ class Factored:
             backend.forward(outer._replace(reduction=Mean(divisor=1), dtype="float64").squeezed(), terms, totals, None)
             return totals
 
-        inner_sums(Tally(omit_nan=rule.omit_nan, missing=present))
+        self._count(backend, pool, by(Tally(omit_nan=rule.omit_nan, missing=present)), x, operands[:-1], terms)
         is_filled = rule.missing.min_count <= 1 or outer_sums(False) >= rule.missing.min_count
         divisors = outer_sums(True)
         if isinstance(rule, Tally):
             y[...] = np.where(is_filled, divisors, rule.missing.blank)
             return
-        inner_sums(Mean(divisor=1, omit_nan=rule.omit_nan, missing=present, dtype="float64"))
+        summing = by(Mean(divisor=1, omit_nan=rule.omit_nan, missing=present, dtype="float64"))
+        pool(backend, summing, self.first, x, terms, None, operands[:-1])
         means = outer_sums(True)
         means /= divisors
         # With windows of one cell and weights of one or zero, the backend only rounds and blanks.
