@@ -13,7 +13,7 @@ from ndpool.model.reductions import Keeps, Norm, Variance
 
 from .beside import Cells
 from .overflow import shrunk
-from .reducers import State, Term, reducer_for
+from .reducers import State, Term, multiplied, reducer_for
 from .reducers.norms import norm_type, ratio_raised, swapped_if
 from .shares import finished
 from .vectors import Number, Value, math, select, splat
@@ -43,6 +43,9 @@ class Pooled:
 
     def merge(self, earlier: State, later: State) -> State:
         return self.reducer.merge(earlier, later)
+
+    def repeated(self, state: State, times: Value) -> State:
+        return self.reducer.repeated(state, times)
 
     def source(self, loaded: Sequence[Value], place: Place) -> State:
         tap = place.tap * self.k.tap_spacing
@@ -110,6 +113,10 @@ class Spread:
 
     def merge(self, earlier: State, later: State) -> State:
         return (earlier[0] + later[0],)
+
+    def repeated(self, state: State, times: Value) -> State:
+        assert not isinstance(self.k.reduction, Norm)  # which has no padding modes
+        return multiplied(state, times)
 
     def source(self, loaded: Sequence[Value], place: Place) -> State:
         k, share = self.k, loaded[0].to(self.k.working)

@@ -28,8 +28,9 @@ class Folder(Sweeper):
             super()._store_at(Place(cell, 0), self.totals.load((cell - first) * lanes, lanes), None)
 
     def _store_at(self, place: Place, state: State, any_source: object) -> None:
-        state = self._counted_often(state, place.position) if self.k.line.repeats else state
-        at = (self.k.line.cell(place.position) - self.first_cell) * self.k.lanes
+        line = self.k.line
+        state = self.partials.repeated(state, line.times(place.position)) if line.repeats else state
+        at = (line.cell(place.position) - self.first_cell) * self.k.lanes
         self.totals.store(at, self.partials.merge(self.totals.load(at, self.k.lanes), state))
 
 

@@ -100,17 +100,7 @@ class Walker:
         if line.backward or not line.repeats:
             return self.partials.source(loaded, Place(position, source, counted))
         state = self.partials.source(loaded, Place(position, source + line.spared_taps(position)))
-        return self._counted_often(state, position)
-
-    def _counted_often(self, state: State, position: Value) -> State:
-        """Merged with itself, as often as its position counts."""
-        total, power, left = Variable(*state), Variable(*state), Variable(self.k.line.times(position) - 1)
-        for _ in while_(lambda: (left.value > 0).any()):
-            pairs = zip(self.partials.merge(total.values, power.values), total.values, strict=True)
-            total.set(*(select((left.value & 1) > 0, merged, before) for merged, before in pairs))
-            power.set(*self.partials.merge(power.values, power.values))
-            left.set(left.value >> 1)
-        return total.values
+        return self.partials.repeated(state, line.times(position))
 
 
 class Sweeper(Walker):

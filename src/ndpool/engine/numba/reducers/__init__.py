@@ -9,14 +9,14 @@ from ndpool.model.dtypes import FLOATS
 
 from ..settings import Precision, Settings
 from ..vectors import Value
-from .base import Reducer, State, Term, across_lanes
+from .base import Reducer, State, Term, across_lanes, multiplied
 from .extremes import Extreme
 from .norms import LargestMagnitude, PlainNorm, ScaledNorm
 from .present import Present
 from .sums import Mean, MeanWithoutNan, RoundedMean, RoundedWideMean, Sum, Tally, WeightedMean
 from .variance import IntegerVariance, SummedVariance, Variance
 
-__all__ = ["Extreme", "Reducer", "State", "Term", "across_lanes", "reducer_for"]
+__all__ = ["Extreme", "Reducer", "State", "Term", "across_lanes", "multiplied", "reducer_for"]
 
 
 def reducer_for(k: Settings, precision: Precision | None = None) -> Reducer:

@@ -23,6 +23,10 @@ def across_lanes(merge: Callable[[State, State], State], state: State, lanes: in
     return state
 
 
+def multiplied(state: State, times: Value) -> State:
+    return tuple(part * times.to(part.dtype) for part in state)
+
+
 class Reducer:
     """A state stands for part of a window. `k` is the kernel's settings."""
 
@@ -36,6 +40,11 @@ class Reducer:
 
     def merge(self, earlier: State, later: State) -> State:
         return tuple(a + b for a, b in zip(earlier, later, strict=True))
+
+    def repeated(self, state: State, times: Value) -> State:
+        """Merged with itself, so many times in all."""
+        assert type(self).merge is Reducer.merge
+        return multiplied(state, times)
 
     def finish(self, state: State, counted: Number) -> State:
         """What to store, in order."""

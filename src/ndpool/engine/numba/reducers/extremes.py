@@ -59,6 +59,9 @@ class Extreme(Reducer):
         wins = self.beats(later[0], earlier[0])
         return tuple(select(wins, theirs, ours) for ours, theirs in zip(earlier, later, strict=True))
 
+    def repeated(self, state: State, times: Value) -> State:
+        return state
+
     def cleaned(self, term: Term) -> Value:
         values = super().cleaned(term)
         return larger(values, self.neutral) if self.rule.floored else values

@@ -3,7 +3,7 @@
 from ..beside import blanked, is_present
 from ..settings import Settings
 from ..vectors import Number, Value, select, splat
-from .base import Reducer, State, Term
+from .base import Reducer, State, Term, multiplied
 from .extremes import Extreme
 
 
@@ -38,6 +38,10 @@ class Present(Reducer):
             wins = self.inner.beats(later[0], earlier[0]) | (earlier[-1] == 0)
             return *(select(wins, theirs, ours) for ours, theirs in zip(*pair, strict=True)), *counts
         return *self.inner.merge(*pair), *counts
+
+    def repeated(self, state: State, times: Value) -> State:
+        own = self.inner.repeated(state[self.own], times)
+        return *own, *multiplied(state[len(own) :], times)
 
     def widened(self, state: State) -> State:
         return *self.inner.widened(state[self.own]), *state[len(state[self.own]) :]

@@ -9,7 +9,7 @@ from ndpool.model.dtypes import DIGITS
 
 from ..settings import Settings
 from ..vectors import Number, Value, fuses, is_nan, larger, math, select, splat
-from .base import Reducer, State, Term
+from .base import Reducer, State, Term, multiplied
 
 
 class Variance(Reducer):
@@ -38,6 +38,10 @@ class Variance(Reducer):
         moved = step * (later[-1] / larger(count, 1))
         return math("fmuladd", earlier[-1] * moved, step, earlier[0] + later[0]), earlier[1] + moved, *pivot, count
 
+    def repeated(self, state: State, times: Value) -> State:
+        squares, count = multiplied((state[0], state[-1]), times)
+        return squares, *state[1:-1], count
+
     def finish(self, state: State, counted: Number) -> State:
         mean = state[1] + state[2] if len(state) == 4 else state[1]
         freedom, is_last_digit_seen = state[-1] - self.rule.correction, self.has_pivot and not self.k.summarise
@@ -58,7 +62,7 @@ class SummedVariance(Variance):
     sums exactly, if need be with the upper and lower digits of the squares apart.
     """
 
-    of, merge = Reducer.of, Reducer.merge
+    of, merge, repeated = Reducer.of, Reducer.merge, Reducer.repeated
 
     def start(self, lanes: int, first_tap: Number = 0) -> State:
         return (splat(-0.0, self.dtype, lanes),) * (1 + self.k.square_parts)  # the zero that LLVM need not add
