@@ -79,7 +79,11 @@ def launch_along(own: Pass, lines: Lines, targets: int, piece: int, lanes: int, 
     # A fold walks the padded axis, on which there may be many more windows than there are cells.
     walked, rim = (max(piece, axis.count), axis.span) if own.folds else (piece, direction.rim)
     block = ceil_div(min(walked, rim), apart) + 1
-    block = min(block, max(tuning.suffix_bytes // (lanes * state), walked // 8, 1)) if scanned == 1 else block
+    # Each block reads a whole window, so its suffixes may take as much memory as its piece of the result.
+    affordable = max(
+        tuning.suffix_bytes // (lanes * state), walked // min(ceil_div(state, task.problem.itemsize), 8), 1
+    )
+    block = min(block, affordable) if scanned == 1 else block
     grid: tuple[int, ...] = lines.count, ceil_div(targets, piece), ceil_div(width, lanes)
     stage_bytes = 0
     if strands is None:
