@@ -1,5 +1,5 @@
-// Follows a gradient's sweep along a padded axis. One thread owns one cell of one line, and merges the states of the
-// positions that hold it. So only one axis at a time is as long as its padding makes it.
+// Follows a mean's backward sweep along a padded axis. One thread owns one cell of one line, and adds up the
+// shares of the positions that hold it. So only one axis at a time is as long as its padding makes it.
 #include "any_reduction/states.cuh"
 #include "support/borders.cuh"
 
@@ -20,11 +20,14 @@ extern "C" __global__ void fold(const Value*, const unsigned char* __restrict__ 
     if (line >= f.lines) return;
     Ends ends{g, p, nullptr, x, results, nullptr, nullptr, {rule, nullptr, nullptr}};
 
-    State total = empty_state(ends);
+    static_assert(AVERAGE && BACKWARD, "other states are not plain sums");
+    double sum = 0;  // thousands of positions may hold a cell
     f.border.for_each_image(cell, f.positions, [&](Index position) {
         Index source = (line * f.positions + position) * f.inner + channel;
-        total.merge(f.repeats.counted(load_state(ends, states, f.lines * f.positions * f.inner, source), position));
+        State share = load_state(ends, states, f.lines * f.positions * f.inner, source);
+        sum += cast<double>(share.sum) * f.repeats.times_at(position);
     });
+    State total{cast<Accumulator>(sum)};
     if (FINISHES) total.finish(ends, at, g.fixed_scale);
     else store_state(total, made, f.lines * f.size * f.inner, at);
 }

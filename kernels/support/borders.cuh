@@ -44,11 +44,13 @@ struct Repeats {
         return first.spared_before(position) + second.spared_before(position);
     }
 
+    DEVICE Index times_at(Index position) const { return 1 + first.more_at(position) + second.more_at(position); }
+
     // The state of a position, merged with itself as often as that counts.
     template <class State>
     DEVICE State counted(State state, Index position) const {
         State power = state;
-        for (Index left = first.more_at(position) + second.more_at(position); left > 0; left >>= 1) {
+        for (Index left = times_at(position) - 1; left > 0; left >>= 1) {
             if (left & 1) state.merge(power);
             if (left > 1) power.merge(State(power));
         }

@@ -178,10 +178,10 @@ class Sweeper:
         elements = view.outer * view.inner * prod(max(axis.size, axis.count) for axis in held)
         taps = max(axis.size * (view.taps // axis.taps) for axis in view.axes) + view.taps
         is_small = fits_int32(view) and max(4 * tuning.chunk * reach, 2 * elements, task.keep_taps * taps) < INT32_LIMIT
-        self.types = (
-            "int32" if is_small else "int64",
-            sum_dtype(view, view.windows_per_cell if task.backward else view.taps),
-        )
+        sums = sum_dtype(view, view.windows_per_cell if task.backward else view.taps)
+        # A fold is there to spare memory. Its sums are as wide as a padded gradient would be, and each is short.
+        sums = short_sum_dtype(view) if task.backward and given.has_modes else sums
+        self.types = "int32" if is_small else "int64", sums
 
     def sweep(self, dim: int, is_last: bool) -> None:
         self.axis, self.repeats = shortened(self.axes[dim])
