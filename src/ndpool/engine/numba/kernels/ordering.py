@@ -1,12 +1,15 @@
 """The cells under a tile of sliding.py, put in order for ranking.py."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ndpool.model.dtypes import FLOATS, ITEMSIZE
 
+from ..axes import flat
 from ..beside import is_present
 from ..keys import NAN, key_dtype, to_keys
 from ..vectors import Number, Pointer, Value, Variable, larger, loop, select, splat, when
+from .common import each_position
 from .sliding import Sliding, Tile
 
 DIGITS = 256
@@ -19,12 +22,16 @@ class Ranked(Sliding):
     capacity: Number  # the most cells under a tile, in whole blocks of words
     has_blocks: bool  # whether to count the cells of each block too, so that the pointer can leap
     in_halves: bool  # whether to sort each half by itself and merge them, for which half as much room is spare
+    whole: tuple[bool, ...]  # the axes with a mode along which a tile holds each cell once, and not each position
+
+
+def _spare_bytes(dtype: str, in_halves: bool) -> int:
+    return max((ITEMSIZE[dtype] + 4) // (1 + in_halves), 4)
 
 
 def cell_bytes(dtype: str, in_halves: bool) -> int:
     """That `Order` takes for each."""
-    pair = ITEMSIZE[dtype] + 4
-    return pair + (max(pair // 2, 4) if in_halves else pair)
+    return ITEMSIZE[dtype] + 4 + _spare_bytes(dtype, in_halves)
 
 
 def _copy(source: Pair, target: Pair, count: Number) -> None:
@@ -40,15 +47,27 @@ class Order:
     """
 
     def __init__(self, k: Ranked) -> None:
-        self.k, dtypes = k, ("uint32", key_dtype(k.dtype))
-        self.filled = [k.worker.allocate(dtype, k.capacity + 1) for dtype in dtypes][::-1]
-        self.spare = [k.worker.allocate(dtype, k.capacity // (1 + k.in_halves) + 1) for dtype in dtypes][::-1]
-        k.worker.allocate("uint8", k.in_halves * max(4 - ITEMSIZE[k.dtype], 0) * k.capacity // 2)  # for the ranks
-        self.starts = k.worker.allocate("uint32", 8 * DIGITS)
+        self.k, self.starts = k, k.worker.allocate("uint32", 8 * DIGITS)
+        self.filled = [k.worker.allocate(dtype, k.capacity + 1) for dtype in (key_dtype(k.dtype), "uint32")]
+        # The spare cells come first, since the ranks start there and may reach on over the spare keys.
+        room = k.worker.allocate("uint8", (k.capacity + 16) * _spare_bytes(k.dtype, k.in_halves))
+        keys = room.at(4 * (k.capacity // (1 + k.in_halves) + 8))
+        self.spare = [Pointer(keys.address, key_dtype(k.dtype)), Pointer(room.address, "uint32")]
+
+    def _held(self, tile: Tile) -> list[Number]:
+        return [self.k.axes[dim].size if self.k.whole[dim] else side.length for dim, side in enumerate(tile.sides)]
+
+    def _each_held(self, x: Pointer, tile: Tile) -> Iterator[Value]:
+        for at in each_position([(0, length) for length in self._held(tile)]):
+            yield tile.read(x, [own if self.k.whole[dim] else tile.on_axis(dim, own) for dim, own in enumerate(at)])
+
+    def rank_of(self, tile: Tile, cell: Sequence[Number]) -> Value:
+        place = [tile.on_axis(dim, own) if self.k.whole[dim] else own for dim, own in enumerate(cell)]
+        return self.ranks.load(flat(0, place, self._held(tile))).to("int64")
 
     def fill(self, x: Pointer, tile: Tile) -> None:
         k, (keys, cells), counts = self.k, self.filled, Variable(0, 0, 0)
-        for values in tile.each_held(x):
+        for values in self._each_held(x, tile):
             key, (cell, held, nans), present = to_keys(values), counts.values, select(is_present(k, values, True), 1, 0)
             keys.store(held, key)
             cells.store(held, cell)

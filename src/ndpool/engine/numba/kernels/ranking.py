@@ -56,7 +56,7 @@ class Window(ABC):
 
     def flip(self, tile: Tile, ranges: Sequence[Span], change: int) -> None:
         for at in each_position(ranges, self.k.along):
-            rank = self.order.ranks.load(tile.number_of(at)).to("int64")
+            rank = self.order.rank_of(tile, at)
             self._change(rank, change)
             if self.k.has_blocks:
                 self.blocks.store(rank // (64 * BLOCK_WORDS), self.blocks.load(rank // (64 * BLOCK_WORDS)) + change)

@@ -39,7 +39,6 @@ class Sliding(Settings):
     periods: tuple[Number, ...]
     extents: tuple[Number, ...]  # of a tile, in windows
     along: int  # the axis to slide along
-    whole: tuple[bool, ...]  # the axes with a mode along which a tile holds each cell once, and not each position
 
 
 class Side(NamedTuple):
@@ -87,28 +86,14 @@ class Tile(NamedTuple):
     sides: Sequence[Side]
     channel: Value
 
-    def _on_axis(self, dim: int, cell: Number) -> Number:
+    def on_axis(self, dim: int, cell: Number) -> Number:
         return self.k.axes[dim].cell(self.sides[dim].origin + cell * self.k.axes[dim].dilation)
 
-    def _read(self, x: Pointer, place: Sequence[Number]) -> Value:
+    def read(self, x: Pointer, place: Sequence[Number]) -> Value:
         return x.load(flat(self.outer, place, [axis.size for axis in self.k.axes]) * self.k.inner + self.channel)
 
     def load(self, x: Pointer, cell: Sequence[Number]) -> Value:
-        return self._read(x, [self._on_axis(dim, own) for dim, own in enumerate(cell)])
-
-    @property
-    def _held(self) -> list[Number]:
-        return [self.k.axes[dim].size if self.k.whole[dim] else side.length for dim, side in enumerate(self.sides)]
-
-    def each_held(self, x: Pointer) -> Iterator[Value]:
-        for at in each_position([(0, length) for length in self._held]):
-            yield self._read(x, [own if self.k.whole[dim] else self._on_axis(dim, own) for dim, own in enumerate(at)])
-
-    def number_of(self, cell: Sequence[Number]) -> Number:
-        """Among those."""
-        return flat(
-            0, [self._on_axis(dim, own) if self.k.whole[dim] else own for dim, own in enumerate(cell)], self._held
-        )
+        return self.read(x, [self.on_axis(dim, own) for dim, own in enumerate(cell)])
 
     def store(self, outputs: Sequence[Pointer], window: Sequence[Number], results: Sequence[Value]) -> None:
         k = self.k

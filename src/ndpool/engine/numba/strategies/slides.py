@@ -203,7 +203,7 @@ def sliding_bins(task: Task, tuning: Tuning) -> Launch | None:
         return None
     columns = Run.of(task.problem.axes[tiles.along]).reach(tiles.extents[tiles.along])
     own = {"counts": _count_dtype(task.problem), "down": tiles.down, "columns": RunTime(columns)}
-    return _launch(binning.binning, binning.Binned, task, tuning, tiles, whole=(), **own)
+    return _launch(binning.binning, binning.Binned, task, tuning, tiles, **own)
 
 
 def are_bins_dearer(task: Task, tuning: Tuning) -> bool:
