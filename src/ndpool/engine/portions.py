@@ -82,9 +82,9 @@ class Gradient(NamedTuple):
 
     def _is_spared_by_modes(self, held: float, given: int, ordered: bool) -> bool:
         """Whether that is too much, and the backend would hold less if it followed them itself."""
-        backend, problem = self.backend, self._unpadded()
-        if not self.borders or held <= max(2 * given, backend.unspared_bytes):
+        if not self.borders or held <= max(2 * given, self.backend.unspared_bytes):
             return False
+        backend, problem = self.backend, self._unpadded()
         return backend.spreads_modes(problem, ordered) and backend.held_bytes(problem, True, False) < held
 
     def lengths(self, held: int, given: int, keeps_taps: bool = False) -> list[int] | None:

@@ -158,20 +158,14 @@ class Factored:
         rule, first, stop = cast(Tally, inner.reduction), self.first, self.first + len(inner.axes)
         repeated = [dim for mask in where for dim, n in enumerate(mask.shape) if n == 1 and dim not in self._even_dims]
         if rule.omit_nan or rule.missing.nodata is not None or all(x.shape[dim] == 1 for dim in repeated):
-            return pool(backend, inner, first, x, counts, None, where)
-        few = np.empty(resized(counts.shape, tuple(repeated), [1] * len(repeated)))
+            pool(backend, inner, first, x, counts, None, where)
+            return
+        once = tuple(slice(1 if dim in repeated else None) for dim in range(x.ndim))
+        few = np.empty(counts[once].shape)
         axes = tuple(UNIT if dim in repeated else axis for dim, axis in enumerate(inner.axes, first))
         part = inner._replace(outer=prod(few.shape[:first]), axes=axes, inner=prod(few.shape[stop:]))
-        pool(
-            backend,
-            part,
-            first,
-            x[tuple(slice(1 if dim in repeated else None) for dim in range(x.ndim))],
-            few,
-            None,
-            where,
-        )
-        return backend.copy(np.broadcast_to(few, counts.shape), counts)
+        pool(backend, part, first, x[once], few, None, where)
+        backend.copy(np.broadcast_to(few, counts.shape), counts)
 
     def _pool_block(
         self, backend: Backend, pool: Pool, part: Problem, x: Array, operands: Sequence[Array], y: Array
