@@ -115,6 +115,7 @@ REGISTRY = (
         _suits_direct,
         follows_modes=True,
     ),
+    Strategy("direct-scatter", True, ANY_TAPS | MEANS, "any problem, by atomicAdd", direct.scatter),
     Strategy(
         "direct-bordered-scatter",
         True,
@@ -123,7 +124,6 @@ REGISTRY = (
         direct.bordered_scatter,
         follows_modes=True,
     ),
-    Strategy("direct-scatter", True, ANY_TAPS | MEANS, "any problem, by atomicAdd", direct.scatter),
     Strategy("direct-gather", True, ANY_TAPS | MEANS, "any problem, in a fixed order", direct.gather),
     Strategy("direct-summary-gather", True, SUMMARISED, "norms, and means that omit NaN", direct.summary_gather),
 )

@@ -67,7 +67,7 @@ def scatter(task: Task, device: Device, tuning: Tuning) -> Launch | None:
 
 def bordered_scatter(task: Task, device: Device, tuning: Tuning) -> Launch | None:
     problem, padded = task.problem, task._replace(problem=task.problem.padded)
-    if task.deterministic or not problem.has_modes:
+    if task.deterministic:
         return None
     launch = _per_element("bordered_scatter", padded, problem.output_shape)
     each = [border_fields(Border.of(axis) if axis.mode else Border.none(axis.size)) for axis in problem.axes]
