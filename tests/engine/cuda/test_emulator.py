@@ -1,12 +1,14 @@
 """The emulator finds each kind of bug that it claims to."""
 
 import re
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import ndpool as nd
 from ndpool.engine.cuda import source
+from ndpool.engine.cuda.backend import CudaBackend
 from tests.support.emulator import HostKernel, KernelError, emulated_cuda
 from tests.support.emulator.backend import allocate
 
@@ -91,7 +93,14 @@ def _overlapping(function, backend, window=3):
         pullback(y)
 
 
+def _under_deep_padding():
+    with mock.patch.object(CudaBackend, "unspared_bytes", 0):
+        y, pullback = nd.vjp(nd.max_pool2d, np.eye(9, dtype=np.float32), 41, 1, "same", padding_mode="edge")
+        pullback(y)
+
+
 USES_OF_ATOMICS = [
+    ("bordered_scatter.cu", _under_deep_padding),
     ("direct_scatter.cu", lambda: _overlapping(nd.avg_pool2d, "cuda-direct")),
     ("direct_scatter.cu", lambda: _overlapping(nd.max_pool2d, "cuda-direct")),
     ("tile_scatter.cu", lambda: _overlapping(nd.max_pool2d, "cuda", 4)),
