@@ -69,6 +69,9 @@ class Gradient(NamedTuple):
         axes = all_axes(self.problem, padded_shape(self.shape, self.borders), self.first)
         return [Direction(axis, False) for axis in axes]
 
+    def _fits(self, held: float, given: int) -> bool:
+        return held <= max(2 * given, self.backend.unspared_bytes)
+
     def _share(self, lengths: Sequence[int] | None) -> float:
         """Of all that is held, in one portion."""
         pairs = zip(self._directions(), lengths or (), strict=False)
@@ -82,14 +85,14 @@ class Gradient(NamedTuple):
 
     def _is_spared_by_modes(self, held: float, given: int, ordered: bool) -> bool:
         """Whether that is too much, and the backend would hold less if it followed them itself."""
-        if not self.borders or held <= max(2 * given, self.backend.unspared_bytes):
+        if not self.borders or self._fits(held, given):
             return False
         backend, problem = self.backend, self._unpadded()
         return backend.spreads_modes(problem, ordered) and backend.held_bytes(problem, True, False) < held
 
     def lengths(self, held: int, given: int, keeps_taps: bool = False) -> list[int] | None:
         """Of a portion, in windows. None if all of them fit, or would shrink only by much repeated work."""
-        if held <= max(2 * given, self.backend.unspared_bytes):
+        if self._fits(held, given):
             return None
         directions = self._directions()
         whole = [own.targets for own in directions]
