@@ -2,6 +2,7 @@
 
 import re
 from functools import cache
+from itertools import product
 
 import pytest
 
@@ -117,9 +118,9 @@ def of_any_reduction(dtype, integers):
         for task in tasks:
             launches = plan.Planner().plan(task, H100).launch.launches
             yield from {launches[0].kernel: 0, launches[-1].kernel: 0}
-    for mode in "edge", "reflect":
-        deep = sliding_axis(99, 9999, 1, (4999, 4999), 1, False)._replace(mode=mode)
-        bordered = large._replace(axes=(deep,), reduction=Mean())
+    deep = sliding_axis(99, 9999, 1, (4999, 4999), 1, False)
+    for axis, mode in product((large.axes[0], deep), ("edge", "reflect")):
+        bordered = large._replace(axes=(axis._replace(mode=mode),), reduction=Mean())
         yield plan.Planner().plan(Task(bordered), H100).launch.launches[0].kernel
     for reduction in Mean(), Extreme():
         yield plan.Planner().plan(Task(bordered._replace(reduction=reduction), backward=True), H100).launch.kernel
