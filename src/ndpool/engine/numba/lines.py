@@ -109,6 +109,12 @@ class Line:
             return axis.windows_over(first, stop)
         return larger(axis.start(first), 0), smaller(axis.stop(stop - 1), axis.size)
 
+    def source_strand(self, position: Value) -> tuple[Value, Strand]:
+        """The number of the source there, and its strand, without targets."""
+        apart, sources = (self.period, self.axis.count) if self.backward else (self.axis.dilation, self.axis.size)
+        first = position % apart
+        return position // apart, Strand(1, 1, 0, 0, first, apart, divide_up(larger(sources - first, 0), apart))
+
     def strand(self, target: Value) -> Strand:
         """The one in which this target is number 0."""
         axis, d = self.axis, self.axis.dilation

@@ -81,6 +81,9 @@ class Tuning(NamedTuple):
     burst_strides: float = 2  # and this many more for each further step of the stride
     stage_bytes: int = 65536  # of transposed lines
     suffix_bytes: int = 2**21  # this much scratch is allowed however small the array
+    digested_sources: int = 64  # a window with so many takes them from digests,
+    rereadings: float = 3.5  # if blocks would read each this often for their cores
+    digests_per_block: int = 16  # a block is then cut to stay in the cache, but to no fewer targets than so many have
     band_bytes: int = 2**21  # left by one sweep for the next
     scan_taps: int = 64  # from this many on, a few lines are scanned and not transposed
     scan_bytes: int = 256  # of states that a scan takes at once

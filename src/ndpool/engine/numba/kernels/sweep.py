@@ -5,7 +5,7 @@ split, merged with a prefix that starts there (van Herk, Gil and Werman). So eve
 in order, and nothing is subtracted.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -113,8 +113,14 @@ class Sweeper(Walker):
         self.running, self.suffixes = Variable(*self.empty), Room(k, self.empty, k.block * k.lanes)
 
     def make_block(self, split: Value, begin: Value, end: Value) -> None:
-        self._keep_suffixes(split, begin, end)
-        self._join_prefixes(split, begin, end)
+        low, high = self._take_core(self.strand.start(end - 1), split)
+        self._keep_suffixes(low, begin, end)
+        self._join_prefixes(high, begin, end)
+
+    def _take_core(self, start: Value, split: Value) -> tuple[Value, Value]:
+        """Starts the running state with a run of those sources, which all of a block's targets have. Gives its ends."""
+        self.running.set(*self.empty)
+        return split, split
 
     def _steady(self, bound: Callable[[Value], Value], begin: Value, end: Value) -> Number:
         """How many of the block's targets are known to move that bound by exactly one source: all but one, or none."""
@@ -122,7 +128,6 @@ class Sweeper(Walker):
         return select(bound(end - 1) - bound(begin) == others, others, 0) if self.k.has_unit_stride else 0
 
     def _keep_suffixes(self, split: Value, begin: Value, end: Value) -> None:
-        self.running.set(*self.empty)
         reached, steady = Variable(split), self._steady(self.strand.start, begin, end)
         for back in loop(1, end - begin - steady + 1):
             start, before = self.strand.start(end - back), reached.value
@@ -144,8 +149,8 @@ class Sweeper(Walker):
             reached.set(larger(before, stop))
             self._finish(target, target - begin, stop - 1)
         for row in loop(0, steady) if self.k.has_unit_stride else ():
-            self._take(split + row, is_later=True)
-            self._finish(begin + row + 1, row + 1, split + row)
+            self._take(reached.value + row, is_later=True)
+            self._finish(begin + row + 1, row + 1, reached.value + row)
 
     def _offset(self, source: Value) -> Value:
         line, position = self.k.line, self.strand.position(source)
@@ -198,12 +203,16 @@ def at_line(k: Sweep, arrays: Sequence[Pointer], line: Value) -> list[Pointer]:
     return [array.at(line * k.pitches[i >= k.sources]) for i, array in enumerate(arrays)]
 
 
-def each_line(walker: Walker, arrays: Sequence[Pointer]) -> None:
-    k = walker.k
+def each_vector(k: Sweep, arrays: Sequence[Pointer]) -> Iterator[tuple[list[Pointer], tuple[Value, ...]]]:
+    """The arrays at its first channel, and its unit."""
     for line, number, vector in k.worker.units():
         channel = smaller(vector * k.lanes, k.width - k.lanes)
-        own = [array.at(channel) for array in at_line(k, arrays, line)]
-        walker.sweep(own, k.inner, *targets_of(k, number))
+        yield [array.at(channel) for array in at_line(k, arrays, line)], (line, number, vector)
+
+
+def each_line(walker: Walker, arrays: Sequence[Pointer]) -> None:
+    for own, (_, number, _) in each_vector(walker.k, arrays):
+        walker.sweep(own, walker.k.inner, *targets_of(walker.k, number))
 
 
 def sweep_channels(k: Sweep, *arrays: Pointer) -> None:

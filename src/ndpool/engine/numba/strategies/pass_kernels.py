@@ -14,6 +14,7 @@ from ndpool.model.repeats import counted, repeats_of, shortened
 
 from ..compiling import Kernel
 from ..kernels.bursts import BurstSweep, burst_channels, burst_lines
+from ..kernels.digests import fold_digested, sweep_digested
 from ..kernels.folding import fold_channels, fold_lines
 from ..kernels.neighbours import Neighbours, pick
 from ..kernels.scan import scan
@@ -21,6 +22,7 @@ from ..kernels.sweep import Sweep, sweep_channels, sweep_lines
 from ..lines import Line, RepeatCode
 from ..settings import RunTime
 from ..task import COMPILED_POWERS, Launch, axis_code, common, launch_of, power_of_two_up_to, step_cost
+from .digests import digested
 from .passes import Lines, Pass
 from .states import bytes_of, partial_dtypes
 
@@ -121,11 +123,14 @@ def launch_along(own: Pass, lines: Lines, targets: int, piece: int, lanes: int, 
     elif scanned == 1 and _goes_in_bursts(own, lanes):
         write = burst_lines if strands is None else burst_channels
         settings = BurstSweep(**vars(settings), burst=None) if strands is None else _in_slabs(own, settings, inner)
+    dtypes = sources + results
+    if strands == 0 and scanned == 1 and type(settings) is Sweep and (shorter := digested(own, settings)):
+        write, settings, dtypes = fold_digested if own.folds else sweep_digested, shorter, (*dtypes, "uint8")
     scratch_bytes = stage_bytes + settings.block.value * lanes * state
     if scanned > 1:
         write = pick if picks(own) else scan
         settings, scratch_bytes = _with_tables(own, settings, scanned)
-    kernel = Kernel(write, sources + results, settings)
+    kernel = Kernel(write, dtypes, settings)
     elements = lines.count * inner * (direction.most_sources(targets) + targets) * (strands or apart) // apart
     return launch_of(kernel, scratch_bytes, 2 * elements * state, 2 * elements * step_cost(task))
 

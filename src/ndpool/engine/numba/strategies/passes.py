@@ -23,6 +23,7 @@ class Pass(NamedTuple):
     dim: int
     done: tuple[int, ...]  # the axes of the passes before
     is_last: bool
+    band: int = 0  # if it makes only so many targets at a time, each time from the same sources
 
     @property
     def is_first(self) -> bool:
@@ -74,7 +75,8 @@ def line_lanes(task: Task, tuning: Tuning) -> int:
 
 def channel_lanes(own: Pass) -> int:
     """Fewer for long windows, whose suffixes would not stay in the first-level cache."""
-    tuning, block = own.tuning, ceil_div(own.direction.rim, own.strands)
+    tuning, rim = own.tuning, own.direction.rim
+    block = ceil_div(min(rim, own.band or rim), own.strands)
     room = min(tuning.sweep_state_bytes, max(tuning.near_suffix_bytes // block, 2 * tuning.vector_bytes))
     return max(tuning.fewest_lanes, power_of_two_up_to(room // bytes_of(partial_dtypes(own.task))))
 

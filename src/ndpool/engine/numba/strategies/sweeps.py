@@ -15,6 +15,7 @@ from ndpool.model.reductions import Extreme
 
 from ..task import Step, Steps, Task
 from ..tuning import Tuning
+from .digests import digesting
 from .lanes import steps_along
 from .passes import Lines, Pass, Places, allowance, line_lanes
 from .states import bytes_of, partial_dtypes
@@ -55,6 +56,8 @@ class Bands:
         plane_bytes = self._between(self.banded.targets) * bytes_of(self.parts)
         self.group = even_piece(self.planes, max(1, tuning.band_bytes // plane_bytes)) if plane_bytes else self.planes
         self.rows = self.banded.targets if plane_bytes <= tuning.band_bytes else self._rows(plane_bytes)
+        if self.swept == 1 and self.rows < self.banded.targets:
+            self.passes[0] = self.passes[0]._replace(band=self.rows)
         row_bytes = [prod(self.shapes[stage][1:]) * bytes_of(self.parts) for stage in {*self.between} - {*self.tall}]
         is_sliced = row_bytes and plane_bytes > tuning.band_bytes
         self.slice = max(1, tuning.band_bytes // max(row_bytes)) if is_sliced else 0
@@ -123,7 +126,7 @@ class Bands:
             for first in range(0, len(held) or 1, height):
                 yield from ((stage, held[first : first + height]) for stage in stages)
 
-    def steps(self) -> Iterator[Step]:
+    def steps(self) -> Iterator[tuple[Pass, Step]]:
         for plane, row in product(range(0, self.planes, self.group), range(0, self.banded.targets, self.rows)):
             band = range(self.banded.targets)[row : row + self.rows]
             for stage, rows in self._order(band):
@@ -132,7 +135,8 @@ class Bands:
                 (pitches, (sources, targets)), dim = zip(*sides, strict=True), own.dim - self.top
                 if count := min(self.group, self.planes - plane) * prod(shape[:dim]):
                     made = range(own.direction.targets) if dim else band
-                    yield from steps_along(own, Lines(count, prod(shape[dim + 1 :]), pitches), made, sources + targets)
+                    lines = Lines(count, prod(shape[dim + 1 :]), pitches)
+                    yield from ((own, step) for step in steps_along(own, lines, made, sources + targets))
 
 
 def bands_for(task: Task, tuning: Tuning) -> Bands:
@@ -148,8 +152,18 @@ def bands_for(task: Task, tuning: Tuning) -> Bands:
 
 
 def _plan(task: Task, tuning: Tuning) -> tuple[list[int], list[Step]]:
-    bands = bands_for(task, tuning)
-    return bands.buffer_bytes, list(bands.steps())
+    """Digests have two more buffers: one for those of the task's sources, which last from band to band."""
+    bands, steps, lasting = bands_for(task, tuning), list[Step](), None
+    sizes = [*bands.buffer_bytes, 0, 0]
+    for own, step in bands.steps():
+        if digests := digesting(own, step.launch):
+            (launch, size), buffer = digests, len(sizes) - 1 - own.is_first
+            place, sizes[buffer] = (len(task.dtypes) + buffer, 0), max(sizes[buffer], size)
+            if (before := Step(launch, (*step.places[: len(own.dtypes[0])], place))) != lasting:
+                steps.append(before)
+            lasting, step = before if own.is_first else lasting, Step(step.launch, (*step.places, place))
+        steps.append(step)
+    return sizes, steps
 
 
 def sweeps(task: Task, tuning: Tuning) -> Steps | None:
