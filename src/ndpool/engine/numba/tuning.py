@@ -77,6 +77,7 @@ class Tuning(NamedTuple):
     sweep_state_bytes: int = 8 * register_bytes  # of channels that go side by side
     near_suffix_bytes: int = 192 * register_bytes
     fewest_lanes: int = 8  # of lines or channels
+    tall_lanes: int = register_bytes // 4  # of channels, however long the window: each row is another cache line
     burst_taps: int = 4  # at stride 1, up to this many are merged anew for each target
     burst_strides: float = 2  # and this many more for each further step of the stride
     stage_bytes: int = 65536  # of transposed lines
