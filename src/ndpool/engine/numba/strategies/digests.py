@@ -23,12 +23,12 @@ def digested(own: Pass, sweep: Sweep) -> Digested | None:
     axis, (stride, period, _) = shortened(direction.axis)[0].padded, direction.strands
     sources, walked, strands = (axis.count, axis.size, period) if backward else (axis.size, axis.count, axis.dilation)
     window = min(axis.taps * axis.den // stride if backward else axis.taps, sources // strands)
-    block = min(sweep.block.value, ceil_div(own.band or targets, own.strands))
+    block = min(sweep.block.value, ceil_div(own.band or walked, own.strands))
     if window < tuning.digested_sources or walked * window < tuning.rereadings * block * sources:
         return None
     state_bytes, digest = sweep.lanes * bytes_of(partial_dtypes(own.task)), isqrt(window)
     cached = max(tuning.near_suffix_bytes // state_bytes, tuning.digests_per_block * digest)
-    sweep = replace(sweep, block=RunTime(min(block, cached)))
+    sweep = replace(sweep, block=RunTime(min(sweep.block.value, cached)))
     digests = ceil_div(sources, digest * strands) * strands
     return Digested(**vars(sweep), digest=RunTime(digest), digests=RunTime(digests), digest_bytes=RunTime(state_bytes))
 
