@@ -78,7 +78,7 @@ def channel_lanes(own: Pass) -> int:
     tuning, rim = own.tuning, own.direction.rim
     block = ceil_div(min(rim, own.band or rim), own.strands)
     room = min(tuning.sweep_state_bytes, max(tuning.near_suffix_bytes // block, 2 * tuning.vector_bytes))
-    return max(tuning.tall_lanes, power_of_two_up_to(room // bytes_of(partial_dtypes(own.task))))
+    return max(tuning.fewest_lanes, power_of_two_up_to(room // bytes_of(partial_dtypes(own.task))))
 
 
 class Lines(NamedTuple):
