@@ -10,6 +10,8 @@ import pytest
 import ndpool as nd
 from benchmarks.cliffs import extra_bytes
 from ndpool.engine import cutting, weighting
+from ndpool.engine.backend import Backend
+from ndpool.engine.numba import NumbaBackend
 from tests.support.mirror import CPU, FLOATS, assert_identical
 from tests.support.statistics import FEATURES, Statistic, draw
 
@@ -79,6 +81,7 @@ def test_a_mask_that_broadcasts_is_counted_as_it_is(cpu, factored, masked):
 @pytest.mark.parametrize(("weighted", "is_factored"), [((1, 60, 70), True), ((50, 1, 70), False)])
 def test_weights_are_spread_if_their_own_axis_shrinks_the_array_first(weighted, is_factored, monkeypatch):
     monkeypatch.setattr(cutting, "LEAST_ALLOWANCE", 0)
+    monkeypatch.setattr(NumbaBackend, "forward_unspread", Backend.forward_unspread)
     x = np.zeros((50, 60, 70), "f4")
     with nd.use_backend("numba"), mock.patch.object(weighting.Factored, "pool") as pool:
         nd.avg_pool(x, (30, 30, 30), (12, 1, 1), "same", nan="omit", weights=np.ones(weighted))

@@ -122,8 +122,10 @@ class Backend(Allocator):
         self, regions: Regions, dy: Array, boxes: Array, dx: Array, accumulate: bool, ordered: bool
     ) -> None: ...
 
-    def forward_by_rows(self, problem: Problem, x: Array, y: Array, taps: Array | None, *operands: Array) -> bool:
-        """`forward`, with some operands that have one element for each row of x. False if they must be spread."""
+    def forward_unspread(
+        self, problem: Problem, first: int, x: Array, y: Array, taps: Array | None, *operands: Array
+    ) -> bool:
+        """`pool_beside`, if it can read the operands as they broadcast. False if they must be spread after all."""
         return False
 
     def forward_bordered(self, problem: Problem, x: Array, y: Array) -> bool:

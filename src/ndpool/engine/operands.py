@@ -30,22 +30,7 @@ def compact(name: str, operand: Array, x: Array) -> Array:
     return operand.view(np.uint8) != 0 if operand.dtype == bool else operand  # any byte but zero is one
 
 
-def _by_rows(backend: Backend, problem: Problem, x: Array, operands: Sequence[Array]) -> list[Array] | None:
-    """Operands that are the same along each row, as weights by latitude are, need not be spread for some kernels."""
-    row = problem.axes[-1].size * problem.inner
-    lead = next(dim for dim in range(x.ndim) if prod(x.shape[dim:]) == row)
-    are_even = [prod(operand.shape[lead:]) == 1 for operand in operands]
-    if row < SHORTEST_ROW:
-        return None
-    if not all(is_even or _is_whole(operand, x) for operand, is_even in zip(operands, are_even, strict=True)):
-        return None
-    return [
-        backend.dense(np.broadcast_to(operand, x.shape[:lead] + operand.shape[lead:])) if is_even else operand
-        for operand, is_even in zip(operands, are_even, strict=True)
-    ]
-
-
-def _is_whole(operand: Array, x: Array) -> bool:
+def is_whole(operand: Array, x: Array) -> bool:
     return bool(operand.shape == x.shape and operand.flags.c_contiguous)
 
 
@@ -78,13 +63,11 @@ def pool_beside(
     forward: Callable[..., None] | None = None,
 ) -> None:
     """All arrays are in the problem's order, whose axes start at their dimension `first`."""
-    if backend.broadcasts or all(_is_whole(operand, x) for operand in operands):
+    if backend.broadcasts or all(is_whole(operand, x) for operand in operands):
         x, *operands = map(backend.dense, (x, *operands))
         return (forward or backend.forward)(problem.squeezed(), x, y, taps, *operands)
-    if not forward and (by_rows := _by_rows(backend, problem.squeezed(), x, operands)):
-        x = backend.dense(x)
-        if backend.forward_by_rows(problem.squeezed(), x, y, taps, *by_rows):
-            return None
+    if not forward and backend.forward_unspread(problem, first, x, y, taps, *operands):
+        return None
     if is_weighted(problem.reduction) and (factored := Factored(problem, first, x, y, operands)).is_needed():
         return factored.pool(backend, pool_beside)
     forward = forward or backend.forward

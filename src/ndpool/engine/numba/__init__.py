@@ -28,16 +28,15 @@ from . import rewrites, threads
 from .compiling import address_of
 from .kernels import pointwise, scatter
 from .plan import Planner
+from .rewrites.broadcasting import unspread
 from .rewrites.lines import rewrite_for
 from .rewrites.raising import pool_raised, raises_first
 from .rewrites.summaries import Summarising
 from .strategies.backward import by_index, taps_to_indices
 from .strategies.copying import adding, ascending, copying, elementwise
 from .strategies.flat import flat
-from .strategies.forward import rows
 from .strategies.ranks import shared
 from .strategies.regions import region_launches
-from .strategies.rolling import rolling
 from .task import Launch, Steps, Task, dtypes_of, launches_of
 from .units import SCRATCH_ALIGNMENT
 
@@ -181,10 +180,15 @@ class NumbaBackend(HostAllocator, Backend):
             self._run(launch, self.dense(x), y)
         return bool(launch)
 
-    def forward_by_rows(self, problem: Problem, x: Array, y: Array, taps: Array | None, *operands: Array) -> bool:
-        arrays, per_row = (x, y, *(() if taps is None else (taps,)), *operands), [a.size < x.size for a in operands]
-        plan = self.planner.plan(Task(problem, dtypes_of(*arrays), operands=len(operands), per_row=tuple(per_row)))
-        return plan.strategy.plan in (rows, rolling) and not self._run(plan.launch, *arrays)
+    def forward_unspread(
+        self, problem: Problem, first: int, x: Array, y: Array, taps: Array | None, *operands: Array
+    ) -> bool:
+        results = y, *(() if taps is None else (taps,))
+        task = Task(problem, dtypes_of(x, *results, *operands), operands=len(operands))
+        if not (found := unspread(task, first, self.planner, x, operands)):
+            return False
+        task, views = found
+        return not self._run(self.planner.plan(task).launch, self.dense(x), *results, *map(self.dense, views))
 
     def variance_gradient(
         self, problem: Problem, first: int, dtype: Any, dy: Array, x: Array, *operands: Array

@@ -29,6 +29,7 @@ from ndpool.model.reductions import (
     looks_for_missing,
     missing_of,
 )
+from ndpool.model.windows import Shape
 
 from .axes import AxisCode
 from .compiling import Kernel
@@ -58,6 +59,7 @@ class Task(NamedTuple):
     sums: int = 1  # how many running sums share a window's terms
     operands: int = 0  # the last of the arrays, which lie beside the input
     per_row: tuple[bool, ...] = ()  # which of those have one element for each row, as only `rows` can read them
+    extents: tuple[Shape, ...] = ()  # or their lines, positions and channels in a sweep's first pass: all, or one
 
     @property
     def keeps_taps(self) -> bool:

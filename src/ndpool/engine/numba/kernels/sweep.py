@@ -34,6 +34,29 @@ from .common import Room, prefetch, vectors
 BLOCK = 8  # lines and elements that are transposed at once
 
 
+@dataclass(frozen=True)
+class Strides:
+    """Through an operand that broadcasts, in elements."""
+
+    line: Number
+    position: Number
+    has_channels: bool
+
+
+class Unspread(Pointer):
+    """Such an operand, at one of its lines. It is moved `at` channels only."""
+
+    def __init__(self, start: Pointer, strides: Strides) -> None:
+        super().__init__(start.address, start.dtype)
+        self.strides = strides
+
+    def at(self, offset: Number) -> Pointer:
+        return Unspread(super().at(offset), self.strides) if self.strides.has_channels else self
+
+    def load(self, offset: Number, lanes: int = 1) -> Value:
+        return super().load(offset, lanes) if self.strides.has_channels else super().load(offset).pick([0] * lanes)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Sweep(Settings):
     """The kernel's arrays are the sources, then the kept input if the targets need it, then the targets.
@@ -50,6 +73,7 @@ class Sweep(Settings):
     sources: int  # arrays
     reads_cells: bool
     pitches: tuple[Number, Number]  # elements from one line to the next, in the sources and in the targets
+    unspread: tuple[Strides, ...]  # for each of the last sources, if those are operands that broadcast
     piece: Number  # targets
     piece_sources: Number  # the most that those read
     block: Number  # the most targets in a block
@@ -152,18 +176,21 @@ class Sweeper(Walker):
             self._take(reached.value + row, is_later=True)
             self._finish(begin + row + 1, row + 1, reached.value + row)
 
-    def _offset(self, source: Value) -> Value:
+    def _places(self, source: Value) -> list[tuple[Pointer, Value]]:
+        """Of that source, in each array."""
         line, position = self.k.line, self.strand.position(source)
-        return (position if line.backward else line.cell(position)) * self.pitch
+        cell = position if line.backward else line.cell(position)
+        arrays = self.arrays[: self.k.sources]
+        return [(a, cell * (a.strides.position if isinstance(a, Unspread) else self.pitch)) for a in arrays]
 
     def _read(self, source: Value) -> State:
-        at = self._offset(source)
-        return tuple(array.load(at, self.k.lanes) for array in self.arrays[: self.k.sources])
+        return tuple(array.load(at, self.k.lanes) for array, at in self._places(source))
 
     def _state_of(self, source: Value) -> State:
         k = self.k
-        for array in self.arrays[: k.sources] if k.ahead is not None else ():
-            prefetch(array, self._offset(source) + k.ahead, k.lanes)
+        for array, at in self._places(source) if k.ahead is not None else ():
+            if not isinstance(array, Unspread) or array.strides.has_channels:
+                prefetch(array, at + k.ahead, k.lanes)
         return self._lifted(self._read(source), source)
 
     def _take(self, source: Value, is_later: bool) -> None:
@@ -200,7 +227,10 @@ def targets_of(k: Sweep, number: Value) -> tuple[Value, Value]:
 
 
 def at_line(k: Sweep, arrays: Sequence[Pointer], line: Value) -> list[Pointer]:
-    return [array.at(line * k.pitches[i >= k.sources]) for i, array in enumerate(arrays)]
+    own = [array.at(line * k.pitches[i >= k.sources]) for i, array in enumerate(arrays)]
+    for i, strides in enumerate(k.unspread, k.sources - len(k.unspread)):
+        own[i] = Unspread(arrays[i].at(line * strides.line), strides)
+    return own
 
 
 def each_vector(k: Sweep, arrays: Sequence[Pointer]) -> Iterator[tuple[list[Pointer], tuple[Value, ...]]]:

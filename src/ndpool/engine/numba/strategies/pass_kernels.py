@@ -18,7 +18,7 @@ from ..kernels.digests import fold_digested, sweep_digested
 from ..kernels.folding import fold_channels, fold_lines
 from ..kernels.neighbours import Neighbours, pick
 from ..kernels.scan import scan
-from ..kernels.sweep import Sweep, sweep_channels, sweep_lines
+from ..kernels.sweep import Strides, Sweep, sweep_channels, sweep_lines
 from ..lines import Line, RepeatCode
 from ..settings import RunTime
 from ..task import COMPILED_POWERS, Launch, axis_code, common, launch_of, power_of_two_up_to, step_cost
@@ -107,6 +107,7 @@ def launch_along(own: Pass, lines: Lines, targets: int, piece: int, lanes: int, 
         sources=len(sources),
         reads_cells=own.reads_cells,
         pitches=(RunTime(lines.pitches[0]), RunTime(lines.pitches[1])),
+        unspread=tuple(Strides(RunTime(line), RunTime(position), channel) for line, position, channel in own.unspread),
         piece=RunTime(piece),
         piece_sources=RunTime(direction.most_sources(piece)),
         block=RunTime(block),

@@ -55,6 +55,12 @@ class Pass(NamedTuple):
         return self.is_last and self.task.backward and self.task.problem.reduction.keeps is not Keeps.NOTHING
 
     @property
+    def unspread(self) -> list[tuple[int, int, bool]]:
+        """Of each operand that it reads as it broadcasts: the steps to the next line and position, and to a channel."""
+        extents = self.task.extents if self.is_first else ()
+        return [((lines > 1) * size * inner, (size > 1) * inner, inner > 1) for lines, size, inner in extents]
+
+    @property
     def arrays(self) -> tuple[list[int], list[int]]:
         """Those of the task's arrays that are laid out as the sources, and as the targets."""
         by_window, by_cell = self.task.by_window, self.task.by_cell

@@ -114,9 +114,11 @@ class Bands:
             arrays, height, first_row = list(range(first, first + len(self.parts))), len(held), first_row - held.start
         else:
             arrays, first_row = own.arrays[is_target], plane * height + first_row
-        pairs = zip(arrays, own.dtypes[is_target], strict=True)
-        places = tuple((array, first_row * prod(row) * ITEMSIZE[dtype]) for array, dtype in pairs)
-        return prod([height, *row][own.dim - self.top :]), places
+        pitch, starts = prod([height, *row][own.dim - self.top :]), [first_row * prod(row)] * len(arrays)
+        if own.unspread and not is_target:
+            starts[1:] = (starts[0] // pitch * line for line, _, _ in own.unspread)
+        triples = zip(arrays, starts, own.dtypes[is_target], strict=True)
+        return pitch, tuple((array, start * ITEMSIZE[dtype]) for array, start, dtype in triples)
 
     def _order(self, band: range) -> Iterator[tuple[int, range]]:
         """The stages that passes read, each with some rows of the band."""
