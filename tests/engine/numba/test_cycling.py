@@ -18,7 +18,7 @@ from tests.support.statistics import Statistic, draw
 from .test_strategies import NUMBA
 
 PERIODIC = "wrap", "reflect", "symmetric"
-EAGER = Tuning(cycled_sizes=-(10**6), unit_bytes=64)
+EAGER = Tuning(cycled_move=-(10**6), unit_bytes=64)
 
 
 @pytest.mark.parametrize("mode", PERIODIC)

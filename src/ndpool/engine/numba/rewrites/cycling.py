@@ -14,7 +14,8 @@ from ndpool.engine.cutting import runs_of, summing_dtype
 from ndpool.engine.sweeping import Direction
 from ndpool.model.borders import Border
 from ndpool.model.cycles import Cycles
-from ndpool.model.geometry import even_piece
+from ndpool.model.dtypes import ITEMSIZE
+from ndpool.model.geometry import ceil_div, even_piece
 from ndpool.model.reductions import Extreme, Ranking
 from ndpool.model.repeats import shortened
 from ndpool.model.windows import resized
@@ -43,8 +44,13 @@ def _pays(task: Task, dim: int, tuning: Tuning) -> bool:
         return False
     strands = axis.dilation if task.backward else min(Direction(axis, False).strands[1], axis.count)
     walked = shortened(axis)[0].padded.size * strands // axis.dilation
-    left = walked - tuning.cycled_sizes * axis.size
-    return left > 0 and left > sum(shortened(Cycles(axis).windows_at(own))[0].padded.size for own in _pieces(task, dim))
+    pieces, problem = _pieces(task, dim), task.problem
+    # Other axes that shrink the array are swept first, but it is moved whole, and a position at a time.
+    share = prod(min(other.count / other.size, 1) for n, other in enumerate(problem.axes) if n != dim)
+    narrowness = ceil_div(ITEMSIZE["float32"], prod(problem.input_shape[dim + 2 :]) * problem.itemsize)
+    moved = (len(task.by_cell) * axis.size + len(task.by_window) * len(pieces) * axis.count) * narrowness / share
+    left = walked - tuning.cycled_move * moved
+    return left > 0 and left > sum(shortened(Cycles(axis).windows_at(own))[0].padded.size for own in pieces)
 
 
 def cycled_axis(task: Task, tuning: Tuning) -> int | None:
