@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from math import prod
 from typing import Any, cast
 
@@ -127,6 +128,31 @@ class LocalSlopes(Slopes):
         weigh(self.backend, *map(self.job.layout.arrange, (totals, weights, dx)))
         return dx
 
+    def _variance_shares(self, dy: Array, present: Array, rule: Variance) -> Array:
+        """Of each window, for each unit by which a cell exceeds its mean."""
+        widened = partial(self.library.converted, dtype="float64")
+        deviations = self._run(present, rule, widened(self.x)) if rule.root else 0.5
+        divisors = self._run(present, Tally(), self.x)
+        filled = (divisors != 0) & (deviations != 0)
+        divisors -= rule.correction
+        divisors *= deviations
+        return self._keep(filled, self.library.xp.divide(widened(dy), divisors, divisors))
+
+    def _of_variance(self, dy: Array, rule: Variance) -> Array:
+        """The steps of `Slopes`, in place and in an order that holds three float64 arrays at a time."""
+        library, present = self.library, self._present()
+        shares = self._variance_shares(dy, present, rule)
+        moments = self._run(present, Mean(dtype="float64"), self.x)
+        moments += moments - moments  # a window with a cell that is not finite gives NaN
+        moments *= shares
+        dx = library.spread(self.summing, shares, None, self.x)
+        del shares
+        cells = library.converted(self.x, "float64")
+        dx *= self._kept(library.xp.isfinite(cells), cells)  # and such a cell under no window nothing
+        del cells
+        dx -= library.spread(self.summing, moments, None, self.x)
+        return self._keep(present, dx)
+
     def gradient(self, dy: Array, is_added: bool = False) -> Array:
         """It may be rounded to dy's dtype, unless it `is_added` to another."""
         job, rule = self.job, self.rule
@@ -141,6 +167,8 @@ class LocalSlopes(Slopes):
             )
             dx = job.variance_gradient(self.backend, dtype, dy, self.x, *operands)
             return self._keep(self._present(), dx)
+        if dy.size and isinstance(rule, Variance) and self.backend.leaves_whole_arrays:
+            return self._of_variance(dy, rule)
         return super().gradient(self._laid_out(dy, dy.shape))
 
 

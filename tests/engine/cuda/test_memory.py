@@ -119,6 +119,17 @@ def test_such_a_gradient_takes_at_most_three_times_the_memory(function, dtype, m
 
 
 @pytest.mark.emulated
+def test_so_does_that_of_a_variance_under_huge_windows(monkeypatch):
+    monkeypatch.setattr(EmulatedBackend, "_take_fresh", lambda *_: False)
+    monkeypatch.setattr(CudaBackend, "unspared_bytes", 0)
+    x = np.random.default_rng(0).random((400, 400), "f4")
+    with Target("cuda").active():
+        y, pullback = nd.vjp(nd.var_pool, x, (301, 301), 1, "same")
+        pullback(y)
+        assert extra_bytes(lambda: pullback(y)) < 3 * (2 * x.nbytes + y.nbytes)
+
+
+@pytest.mark.emulated
 @pytest.mark.parametrize(("function", "options"), [(nd.var_pool, {}), (nd.lp_pool, {"norm_type": 3})])
 def test_a_float16_gradient_takes_at_most_three_times_the_memory(function, options, monkeypatch):
     monkeypatch.setattr(EmulatedBackend, "_take_fresh", lambda *_: False)
