@@ -3,10 +3,15 @@
 //
 // As a window slides, its winner never moves back. So the windows that share a winner are a run, with gaps where an
 // earlier launch had nothing to pass on. One thread owns one window, and adds up its run if it is the first of it.
-#include "support/geometry.cuh"
+//
+// With a padding mode the axis is the padded one. Each of its stretches holds a cell only once, and has a launch of its
+// own that adds to those before. The exception is "edge", whose padding counts as part of the cell that it repeats.
+#include "support/borders.cuh"
 
 struct Pass {
     Axis axis;
+    Border border;
+    Range stretch;
     Divisor inner, later_taps;
     Index lines, period;  // windows this far apart have their taps in step
 };
@@ -25,16 +30,18 @@ extern "C" __global__ void ordered_runs(const Value* __restrict__ dy, const Tap*
     auto tap_of = [&](Index o) {
         return READS_INPUT ? taps[source(o)] : Tap(~((const Tap*)(left + taps_of(axis.count)))[source(o)]);
     };
-    auto cell_of = [&](Index o, Tap tap) { return axis.window(o).begin + s.later_taps.divide(tap) * axis.dilation; };
+    auto winner = [&](Index o, Tap tap) { return axis.window(o).begin + s.later_taps.divide(tap) * axis.dilation; };
 
     Tap tap = tap_of(own);
     if (tap == NO_TAP) return;
-    Index cell = cell_of(own, tap);
-    Range over = axis.windows_over({cell, cell + 1});
+    Index position = winner(own, tap), cell = s.border.cell(position);
+    if (!s.stretch.holds(position)) return;
+    Range same = s.border.cycles ? Range{position, position + 1} : s.border.clamped_to(cell, axis.size);
+    Range over = axis.windows_over(same);
     for (Index o = own - s.period; o >= over.begin; o -= s.period) {
         Tap other = tap_of(o);
         if (other == NO_TAP) continue;
-        if (cell_of(o, other) == cell) return;
+        if (same.holds(winner(o, other))) return;
         break;
     }
 
@@ -42,14 +49,14 @@ extern "C" __global__ void ordered_runs(const Value* __restrict__ dy, const Tap*
     for (Index o = own; o < over.end; o += s.period) {
         Tap other = tap_of(o);
         if (other == NO_TAP) continue;
-        if (cell_of(o, other) != cell) break;
+        if (!same.holds(winner(o, other))) break;
         total = add(total, READS_INPUT ? cast<Accumulator>(dy[source(o)]) : ((const Accumulator*)left)[source(o)]);
     }
-    Index target = (line * axis.size + cell) * s.inner + channel;
+    Index target = (line * s.border.size + cell) * s.inner + channel;
     if (FINISHES) {
         sums[target] = cast<Sum>(add(total, cast<Accumulator>(sums[target])));
     } else {
-        ((Accumulator*)made)[target] = total;
-        ((Tap*)(made + taps_of(axis.size)))[target] = Tap(~s.later_taps.remainder(tap));
+        ((Accumulator*)made)[target] = add(total, ((Accumulator*)made)[target]);
+        ((Tap*)(made + taps_of(s.border.size)))[target] = Tap(~s.later_taps.remainder(tap));
     }
 }

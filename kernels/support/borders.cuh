@@ -14,6 +14,11 @@ struct Border {
     }
     DEVICE Index cell(Index position) const { return cycles ? cycled(position) : clamped(position); }
 
+    // Those of so many positions to which this cell is the nearest.
+    DEVICE Range clamped_to(Index cell, Index positions) const {
+        return {cell == 0 ? 0 : cell - lead, cell == size - 1 ? positions : cell - lead + 1};
+    }
+
     // Calls visit(position) for each of so many that holds this cell.
     template <class Visit>
     DEVICE void for_each_image(Index cell, Index positions, Visit visit) const {
@@ -22,7 +27,7 @@ struct Border {
                 visit(position);
         };
         auto in_phase = [&](Index phase) { from(period.remainder(phase + period - lead), positions, period); };
-        if (!cycles) return from(cell == 0 ? 0 : cell - lead, cell == size - 1 ? positions : cell - lead + 1, 1);
+        if (!cycles) return from(clamped_to(cell, positions).begin, clamped_to(cell, positions).end, 1);
         in_phase(cell);
         if (Range{size, period}.holds(mirror - cell)) in_phase(mirror - cell);
     }

@@ -11,6 +11,7 @@ import ndpool as nd
 from benchmarks.cliffs import extra_bytes
 from ndpool.engine import cutting, portions
 from ndpool.engine.cuda.backend import CudaBackend
+from ndpool.engine.dispatch import use_reference
 from ndpool.engine.jobs import bordered
 from ndpool.model.borders import MODES
 from tests.engine.test_followed_modes import with_modes
@@ -139,3 +140,26 @@ def test_a_float16_gradient_takes_at_most_three_times_the_memory(function, optio
         y, pullback = nd.vjp(function, x, kernel_size=(3, 3), stride=1, **options)
         pullback(y)
         assert extra_bytes(lambda: pullback(y)) < 3 * (2 * x.nbytes + y.nbytes)
+
+
+def assert_ordered_through_modes(cuda, x, options):
+    spied = mock.patch.object(CudaBackend, "backward", autospec=True, side_effect=CudaBackend.backward)
+    with use_reference():
+        y, pullback = nd.vjp(nd.max_pool, x, **options)
+        expected = pullback(dy := np.random.default_rng(1).integers(-4, 5, y.shape).astype(x.dtype))
+    with cuda.active() as target, spied as backward:
+        dx = nd.vjp(nd.max_pool, target.put(x), **options)[1](target.put(dy), deterministic=True)
+    assert [call.args[1].has_modes for call in backward.call_args_list] == [True]
+    np.testing.assert_array_equal(host(dx), expected)
+
+
+@pytest.mark.parametrize("cuda", TUNED_CUDA)
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("nan", ["propagate", "omit"])
+def test_a_deterministic_gradient_of_maxima_has_no_padded_array_either(cuda, mode, nan, monkeypatch):
+    monkeypatch.setattr(CudaBackend, "unspared_bytes", 0)
+    x = np.random.default_rng(0).integers(0, 30, (5, 16, 7, 3)).astype("f4")
+    x[1, 3, 2, 0] = x[4, 4, 6, 0] = x[:, 9:13, :, 1] = np.nan
+    windows = {"kernel_size": (81, 3, 4), "stride": (2, 2, 1), "dilation": (2, 1, 1), "axes": (0, 1, 2), "nan": nan}
+    padding = {"padding": [(100, 73), (1, 1), (9, 6)], "padding_mode": [mode, None, mode], "ceil_mode": True}
+    assert_ordered_through_modes(cuda, x, windows | padding)

@@ -1,7 +1,9 @@
 """Carries out plans. A subclass says how to allocate and launch: launch.py does so with CuPy."""
 
 from abc import abstractmethod
+from itertools import groupby
 from math import prod
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -158,11 +160,13 @@ class CudaBackend(Backend):
 
     def _follow_runs(self, launch: Launch, dy: Array, taps: Array, sums: Array) -> None:
         sources: tuple[Array, ...] = dy, taps, None
-        for step in launch.steps[:-1]:
-            self.clear(made := self.empty((step.made_bytes,), np.uint8))
-            self.run(step.launch, *sources, made, None)
+        for (_, size), steps in groupby(launch.steps, attrgetter("states", "made_bytes")):  # those of one axis
+            made = None
+            if size:
+                self.clear(made := self.empty((size,), np.uint8))
+            for step in steps:
+                self.run(step.launch, *sources, made, None if size else sums)
             sources = None, None, made
-        self.run(launch, *sources, None, sums)
 
     def _in_words(self, task: Task) -> str:
         plan = self._plan(task)

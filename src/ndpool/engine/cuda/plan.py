@@ -105,7 +105,15 @@ REGISTRY = (
         any_reduction.strips_gather,
         any_reduction.is_crowded,
     ),
-    Strategy("ordered-runs", True, WINNERS, "large max windows, in a fixed order", runs.ordered_runs, _suits_direct),
+    Strategy(
+        "ordered-runs",
+        True,
+        WINNERS,
+        "large max windows, in a fixed order",
+        runs.ordered_runs,
+        _suits_direct,
+        follows_modes=True,
+    ),
     Strategy(
         "spread-sweeps",
         True,

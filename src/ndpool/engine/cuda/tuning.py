@@ -70,6 +70,7 @@ class Tuning(NamedTuple):
     norm_group: int = 4  # each merge of a norm is a power, and more of them take seconds to compile
     group_stride: int = 4  # beyond it, one
     folded_positions: int = 2**13  # the most that hold one cell, since a single thread goes through them
+    ordered_stretches: int = 32  # of a padded axis, each of which takes a launch
 
     def halved(self) -> "Tuning":
         """For twice as many blocks."""
