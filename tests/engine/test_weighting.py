@@ -163,11 +163,22 @@ def test_a_small_one_keeps_its_digits_where_shares_cancel(cpu):
 
 
 @pytest.mark.parametrize("cpu", CPU)
-def test_a_float16_gradient_of_huge_windows_takes_at_most_three_times_the_memory(cpu):
-    x, weights = np.ones((1200, 2400), "f2"), np.full((1, 2400), 0.1)
+@pytest.mark.parametrize(("share", "weight"), [(1, 1), (2.0**120, 2.0**-30), (2.0**-120, 2.0**30)])
+def test_a_bfloat16_gradient_keeps_its_whole_range(cpu, share, weight):
+    x = np.ones((2**18, 4), ml_dtypes.bfloat16)
+    with cpu.active():
+        y, pullback = nd.vjp(nd.avg_pool1d, x, 2, weights=weight * np.array([1, 3, 0, 8]))
+        dx = pullback(np.full_like(y, share))
+    assert (dx.astype(float) == share * np.array([0.25, 0.75, 0, 1])).all()
+
+
+@pytest.mark.parametrize("cpu", CPU)
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_a_16_bit_gradient_of_huge_windows_takes_at_most_three_times_the_memory(cpu, dtype):
+    x, weights = np.ones((1200, 2400), dtype), np.full((1, 2400), 0.1)
     with cpu.active():
         y, pullback = nd.vjp(nd.avg_pool, x, (400, 1600), 1, "same", weights=weights, nodata=7)
         dx = pullback(y)
         for options in {}, {"out": dx, "accumulate": True}:
             assert extra_bytes(partial(pullback, y, **options)) < 3 * (2 * x.nbytes + y.nbytes)
-    assert dx.mean(dtype=float) == pytest.approx(2, 1e-3)
+    assert dx.astype(float).mean() == pytest.approx(2, 1e-3)

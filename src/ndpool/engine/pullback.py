@@ -23,8 +23,14 @@ from .portions import may_hold_much
 from .slopes import Slopes
 from .spreading import TILE_ELEMENTS, weigh
 
-MODERATE = 2.0**32
+MODERATE_WEIGHTS, MODERATE_SHARES = (2.0**-32, 2.0**32), (2.0**-60, 2.0**16)
 CELL_BYTES, WINDOW_BYTES = 40, 48  # that the steps of `Slopes` hold at most, in float64
+
+
+def _lies_within(array: Array, least: float, most: float) -> bool:
+    """In magnitude, wherever it is not zero."""
+    parts = (np.abs(own, dtype=float) for (own,) in in_tiles(TILE_ELEMENTS, array))
+    return all(((part == 0) | ((part > least) & (part < most))).all() for part in parts)
 
 
 class Local:
@@ -92,13 +98,12 @@ class LocalSlopes(Slopes):
         counts = self.library.run(self.summing, present)
         return counts, counts >= max(self.rule.missing.min_count, 1)
 
-    def _has_moderate_weights(self) -> bool:
-        """Then float32 holds any float16 divided by a sum of them. To ask a GPU would be to wait for it."""
+    def _has_moderate_shares(self, dy: Array, was_float16: bool) -> bool:
+        """Then float32 holds dy divided by any sum of the weights. To ask a GPU would be to wait for it."""
         if not is_weighted(self.rule) or on_gpu(self.x):
             return False
         weights = compact("weights", self.operands["weights"], self.x)
-        parts = (np.abs(own, dtype=float) for (own,) in in_tiles(TILE_ELEMENTS, weights))
-        return all(((part == 0) | ((part > 1 / MODERATE) & (part < MODERATE))).all() for part in parts)
+        return _lies_within(weights, *MODERATE_WEIGHTS) and (was_float16 or _lies_within(dy, *MODERATE_SHARES))
 
     def _shares(self, dy: Array, present: Array, divides: bool, is_added: bool) -> Array:
         dy = self._laid_out(dy, dy.shape)  # here, so that a copy is freed before the shares are spread
@@ -109,9 +114,8 @@ class LocalSlopes(Slopes):
         if dy.itemsize > 2:
             shares = counts if counts.itemsize >= dy.itemsize else xp.empty_like(dy)
         else:
-            is_narrow = dy.dtype == "float16" and 8 * self.x.size > LEAST_ALLOWANCE and self._has_moderate_weights()
-            dy = self.library.converted(dy, "float32")
-            shares = dy if is_narrow else counts
+            was_float16, dy = dy.dtype == "float16", self.library.converted(dy, "float32")
+            shares = dy if 8 * self.x.size > LEAST_ALLOWANCE and self._has_moderate_shares(dy, was_float16) else counts
         return self._keep(filled, xp.divide(dy, counts if divides else 1, shares))
 
     def _of_mean(self, dy: Array, divisor: int | None, is_added: bool) -> Array:
