@@ -27,7 +27,8 @@ struct Border {
                 visit(position);
         };
         auto in_phase = [&](Index phase) { from(period.remainder(phase + period - lead), positions, period); };
-        if (!cycles) return from(clamped_to(cell, positions).begin, clamped_to(cell, positions).end, 1);
+        Range nearest = clamped_to(cell, positions);
+        if (!cycles) return from(nearest.begin, nearest.end, 1);
         in_phase(cell);
         if (Range{size, period}.holds(mirror - cell)) in_phase(mirror - cell);
     }

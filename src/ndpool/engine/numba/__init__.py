@@ -19,7 +19,7 @@ from ndpool.engine.host import TILED_ELEMENTS, HostAllocator, check_range, is_wo
 from ndpool.engine.numpy import BACKEND as NUMPY
 from ndpool.engine.rewrites import ties_show
 from ndpool.model.dtypes import float_for
-from ndpool.model.geometry import round_up
+from ndpool.model.geometry import Axis, round_up
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Keeps, Norm, Quantile, is_classic, operands_of
 from ndpool.model.regions import Regions
@@ -37,6 +37,7 @@ from .strategies.copying import adding, ascending, copying, elementwise
 from .strategies.flat import flat
 from .strategies.ranks import shared
 from .strategies.regions import region_launches
+from .strategies.reordering import reordering
 from .task import Launch, Steps, Task, dtypes_of, launches_of
 from .units import SCRATCH_ALIGNMENT
 
@@ -98,6 +99,10 @@ class NumbaBackend(HostAllocator, Backend):
         if not (launch := is_large and adding(source.shape, strides, dtype, self.planner.tuning)):
             return super().add(source, target)
         self._launch(launch, [*map(self.address, (source, target))])
+
+    def reorder(self, axis: Axis, places: range | None, ordered: Array, other: Array, scatters: bool) -> None:
+        launch, table = reordering(axis, places, len(ordered), ordered[0, 0].nbytes, scatters, self.planner.tuning)
+        self._run(launch, ordered, other, table)
 
     def cast(self, array: Array, dtype: Any) -> Array:
         """NumPy takes float16 one number at a time, and a subnormal one thirty times as slowly again."""

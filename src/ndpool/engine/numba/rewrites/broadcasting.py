@@ -22,7 +22,7 @@ from .lines import rewrite_for
 
 MOST_SPREAD = 1 / 4  # of the input's bytes
 
-Unspread = tuple[Task, list[Array]]  # with views of the operands, which are yet to be made dense
+TaskOnViews = tuple[Task, list[Array]]  # of the operands, which are yet to be made dense
 
 
 def _dims_within(shape: Shape, elements: int) -> int:
@@ -30,7 +30,7 @@ def _dims_within(shape: Shape, elements: int) -> int:
     return next(dim for dim in range(len(shape) + 1) if prod(shape[:dim]) == elements)
 
 
-def _by_rows(task: Task, planner: Planner, x: Array, operands: Sequence[Array]) -> Unspread | None:
+def _by_rows(task: Task, planner: Planner, x: Array, operands: Sequence[Array]) -> TaskOnViews | None:
     """Those that are the same along each row, as weights by latitude are."""
     row = task.problem.axes[-1].size * task.problem.inner
     lead = _dims_within(x.shape, x.size // row)
@@ -55,7 +55,7 @@ def _first_pass(task: Task, planner: Planner) -> tuple[int, int] | None:
     return (prod(shape[:dim]), shape[dim]) if prod(shape[dim + 1 :]) >= fewest else None
 
 
-def _for_sweep(task: Task, planner: Planner, x: Array, operands: Sequence[Array]) -> Unspread | None:
+def _for_sweep(task: Task, planner: Planner, x: Array, operands: Sequence[Array]) -> TaskOnViews | None:
     """Those that are the same along its first axis, for all lines or in all channels. They are spread over the rest."""
     if not (first := _first_pass(task, planner)):
         return None
@@ -69,7 +69,7 @@ def _for_sweep(task: Task, planner: Planner, x: Array, operands: Sequence[Array]
     return (task._replace(extents=tuple(extents)), views) if spread_bytes <= MOST_SPREAD * x.nbytes else None
 
 
-def unspread(task: Task, first: int, planner: Planner, x: Array, operands: Sequence[Array]) -> Unspread | None:
+def unspread(task: Task, first: int, planner: Planner, x: Array, operands: Sequence[Array]) -> TaskOnViews | None:
     """The task's axes start at dimension `first` of the arrays. A plain mean along some of them beats a sweep."""
     own = task._replace(problem=task.problem.squeezed())
     if by_rows := _by_rows(own, planner, x, operands):

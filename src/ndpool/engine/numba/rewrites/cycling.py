@@ -5,7 +5,7 @@ There is then a window at each place. Those that nobody asked for are dropped, a
 
 from collections.abc import Callable, Sequence
 from math import gcd, prod
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -15,17 +15,22 @@ from ndpool.engine.sweeping import Direction
 from ndpool.model.borders import Border
 from ndpool.model.cycles import Cycles
 from ndpool.model.dtypes import ITEMSIZE
-from ndpool.model.geometry import ceil_div, even_piece
+from ndpool.model.geometry import Axis, ceil_div, even_piece
 from ndpool.model.reductions import Extreme, Ranking
 from ndpool.model.repeats import shortened
 from ndpool.model.windows import resized
 
 from ..strategies.passes import allowance, array_bytes
-from ..strategies.reordering import reordering
 from ..task import Task
 from ..tuning import Tuning
 
 LONGEST_PERIOD = 2**31  # whose square fits 64 bits
+
+
+class Mover(Protocol):
+    def cast(self, array: Array, dtype: Any) -> Array: ...
+
+    def reorder(self, axis: Axis, places: range | None, ordered: Array, other: Array, scatters: bool) -> None: ...
 
 
 def _pieces(task: Task, dim: int) -> list[range]:
@@ -63,8 +68,8 @@ def cycled_axis(task: Task, tuning: Tuning) -> int | None:
 class Cycled:
     """The task's arrays as lines along that axis, and copies of those that are read by cell."""
 
-    def __init__(self, backend: Any, task: Task, arrays: Sequence[Array], dim: int, tuning: Tuning) -> None:
-        self.backend, self.task, self.dim, self.tuning, self.axis = backend, task, dim, tuning, task.problem.axes[dim]
+    def __init__(self, backend: Mover, task: Task, arrays: Sequence[Array], dim: int) -> None:
+        self.backend, self.task, self.dim, self.axis = backend, task, dim, task.problem.axes[dim]
         shapes = [
             task.problem.output_shape if i in task.by_window else task.problem.input_shape for i in range(len(arrays))
         ]
@@ -75,8 +80,7 @@ class Cycled:
         """Between that array and its copy, which has the cells or else the windows at those places."""
         ordered, other = (cycled, self.given[i]) if places is None else (self.given[i], cycled)
         scatters = (i in self.task.written) == (places is None)
-        launch, table = reordering(self.axis, places, len(ordered), ordered[0, 0].nbytes, scatters, self.tuning)
-        self.backend._run(launch, ordered, other, table)
+        self.backend.reorder(self.axis, places, ordered, other, scatters)
         return cycled
 
     def run_at(self, run: Callable[..., None], places: range, *dx: Array) -> Array:
@@ -85,21 +89,18 @@ class Cycled:
         for i in task.by_window:
             shape, dtype = resized(self.given[i].shape, (1,), [len(places)]), self.given[i].dtype
             own[i] = self.move(i, np.zeros(shape, dtype), places) if task.backward else np.empty(shape, dtype)
-        arrays, part = (
-            [own[i] for i in sorted(own)],
-            task.problem.with_axis(self.dim, Cycles(self.axis).windows_at(places)),
-        )
-        run(
-            task._replace(problem=part, dtypes=(dtype_name(own[0].dtype), *task.dtypes[1:]), is_on_copies=True), *arrays
-        )
+        arrays = [own[i] for i in sorted(own)]
+        part = task.problem.with_axis(self.dim, Cycles(self.axis).windows_at(places))
+        dtypes = dtype_name(own[0].dtype), *task.dtypes[1:]
+        run(task._replace(problem=part, dtypes=dtypes, is_on_copies=True), *arrays)
         for i in () if task.backward else task.written:
             self.move(i, own[i], places)
         return own[0]
 
 
-def run_cycled(backend: Any, run: Callable[..., None], task: Task, *arrays: Array, dim: int, tuning: Tuning) -> None:
-    """run(task, *arrays) does the windows at some places. The backend is numba's."""
-    cycled, pieces = Cycled(backend, task, arrays, dim, tuning), _pieces(task, dim)
+def run_cycled(backend: Mover, run: Callable[..., None], task: Task, *arrays: Array, dim: int) -> None:
+    """run(task, *arrays) does the windows at some places."""
+    cycled, pieces = Cycled(backend, task, arrays, dim), _pieces(task, dim)
     if not task.backward:
         for places in pieces:
             cycled.run_at(run, places)

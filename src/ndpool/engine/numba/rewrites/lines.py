@@ -77,7 +77,7 @@ def rewrite_for(task: Task, planner: Planner) -> Rewrite | None:
     """Bundles come last: they take the least memory, but their copies the most time."""
     tuning = planner.tuning
     if (cycled := cycled_axis(task, tuning)) is not None:
-        return Rewrite("in the order of their cycles", partial(run_cycled, dim=cycled, tuning=tuning))
+        return Rewrite("in the order of their cycles", partial(run_cycled, dim=cycled))
     if task.problem.has_modes:
         dim = None if isinstance(task.problem.reduction, Ranking) else _long_bordered_axis(task, tuning)
         return None if dim is None else _for_mode(task, dim, planner)
