@@ -165,6 +165,13 @@ def test_that_of_float16_at_stride_1_takes_at_most_three_times_its_arrays():
         np.testing.assert_allclose(pullback(y), exact(y.astype(float)), 2**-10, 2**-24)
 
 
+def test_so_does_that_of_a_norm_of_float16_views():
+    x = np.ones((1500, 3000), np.float16)[:, ::2]
+    with nd.use_backend("numpy"):
+        pullback = nd.vjp(nd.lp_pool, x, 2, (300, 300), 1, padding="same")[1]
+        assert extra_bytes(lambda: pullback(x)) < 3 * 3 * x.nbytes
+
+
 def test_so_does_the_gradient_of_a_line_whose_windows_all_pass_an_end():
     x = np.ones(2**22, np.float16)
     with nd.use_backend("numpy"):

@@ -21,7 +21,7 @@ from .passes import swept
 from .sums import sums
 
 ZERO, INFINITY = np.float64(0), np.float64(np.inf)
-WIDTHS = Widths(state=16, source=48)
+WIDTHS, GRADIENT_WIDTHS = Widths(state=16, source=48), Widths(state=32, source=64)
 
 
 def _ratio(part: Array, whole: Array) -> Array:
@@ -82,7 +82,8 @@ def gradient(problem: Problem, dy: Array, x: Array, dx: Array, accumulate: bool)
     p = cast(Norm, problem.reduction).p
     if p != 1:
         largest, powers = np.empty(dy.shape, x.dtype), np.empty(dy.shape)
-        fill_boxes(problem, False, WIDTHS, partial(_described, p, x), [largest, powers])
+        widths = GRADIENT_WIDTHS if x.itemsize == 2 else WIDTHS  # smaller boxes, beside large summaries
+        fill_boxes(problem, False, widths, partial(_described, p, x), [largest, powers])
         powers **= 1 / p - 1
     # Infinite slopes must not cancel early.
     splits_signs = p < 1 and (dy < 0).any() and (dy > 0).any() and np.isinf(x).any()
@@ -104,4 +105,4 @@ def gradient(problem: Problem, dy: Array, x: Array, dx: Array, accumulate: bool)
             shares = spread(box, cells, -np.inf, np.inf)
         return [np.where(cells == 0, 0, np.where(cells < 0, -shares, shares))]
 
-    fill_boxes(problem, True, Widths(state=32, source=64), make, [dx], accumulate)
+    fill_boxes(problem, True, GRADIENT_WIDTHS, make, [dx], accumulate)
