@@ -170,7 +170,8 @@ def direct(task: Task, plan: Plan[Any], tuning: Tuning) -> float:
     merge *= DEVIATING[name != "gather-rows"] if task.backward and isinstance(problem.reduction, Variance) else 1
     merge += TESTED_WINDOW * (name == "gather-channels" and width.dilation > 1)
     row = weights.row + MISSED_ROW * (not task.backward and has_many_short_rows(problem, tuning))
-    bounds = sum(weights.axis * (ADAPTING if axis.den > 1 else 1) for axis in problem.axes)
+    divided = [width] if name == "spread-rows" else problem.axes  # that finds the other axes' ends once for a line
+    bounds = weights.axis * (len(problem.axes) + (ADAPTING - 1) * sum(axis.den > 1 for axis in divided))
     each = rows * (across * merge + row) + bounds + folding
     if isinstance(settings, Abreast) and not leading:
         each = _abreast(task, each, settings.windows, tuning)
