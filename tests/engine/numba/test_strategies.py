@@ -287,6 +287,20 @@ def test_the_gradient_of_few_winners_is_scattered(shape, window, strategy):
     assert f"backward: {strategy}" in explained
 
 
+@pytest.mark.parametrize(
+    ("shape", "output", "strategy"),
+    [
+        ((64, 30, 29), (3, 2), "spread-rows"),
+        ((64, 30, 29), (13, 11), "gather-planes"),
+        ((64, 9, 9, 9), (2, 2, 2), "gather-planes"),
+        ((900, 70, 70), (6, 6), "spread-rows"),
+    ],
+)
+def test_the_gradient_of_a_few_large_means_goes_by_rows_unless_they_are_short(shape, output, strategy):
+    with NUMBA.active():
+        assert f"backward: {strategy}" in nd.explain(nd.adaptive_avg_pool, np.empty(shape, F32), output)
+
+
 @pytest.mark.linux
 @pytest.mark.parametrize("inner", [1, 3, 13])
 @pytest.mark.parametrize(

@@ -110,6 +110,8 @@ class Tuning(NamedTuple):
     woven_visit: int = 256  # taps that it takes before the next window has its turn
 
     spread_band: int = 64  # rows of a mean's gradient that are copied from one, if they lie under the same windows
+    spread_cells: int = 32  # for each window, from which a mean's gradient goes by rows even on small planes
+    spread_row: int = 12  # if those rows are this long
     phase_windows: int = 4  # with up to about this many over a cell, a dilated line's gradient has a lane to a stride,
     phase_taps: int = 512  # unless windows are longer than this
     gather_windows: int = 9  # with more over a cell, a maximum's gradient is scattered

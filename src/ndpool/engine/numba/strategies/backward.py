@@ -30,11 +30,20 @@ def gather_planes(task: Task, tuning: Tuning) -> Launch | None:
     return None if task.problem.is_global else by_groups(planes.gather_planes, task, tuning)
 
 
+def _has_few_shares(view: Problem, tuning: Tuning) -> bool:
+    """Whether a mean's windows are large and hardly overlap, so that most of its gradient is copied rows."""
+    is_coarse = view.cells >= tuning.spread_cells * view.windows and all(2 * a.span <= 3 * a.step for a in view.axes)
+    return view.reduction.keeps is Keeps.NOTHING and is_coarse and view.axes[-1].size >= tuning.spread_row
+
+
 def is_long_or_sparse(task: Task, tuning: Tuning) -> bool:
-    """Whether rows fill a vector by themselves, or so few cells win that scattering is cheaper."""
+    """Whether rows fill a vector by themselves, or winners or windows are so few that spreading is cheaper."""
     view, width = task.problem, task.problem.axes[-1]
-    is_sparse = isinstance(view.reduction, Extreme) and max(view.taps, view.windows_per_cell) > tuning.gather_windows
-    return bool(is_sparse or (width.size // width.step >= tuning.short_row and gather_rows(task, tuning)))
+    if isinstance(view.reduction, Extreme) and max(view.taps, view.windows_per_cell) > tuning.gather_windows:
+        return True
+    if gather_rows(task, tuning):
+        return width.size // width.step >= tuning.short_row
+    return _has_few_shares(view, tuning) and spread_rows(task, tuning) is not None
 
 
 def has_few_winners(task: Task, tuning: Tuning) -> bool:
