@@ -110,6 +110,13 @@ def test_so_do_their_gradients(function):
         assert extra_bytes(lambda: pullback(y)) < 3 * (x.nbytes + y.nbytes)
 
 
+@pytest.mark.parametrize("function", [nd.avg_pool, nd.sum_pool])
+def test_so_do_sums_of_a_float16_view_with_missing_cells(function):
+    x = np.ones(8_000_000, np.float16)[::2]
+    with nd.use_backend("numpy"):
+        assert extra_bytes(lambda: function(x, (900_000,), 300_000, nodata=7)) < 3 * x.nbytes
+
+
 def test_so_do_the_divisors_of_a_long_dilated_line():
     x = np.ones(2**22, np.float32)
     with nd.use_backend("numpy"):

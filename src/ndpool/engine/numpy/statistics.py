@@ -23,7 +23,8 @@ def pool(problem: Problem, x: Array, y: Array, taps: Array, *operands: Array) ->
         case Variance():
             widths = variances.WIDTHS
         case rule:
-            widths = Widths(state=24, source=36) if is_weighted(rule) else Widths(16, 2 + 2 * problem.itemsize)
+            cell = max(problem.itemsize, 4) if problem.dtype in FLOATS else problem.itemsize  # as it is read
+            widths = Widths(state=24, source=36) if is_weighted(rule) else Widths(16, 2 + 2 * cell)
     present.pool(_merged, widths, problem, x, y, taps, *operands)
 
 
