@@ -132,14 +132,21 @@ class Backend(Allocator):
         """`forward` of a quantile, whose padding has modes and is shorter than its axis. False if it needs a copy."""
         return False
 
-    def variance_gradient(
-        self, problem: Problem, first: int, dtype: Any, dy: Array, x: Array, *operands: Array
-    ) -> Array:
-        """In that dtype, and of no use at missing cells.
+    # The next three are for one that `has_variance_gradient`. What they leave in dx is of no use at missing cells.
 
-        The arrays may be views, in which the problem's axes start at dimension `first`.
-        """
+    def summarise_variance(self, problem: Problem, x: Array, scales: Array, means: Array, *operands: Array) -> None:
+        """A cell's slope is its window's scale times its distance from the window's mean."""
         raise NotImplementedError
+
+    def spread_variance(self, problem: Problem, dx: Array, dy: Array, x: Array, scales: Array, means: Array) -> None:
+        """It may overwrite the scales."""
+        raise NotImplementedError
+
+    def variance_gradient_at_once(
+        self, problem: Problem, dtype: Any, dy: Array, x: Array, *operands: Array
+    ) -> Array | None:
+        """If it has a better way than those two steps. Here dy and the operands may be views."""
+        return None
 
     def shortcut(self, problem: Problem, backward: bool, with_taps: bool, deterministic: bool) -> Shortcut | None:
         """`forward` or `backward` as one launch, for callers to whom making arrays would cost more than the work."""

@@ -7,14 +7,34 @@ import numpy as np
 from ndpool.model.dtypes import ITEMSIZE, scale_dtype
 from ndpool.model.geometry import ceil_div
 from ndpool.model.problem import Problem
+from ndpool.model.windows import Shape
 
 from .arrays import Array
 from .backend import Backend
 from .cutting import LEAST_ALLOWANCE, all_axes, blocks_of, summing_dtype
+from .operands import pool_beside
 from .spreading import part_of
 from .sweeping import Direction
 
 MOST_SUMMARIES = 2.1  # times the memory of the input and both gradients; float16 at stride 1 takes twice that
+
+
+def empty_summaries(problem: Problem, shape: Shape) -> tuple[Array, Array]:
+    """The scales and the means of so many windows."""
+    return np.empty(shape, scale_dtype(problem.dtype)), np.empty(shape, np.float64)
+
+
+def _of_all_windows(
+    backend: Backend, problem: Problem, first: int, dtype: Any, dy: Array, x: Array, *operands: Array
+) -> Array:
+    x = backend.dense(x)
+    if (dx := backend.variance_gradient_at_once(problem.squeezed(), dtype, dy, x, *operands)) is not None:
+        return dx
+    scales, means = empty_summaries(problem, dy.shape)
+    pool_beside(backend, problem, first, x, scales, means, operands, backend.summarise_variance)
+    dx = np.empty(x.shape, dtype)  # only now, to spare memory
+    backend.spread_variance(problem.squeezed(), dx, backend.dense(dy), x, scales, means)
+    return dx
 
 
 def variance_gradient(
@@ -24,12 +44,12 @@ def variance_gradient(
     held = dy.size * (ITEMSIZE["float64"] + ITEMSIZE[scale_dtype(problem.dtype)])
     allowance = max((dy.size + 2 * x.size) * dy.itemsize, LEAST_ALLOWANCE)
     if held <= MOST_SUMMARIES * allowance:
-        return backend.variance_gradient(problem, first, dtype, dy, x, *operands)
+        return _of_all_windows(backend, problem, first, dtype, dy, x, *operands)
     directions, lengths = [Direction(axis, False) for axis in all_axes(problem, x.shape, first)], [*dy.shape]
     grown = max(range(x.ndim), key=lambda dim: (dy.shape[dim] > 1, dy.shape[dim] / x.shape[dim]))
     lengths[grown] = ceil_div(lengths[grown], ceil_div(held, allowance))
     dx = np.zeros(x.shape, summing_dtype(dy))
     for part, cells, windows in blocks_of(problem, first, directions, lengths):
         own = (part_of(operand, cells) for operand in operands)
-        dx[cells] += backend.variance_gradient(part, first, dx.dtype, dy[windows], x[cells], *own)
+        dx[cells] += _of_all_windows(backend, part, first, dx.dtype, dy[windows], x[cells], *own)
     return dx

@@ -21,7 +21,7 @@ from ndpool.engine.rewrites import ties_show
 from ndpool.model.dtypes import float_for
 from ndpool.model.geometry import Axis, round_up
 from ndpool.model.problem import Problem
-from ndpool.model.reductions import Keeps, Norm, Quantile, is_classic, operands_of
+from ndpool.model.reductions import Keeps, Norm, Quantile, Variance, is_classic, operands_of
 from ndpool.model.regions import Regions
 
 from . import rewrites, threads
@@ -195,10 +195,17 @@ class NumbaBackend(HostAllocator, Backend):
         task, views = found
         return not self._run(self.planner.plan(task).launch, self.dense(x), *results, *map(self.dense, views))
 
-    def variance_gradient(
-        self, problem: Problem, first: int, dtype: Any, dy: Array, x: Array, *operands: Array
-    ) -> Array:
-        return self._summarising().variance_gradient(problem, first, dtype, dy, x, *operands)
+    def summarise_variance(self, problem: Problem, x: Array, scales: Array, means: Array, *operands: Array) -> None:
+        self._plan_and_run(problem, x, scales, means, *operands, operands=len(operands), summarise=True)
+
+    def spread_variance(self, problem: Problem, dx: Array, dy: Array, x: Array, scales: Array, means: Array) -> None:
+        problem = problem._replace(reduction=Variance(), dtype=dx.dtype.name)
+        self._plan_and_run(problem, dx, dy, x, scales, means, backward=True)
+
+    def variance_gradient_at_once(
+        self, problem: Problem, dtype: Any, dy: Array, x: Array, *operands: Array
+    ) -> Array | None:
+        return self._summarising().variance_by_strands(problem, dtype, dy, x, *operands)
 
     def _summarising(self) -> Summarising:
         return Summarising(self, self.planner.tuning, self._plan_and_run, self._run)

@@ -6,15 +6,14 @@ But for tiny arrays and rankings, it fills the boxes of boxes.py by the passes o
 from dataclasses import replace
 from functools import partial
 from math import prod
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
 from ndpool.engine.arrays import Array
 from ndpool.engine.backend import Backend, Shortcut
 from ndpool.engine.host import HostAllocator, MemoryFrom, check_range
-from ndpool.engine.operands import pool_beside
-from ndpool.model.dtypes import float_for, scale_dtype
+from ndpool.model.dtypes import float_for
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Keeps, Variance, is_classic
 from ndpool.model.regions import Regions
@@ -44,19 +43,15 @@ class NumpyBackend(HostAllocator, Backend):
     ) -> None:
         self.planner.plan(Task(problem, True)).launch(problem, dy, kept, dx, accumulate=accumulate)
 
-    def variance_gradient(
-        self, problem: Problem, first: int, dtype: Any, dy: Array, x: Array, *operands: Array
-    ) -> Array:
-        rule, x = cast(Variance, problem.reduction), self.dense(x)
+    def summarise_variance(self, problem: Problem, x: Array, scales: Array, means: Array, *operands: Array) -> None:
+        rule = cast(Variance, problem.reduction)
         problem = problem._replace(reduction=replace(rule, missing=replace(rule.missing, fill=0)))
-        scales, means = np.empty(dy.shape, scale_dtype(problem.dtype)), np.empty(dy.shape)
         widths = variances.WIDTHS._replace(state=44) if x.itemsize == 2 else variances.WIDTHS  # beside large summaries
-        summarise = partial(shaped_forward, partial(present.pool, variances.summary, widths))
-        pool_beside(self, problem, first, x, scales, means, operands, summarise)
-        np.multiply(scales, self.dense(dy), out=scales, where=scales != 0)  # no scale passes nothing on
-        dx = np.empty(x.shape, dtype)
-        shaped_backward(partial(variances.gradient, means), problem.squeezed(), scales, x, dx, False)
-        return dx
+        shaped_forward(partial(present.pool, variances.summary, widths), problem, x, scales, means, *operands)
+
+    def spread_variance(self, problem: Problem, dx: Array, dy: Array, x: Array, scales: Array, means: Array) -> None:
+        np.multiply(scales, dy, out=scales, where=scales != 0)  # no scale passes nothing on
+        shaped_backward(partial(variances.gradient, means), problem, scales, x, dx, False)
 
     def scatter(self, problem: Problem, dy: Array, indices: Array, dx: Array, accumulate: bool) -> None:
         check_range(problem, indices)

@@ -1,6 +1,6 @@
 """Gradients that read the input: a pass forward summarises each window, and a pass back spreads by those summaries."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from math import prod
 from typing import Any, NamedTuple
 
@@ -8,11 +8,9 @@ import numpy as np
 
 from ndpool.engine.arrays import Array, dtype_name
 from ndpool.engine.backend import Backend
-from ndpool.engine.operands import pool_beside
-from ndpool.model.dtypes import scale_dtype
+from ndpool.engine.variances import empty_summaries
 from ndpool.model.problem import Problem
-from ndpool.model.reductions import Norm, Variance
-from ndpool.model.windows import Shape
+from ndpool.model.reductions import Norm
 
 from ..kernels import pointwise
 from ..strategies.flat import flat
@@ -27,37 +25,19 @@ class Summarising(NamedTuple):
     pool: Callable[..., None]  # takes a problem, its arrays, and the other fields of a task
     run: Callable[..., bool]  # takes a launch and its arrays
 
-    def variance_gradient(
-        self, problem: Problem, first: int, dtype: Any, dy: Array, x: Array, *operands: Array
-    ) -> Array:
+    def variance_by_strands(self, problem: Problem, dtype: Any, dy: Array, x: Array, *operands: Array) -> Array | None:
         def strands(own: Task, dx: Array, dy: Array, x: Array, *operands: Array) -> None:
-            self._spread_variance(own.problem, dx, dy, x, *self._of_variance(own.problem, 0, x, operands, dy.shape))
+            summaries = empty_summaries(own.problem, dy.shape)
+            backend.summarise_variance(own.problem, x, *summaries, *operands)
+            backend.spread_variance(own.problem, dx, dy, x, *summaries)
 
-        backend, x = self.backend, self.backend.dense(x)
-        dtypes = dtype_name(np.dtype(dtype)), *dtypes_of(dy, x, *operands)
-        task = Task(problem.squeezed(), dtypes, backward=True, operands=len(operands))
-        if rewrite := by_strands(task, self.tuning):
-            spread = (backend.dense(np.broadcast_to(own, x.shape)) for own in operands)
-            rewrite.run(backend, strands, task, dx := np.empty(x.shape, dtype), backend.dense(dy), x, *spread)
-        else:  # the other arrays are made afterwards, to spare memory
-            summaries = self._of_variance(problem, first, x, operands, dy.shape)
-            self._spread_variance(problem, dx := np.empty(x.shape, dtype), backend.dense(dy), x, *summaries)
+        backend, dtypes = self.backend, (dtype_name(np.dtype(dtype)), *dtypes_of(dy, x, *operands))
+        task = Task(problem, dtypes, backward=True, operands=len(operands))
+        if not (rewrite := by_strands(task, self.tuning)):
+            return None
+        spread = (backend.dense(np.broadcast_to(own, x.shape)) for own in operands)
+        rewrite.run(backend, strands, task, dx := np.empty(x.shape, dtype), backend.dense(dy), x, *spread)
         return dx
-
-    def _of_variance(
-        self, problem: Problem, first: int, x: Array, operands: Sequence[Array], shape: Shape
-    ) -> tuple[Array, Array]:
-        """A cell's share of a window is that window's scale times the cell's distance from its mean."""
-
-        def summarise(part: Problem, *arrays: Array) -> None:
-            self.pool(part, *arrays, operands=len(operands), summarise=True)
-
-        scales, means = np.empty(shape, scale_dtype(problem.dtype)), np.empty(shape, np.float64)
-        pool_beside(self.backend, problem, first, x, scales, means, operands, summarise)
-        return scales, means
-
-    def _spread_variance(self, problem: Problem, dx: Array, *read: Array) -> None:
-        self.pool(problem.squeezed()._replace(reduction=Variance(), dtype=dx.dtype.name), dx, *read, backward=True)
 
     def gradient(self, problem: Problem, dx: Array, dy: Array, x: Array) -> None:
         """Of a norm, or of a mean that omits NaN."""
