@@ -3,8 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from math import inf
 from typing import Any
 
+from ndpool.model.cycles import Order
 from ndpool.model.problem import Problem
 from ndpool.model.regions import Regions
 
@@ -60,6 +62,7 @@ class Backend(Allocator):
     has_variance_gradient = False  # a quicker way than that of slopes.py
     leaves_whole_arrays = False  # between its passes, so that portions.py must bound its memory
     unspared_bytes = 0  # a call may always hold so many, since smaller blocks would not keep the device busy
+    reordering_cost = inf  # to `reorder` a position takes as long as to pool so many of a padded axis
 
     def check_usable(self) -> None:
         """Raises RuntimeError with the reason, if importing the backend was not enough."""
@@ -95,7 +98,7 @@ class Backend(Allocator):
     def backward(
         self, problem: Problem, dy: Array, kept: Array, dx: Array, accumulate: bool, deterministic: bool
     ) -> None:
-        """`kept` is what the reduction says that it keeps."""
+        """`kept` is what the reduction says that it keeps. Beside a 16-bit dy, the dx of a mean may be float32."""
 
     # The next three follow a user's indices, on a problem with one axis. Index -1 is skipped, and any other
     # that is out of range is skipped too or raises IndexError before anything is written.
@@ -131,6 +134,10 @@ class Backend(Allocator):
     def forward_bordered(self, problem: Problem, x: Array, y: Array) -> bool:
         """`forward` of a quantile, whose padding has modes and is shorter than its axis. False if it needs a copy."""
         return False
+
+    def reorder(self, order: Order, ordered: Array, other: Array, scatters: bool) -> None:
+        """Copies each position of `ordered` from its place in `other`, or to it. Both are (lines, positions, inner)."""
+        raise NotImplementedError
 
     # The next three are for one that `has_variance_gradient`. What they leave in dx is of no use at missing cells.
 

@@ -33,7 +33,8 @@ class Block(NamedTuple):
 def allowance_for(problem: Problem) -> int:
     """The bytes of input and output. A tally is no result of the user's, whose arrays may be as narrow as the input."""
     result_size = problem.itemsize if isinstance(problem.reduction, Tally) else ITEMSIZE[problem.result_dtype]
-    return max(prod(problem.input_shape) * problem.itemsize + prod(problem.output_shape) * result_size, LEAST_ALLOWANCE)
+    given = prod(problem.input_shape) * problem.itemsize + prod(problem.output_shape) * result_size
+    return max(given // (1 + problem.is_on_copies), LEAST_ALLOWANCE)
 
 
 def touched(direction: Direction, targets: int) -> int:

@@ -5,7 +5,7 @@ from math import prod
 from typing import NamedTuple
 
 from ndpool.model.borders import Border
-from ndpool.model.geometry import ceil_div, even_piece
+from ndpool.model.geometry import Axis, ceil_div, even_piece
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Keeps
 from ndpool.model.windows import Shape
@@ -13,6 +13,7 @@ from ndpool.model.windows import Shape
 from .arrays import Array
 from .backend import Backend
 from .cutting import all_axes, blocks_of, lengths_within, round_into, summing_dtype, touched, written_densely
+from .cycling import backward_in_cycles, first_part
 from .operands import pool_beside
 from .padded_blocks import padded_part
 from .padding import add_part, padded_shape
@@ -20,6 +21,7 @@ from .spreading import part_of
 from .sweeping import Direction, sweep_order
 
 MOST_HELD = 100  # bytes for a cell or a window, by any call
+DEEP_GROWTH = 4  # of an axis by its padding, from which a pass is sooner done through the mode than on a copy
 
 
 def may_hold_much(backend: Backend, problem: Problem) -> bool:
@@ -28,6 +30,11 @@ def may_hold_much(backend: Backend, problem: Problem) -> bool:
         return False
     elements = problem.outer * problem.inner * prod(max(axis.size, axis.count) for axis in problem.axes)
     return MOST_HELD * elements > backend.unspared_bytes
+
+
+def is_deep(axis: Axis) -> bool:
+    """Whether its padding has a mode, and would take time in proportion to the windows' length to write out."""
+    return axis.padded.size >= DEEP_GROWTH * max(axis.size, axis.count)
 
 
 def pool_in_portions(
@@ -77,17 +84,25 @@ class Gradient(NamedTuple):
         pairs = zip(self._directions(), lengths or (), strict=False)
         return prod(touched(own, length) / touched(own, own.targets) for own, length in pairs)
 
-    def _unpadded(self) -> Problem:
+    def _following(self, borders: Sequence[Border]) -> "Gradient":
+        """Its portions keep those as modes."""
         problem = self.problem
-        for border in self.borders:
+        for border in borders:
             problem = problem.with_axis(dim := border.dim - self.first, border.unpadded(problem.axes[dim]))
-        return problem.squeezed()
+        return self._replace(problem=problem, borders=[border for border in self.borders if border not in borders])
+
+    def following_deep_borders(self) -> "Gradient":
+        axes = self._following(self.borders).problem.axes
+        return self._following([border for border in self.borders if is_deep(axes[border.dim - self.first])])
+
+    def _launched(self) -> Problem:
+        return first_part(self.backend, self.problem, backward=True).squeezed()
 
     def _is_spared_by_modes(self, held: float, given: int, ordered: bool) -> bool:
-        """Whether that is too much, and the backend would hold less if it followed them itself."""
+        """Whether that is too much, and the backend would hold less if it followed them all itself."""
         if not self.borders or self._fits(held, given):
             return False
-        backend, problem = self.backend, self._unpadded()
+        backend, problem = self.backend, self._following(self.borders)._launched()
         return backend.spreads_modes(problem, ordered) and backend.held_bytes(problem, True, False) < held
 
     def lengths(self, held: int, given: int, keeps_taps: bool = False) -> list[int] | None:
@@ -115,7 +130,12 @@ class Gradient(NamedTuple):
             round_into(backend, sums, dx, accumulate)
 
     def spread(self, dy: Array, kept: Array, dx: Array, accumulate: bool, ordered: bool) -> bool:
-        """As the backend's `backward`, but False if the call needs no care for its memory."""
+        """As the backend's `backward`, but False if the call needs no care for its memory or its padding."""
+        own = self.following_deep_borders()
+        is_followed = own.problem.has_modes and self.backend.spreads_modes(own._launched(), ordered)
+        return (own if is_followed else self)._spread(dy, kept, dx, accumulate, ordered)
+
+    def _spread(self, dy: Array, kept: Array, dx: Array, accumulate: bool, ordered: bool) -> bool:
         backend, problem, dtype, keeps = self.backend, self.problem, summing_dtype(dy), self.problem.reduction.keeps
 
         def of_part(part: Problem, windows: tuple[slice, ...], x: Array = None) -> Array:
@@ -123,19 +143,21 @@ class Gradient(NamedTuple):
             if keeps is Keeps.TAPS:
                 own = backend.dense(backend.cast(kept[windows], f"u{problem.tap_bytes}"))
             sums = backend.empty(tuple(axis.size for axis in all_axes(part, shares.shape, self.first)), dtype)
-            backend.backward(part.squeezed()._replace(dtype=dtype.name), shares, own, sums, False, ordered)
+            backward_in_cycles(backend, part._replace(dtype=dtype.name), self.first, shares, own, sums, False, ordered)
             return sums
 
         read = [kept] * (keeps is Keeps.INPUT)
         padded = bool(self.borders) * (1 + len(read)) * dtype.itemsize * prod(problem.input_shape)
-        held = backend.held_bytes(problem.squeezed(), True, False) + padded
+        held = backend.held_bytes(self._launched(), True, False) + padded
         given = dy.nbytes + (1 + len(read)) * dx.nbytes
         lengths = self.lengths(held, given, keeps is Keeps.TAPS)
-        if self._is_spared_by_modes(held * self._share(lengths), given, ordered):
+        is_whole = problem.has_modes and not (self.borders or lengths)
+        if is_whole or self._is_spared_by_modes(held * self._share(lengths), given, ordered):
             own = backend.cast(kept, f"u{problem.tap_bytes}") if keeps is Keeps.TAPS else kept
             arrays = backend.dense(dy), None if own is None else backend.dense(own), dx
-            backend.backward(self._unpadded(), *arrays, accumulate, ordered)
-            return True
-        if lengths:
-            self.add_up(lengths, of_part, read, dx, accumulate)
-        return bool(lengths)
+            backward_in_cycles(backend, self._following(self.borders).problem, self.first, *arrays, accumulate, ordered)
+        elif lengths or problem.has_modes:
+            self.add_up(lengths or dy.shape, of_part, read, dx, accumulate)
+        else:
+            return False
+        return True

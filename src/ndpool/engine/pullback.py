@@ -188,8 +188,8 @@ def _in_portions(
 
     if not may_hold_much(backend, job.problem):
         return None
-    held = CELL_BYTES * prod(job.problem.input_shape) + WINDOW_BYTES * dy.size
-    portions, arrange = job.in_portions(backend), job.layout.arrange
+    portions, arrange = job.in_portions(backend).following_deep_borders(), job.layout.arrange
+    held = CELL_BYTES * prod(portions.problem.input_shape) + WINDOW_BYTES * dy.size
     if not (lengths := portions.lengths(held, (dy.size + 2 * kept[0].size) * dy.itemsize)):
         return None
     dx = job.empty(backend, job.input_shape, dy.dtype) if dx is None else dx

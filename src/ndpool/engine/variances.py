@@ -1,5 +1,6 @@
 """A backend's own gradient of a variance, for some of the windows at a time if they would take too much memory."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from ndpool.model.windows import Shape
 from .arrays import Array
 from .backend import Backend
 from .cutting import LEAST_ALLOWANCE, all_axes, blocks_of, summing_dtype
+from .cycling import first_part, pool_in_cycles, spread_in_cycles
 from .operands import pool_beside
 from .spreading import part_of
 from .sweeping import Direction
@@ -27,13 +29,23 @@ def empty_summaries(problem: Problem, shape: Shape) -> tuple[Array, Array]:
 def _of_all_windows(
     backend: Backend, problem: Problem, first: int, dtype: Any, dy: Array, x: Array, *operands: Array
 ) -> Array:
-    x = backend.dense(x)
-    if (dx := backend.variance_gradient_at_once(problem.squeezed(), dtype, dy, x, *operands)) is not None:
-        return dx
-    scales, means = empty_summaries(problem, dy.shape)
-    pool_beside(backend, problem, first, x, scales, means, operands, backend.summarise_variance)
-    dx = np.empty(x.shape, dtype)  # only now, to spare memory
-    backend.spread_variance(problem.squeezed(), dx, backend.dense(dy), x, scales, means)
+    def summarise(part: Problem, sources: Sequence[Array], summaries: Sequence[Array]) -> None:
+        pool_beside(
+            backend, part, first, sources[0], summaries[0], summaries[1], sources[1:], backend.summarise_variance
+        )
+
+    def spread(part: Problem, by_window: Sequence[Array], by_cell: Sequence[Array], dx: Array, adds: bool) -> None:
+        (dy, *summaries), own = by_window, np.empty_like(dx) if adds else dx
+        backend.spread_variance(part.squeezed(), own, dy, by_cell[0], *summaries)
+        if adds:
+            backend.add(own, dx)
+
+    x, is_cycled = backend.dense(x), first_part(backend, problem, backward=True) is not problem
+    dx = None if is_cycled else backend.variance_gradient_at_once(problem.squeezed(), dtype, dy, x, *operands)
+    if dx is None:
+        pool_in_cycles(backend, problem, first, summarise, [x, *operands], made := empty_summaries(problem, dy.shape))
+        dx = np.empty(x.shape, dtype)  # only now, to spare memory
+        spread_in_cycles(backend, problem, first, spread, [backend.dense(dy), *made], [x], dx, False)
     return dx
 
 

@@ -5,10 +5,43 @@ does. In their own order, the cells make an axis with the same mode, on which th
 """
 
 from math import gcd
-from typing import Any
+from typing import Any, NamedTuple
 
 from .borders import Border
 from .geometry import Axis
+
+
+class Order(NamedTuple):
+    """Where each element of a line lies in another line. Element n is at position n * step + origin, round the period.
+
+    Position j * cycles + r is in row j of cycle r. It stays in its cycle, and goes to row j * pace + lead.
+    """
+
+    step: int
+    origin: int
+    period: int
+    cycles: int
+    pace: int
+    first_lead: int  # of cycle 0
+    lead: int  # of the others
+    mirror: int  # two places that add up to this are the same
+    start: int  # the place at which the other line starts; elements that it lacks are passed over
+
+    def unfolded(self, elements: Any) -> Any:
+        """Their places in the period."""
+        rows, cycles = _divmod(_divmod(elements * self.step + self.origin, self.period)[1], self.cycles)
+        leads = self.first_lead + (cycles > 0) * (self.lead - self.first_lead)
+        return _divmod(rows * self.pace + leads, self.period // self.cycles)[1] * self.cycles + cycles
+
+    def places(self, elements: Any) -> Any:
+        """In the other line."""
+        return (self.mirror - abs(2 * self.unfolded(elements) - self.mirror)) // 2 - self.start
+
+
+def _divmod(numbers: Any, divisor: int) -> tuple[Any, Any]:
+    """NumPy's own is many times as slow."""
+    quotients = numbers // divisor
+    return quotients, numbers - quotients * divisor
 
 
 class Cycles:
@@ -22,20 +55,21 @@ class Cycles:
         self._inverse = pow(self._pace, -1, self._steps)
         # If cycles start so many steps in, places that mirror each other hold positions that do.
         twice = (1 - self._inverse) % self._steps * (axis.mode != "wrap")
-        self._lead = (twice + twice % 2 * self._steps) // 2
+        lead = (twice + twice % 2 * self._steps) // 2
+        # The one through the first cell, at which "reflect" turns, is its own mirror image as it is.
+        self._leads = 0 if axis.mode == "reflect" else lead, lead
 
-    def _leads(self, cycles: Any) -> Any:
-        """The one through the first cell, at which "reflect" turns, is its own mirror image as it is."""
-        return self._lead * (cycles > 0 if self.axis.mode == "reflect" else 1)
+    def cells(self) -> Order:
+        """From the places of the reordered axis to the cells that they hold."""
+        first_lead, lead = (own * self._pace % self._steps for own in self._leads)
+        mirror = 2 * self.period if self.axis.mode == "wrap" else self.period - (self.axis.mode == "symmetric")
+        return Order(1, 0, self.period, self.count, self._pace, first_lead, lead, mirror, 0)
 
-    def positions(self, places: Any) -> Any:
-        steps, cycles = divmod(places, self.count)
-        return (steps + self._leads(cycles)) * self._pace % self._steps * self.count + cycles
-
-    def starts(self, windows: Any) -> Any:
-        """Their places."""
-        rows, cycles = divmod((windows * (self.axis.step % self.period) - self.axis.pad_lo) % self.period, self.count)
-        return (rows * self._inverse - self._leads(cycles)) % self._steps * self.count + cycles
+    def windows(self, places: range) -> Order:
+        """From the windows to those of `windows_at`, which start at the same places."""
+        period, (first_lead, lead) = self.period, (-own % self._steps for own in self._leads)
+        step, origin = self.axis.step % period, -self.axis.pad_lo % period
+        return Order(step, origin, period, self.count, self._inverse, first_lead, lead, 2 * period, places.start)
 
     def windows_at(self, places: range) -> Axis:
         """One that starts at each."""

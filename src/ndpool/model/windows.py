@@ -84,8 +84,11 @@ class Explicit:
     dims: tuple[int, ...]
     axes: tuple[Axis, ...]
 
+    def borders_on(self, shape: Shape) -> tuple[Border, ...]:
+        return tuple(Border.of(axis, dim) for dim, axis in zip(self.dims, self.axes, strict=True) if axis.mode)
+
     def axes_on(self, shape: Shape) -> tuple[Axis, ...]:
-        return self.axes
+        return tuple(axis.padded for axis in self.axes)
 
     def counts_on(self, shape: Shape) -> Sequence[int]:
         return [axis.count for axis in self.axes]
@@ -95,7 +98,7 @@ Windows = Sliding | Adaptive | Explicit
 
 
 def borders_of(windows: Windows, shape: Shape) -> tuple[Border, ...]:
-    return windows.borders_on(shape) if isinstance(windows, Sliding) else ()
+    return () if isinstance(windows, Adaptive) else windows.borders_on(shape)
 
 
 def resized(shape: Shape, dims: tuple[int, ...], sizes: Sequence[int]) -> Shape:

@@ -12,6 +12,7 @@ from ndpool.engine.cuda import plan, source
 from ndpool.engine.cuda.strategies import direct, regions
 from ndpool.engine.cuda.task import Task
 from ndpool.engine.cuda.tuning import Tuning
+from ndpool.model.cycles import Cycles
 from ndpool.model.geometry import Axis, sliding_axis
 from ndpool.model.missing import Missing
 from ndpool.model.problem import Problem
@@ -43,6 +44,7 @@ def one_of_each(dtype):
         direct.taps_to_indices(problem, "int64", False),
         direct.round_sums(problem, True),
         direct.unpool_fill(flat),
+        direct.reorder(Cycles(Axis(99, 99, dilation=7, mode="reflect")).cells(), (4, 99, 3), 99, "uint32", False),
     ]
     launches += [direct.indexed(name, flat, "int64") for name in ("index_scatter", "index_pick", "unpool_claim")]
     small = problem._replace(outer=4)

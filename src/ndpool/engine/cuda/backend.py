@@ -11,6 +11,8 @@ import numpy as np
 from ndpool.engine.arrays import Array, dtype_name
 from ndpool.engine.backend import Backend
 from ndpool.engine.planning import Plan
+from ndpool.engine.portions import is_deep
+from ndpool.model.cycles import Order
 from ndpool.model.dtypes import float_for
 from ndpool.model.geometry import UNIT
 from ndpool.model.problem import Problem
@@ -30,6 +32,7 @@ SUMMARY_BYTES = 16
 class CudaBackend(Backend):
     broadcasts = leaves_whole_arrays = True
     unspared_bytes = 2**28
+    reordering_cost = 4  # not timed: a float32 of a scattered line takes a whole sector, and a sweep moves it twice
 
     def __init__(self, name: str, planner: Planner) -> None:
         self.name = name
@@ -62,12 +65,16 @@ class CudaBackend(Backend):
         return max(sum(own[-2:]) for own in made) + summarises * SUMMARY_BYTES * prod(problem.output_shape)
 
     def prefers_modes(self, problem: Problem) -> bool:
-        """Where the same kernel would run on a padded copy."""
+        """Where the same kernel would run on a padded copy, or that would take longer than any."""
+        if any(map(is_deep, problem.axes)) and self._accepts(Task(problem.squeezed())):
+            return True
         return self._plan(Task(problem.padded.squeezed())).strategy.follows_modes
 
     def spreads_modes(self, problem: Problem, deterministic: bool) -> bool:
-        task, planner = Task(problem, backward=True, deterministic=deterministic), self.planner
-        return any(strategy.launch(task, self.device(), planner.tuning) for strategy in planner.strategies)
+        return self._accepts(Task(problem, backward=True, deterministic=deterministic))
+
+    def _accepts(self, task: Task) -> bool:
+        return any(strategy.launch(task, self.device(), self.planner.tuning) for strategy in self.planner.strategies)
 
     def forward(self, problem: Problem, x: Array, y: Array, taps: Array | None, *operands: Array) -> None:
         task, beside = Task(problem, False, taps is not None, False, False, self._is_aligned(x, y, taps)), NO_OPERANDS
@@ -93,12 +100,19 @@ class CudaBackend(Backend):
             later = {earlier for own in launch.steps[number + 1 :] for earlier in (own.states, own.cores)}
             made = {earlier: array for earlier, array in made.items() if earlier in later}
 
+    def reorder(self, order: Order, ordered: Array, other: Array, scatters: bool) -> None:
+        bits, ends = f"uint{8 * ordered.itemsize}", (ordered, other) if scatters else (other, ordered)
+        self.run(direct.reorder(order, ordered.shape, other.shape[1], bits, scatters), *(a.view(bits) for a in ends))
+
     def indices(self, problem: Problem, taps: Array, indices: Array, whole: bool) -> None:
         self.run(direct.taps_to_indices(problem, dtype_name(indices.dtype), whole), taps, indices)
 
     def backward(
         self, problem: Problem, dy: Array, kept: Array, dx: Array, accumulate: bool, deterministic: bool
     ) -> None:
+        if dy.itemsize < dx.itemsize:  # kernels have one type for both
+            problem, dy = problem._replace(dtype=dx.dtype.name), self.cast(dy, dx.dtype)
+            kept = None if kept is None else self.cast(kept, dx.dtype)
         task = Task(problem, True, False, accumulate, deterministic, self._is_aligned(dy, dx, kept))
         launch = self._plan(task).launch
         keeps_input = problem.reduction.keeps is Keeps.INPUT

@@ -1,7 +1,7 @@
 """Pooling whose padding repeats cells. Backends can be given a padded copy, unless that would be much larger."""
 
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from math import prod
 from typing import Any
 
@@ -17,6 +17,7 @@ from ndpool.model.windows import Shape, borders_of, resized
 from ..arrays import Array, on_gpu
 from ..backend import Backend, Shortcut
 from ..cutting import allowance_for, round_into, summing_dtype, written_densely
+from ..cycling import backward_in_cycles, first_part, pool_in_cycles
 from ..padded_blocks import padded_blocks
 from ..padding import folded, pad, padded_shape, renumber
 from .pooling import Pooling
@@ -84,6 +85,13 @@ class Bordered(Pooling):
     def forward_problem(self, backend: Backend, x: Array) -> Problem:
         return self.unpadded.without_modes if self.mends_rim and not on_gpu(x) else self._shared_out(backend)[0]
 
+    def explain(self, backend: Backend, x: Array) -> tuple[str, list[str]]:
+        whole = self.forward_problem(backend, x)
+        if 0 in self.output_shape or (part := first_part(backend, whole, backward=False)) is whole:
+            return super().explain(backend, x)
+        seen = f", seen as {whole.squeezed().input_shape}, after a copy in the order of the windows' cycles"
+        return seen, backend.explain(part.squeezed(), None, bool(self.call.indices))
+
     def _middle(self, border: Border) -> range:
         """Whole strides that the windows at the two ends do not depend on."""
         axis = self.axes[border.dim]
@@ -118,18 +126,22 @@ class Bordered(Pooling):
 
     def _pool_on_copies(self, backend: Backend, sources: Sequence[Array], y: Array, taps: Array) -> None:
         def pool(part: Problem, padded: Iterable[Array], *results: Array) -> None:
-            x, *operands = padded
-            Pooling._pool(self, backend, part, x, operands, *results)
+            made = [own for own in results if own is not None]
+            pool_in_cycles(backend, part, self.first_dim, pool_part, [*padded], made)
+
+        def pool_part(part: Problem, sources: Sequence[Array], results: Sequence[Array]) -> None:
+            x, *operands = map(layout.restore, sources)
+            Pooling._pool(self, backend, part, x, operands, *[*results, None][:2])
 
         (problem, copied), layout = self._shared_out(backend), self.layout
         allowed = max(CHEAP_GROWTH * allowance_for(self.unpadded), backend.unspared_bytes)
         room = allowed // sum(array.itemsize for array in sources)
         if not copied or prod(problem.input_shape) <= room:
-            return pool(problem, (self._padded(backend, array, copied) for array in sources), y, taps)
+            return pool(problem, (layout.arrange(self._padded(backend, array, copied)) for array in sources), y, taps)
         turned = [*map(layout.arrange, sources)], self._arranged(copied)
         for (part, _, at), padded in padded_blocks(backend, problem, self.first_dim, *turned, room, taps is not None):
             with written_densely(y[at]) as values, written_densely(None if taps is None else taps[at]) as own:
-                pool(part, map(layout.restore, padded), values, own)
+                pool(part, padded, values, own)
 
     def _mend_rim(
         self, backend: Backend, border: Border, axis: Axis, sources: Sequence[Array], results: Sequence[Array]
@@ -156,15 +168,16 @@ class Bordered(Pooling):
     def _spread(self, backend: Backend, dy: Array, kept: Array, dx: Array, accumulate: bool, ordered: bool) -> None:
         problem, copied = self._shared_out(backend, is_spread=True, summarises=self.keeps is Keeps.INPUT)
         dtype = summing_dtype(dy) if copied else dy.dtype
-        problem = problem.squeezed()._replace(reduction=self.gradient_problem.reduction, dtype=dtype.name)
+        problem = problem._replace(reduction=self.gradient_problem.reduction, dtype=dtype.name)
         if self.keeps is Keeps.INPUT:
             kept = self._padded(backend, backend.cast(kept, dtype), copied)
         kept = None if kept is None else self._dense_kept(backend, kept)
         dy = self.dense(backend, backend.cast(dy, dtype))
+        spread = partial(backward_in_cycles, backend, problem, self.first_dim, dy, kept)
         if not copied:
-            return backend.backward(problem, dy, kept, self.layout.arrange(dx), accumulate, ordered)
+            return spread(self.layout.arrange(dx), accumulate, ordered)
         sums = self.empty(backend, padded_shape(dx.shape, copied), dtype)
-        backend.backward(problem, dy, kept, self.layout.arrange(sums), False, ordered)
+        spread(self.layout.arrange(sums), False, ordered)
         round_into(backend, folded(backend, sums, copied), dx, accumulate)
 
     def variance_gradient(self, backend: Backend, dtype: Any, dy: Array, x: Array, *operands: Array) -> Array:

@@ -18,8 +18,9 @@ from ndpool.engine.cutting import summing_dtype
 from ndpool.engine.host import TILED_ELEMENTS, HostAllocator, check_range, is_worth_tiling
 from ndpool.engine.numpy import BACKEND as NUMPY
 from ndpool.engine.rewrites import ties_show
+from ndpool.model.cycles import Order
 from ndpool.model.dtypes import float_for
-from ndpool.model.geometry import Axis, round_up
+from ndpool.model.geometry import round_up
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Keeps, Norm, Quantile, Variance, is_classic, operands_of
 from ndpool.model.regions import Regions
@@ -57,6 +58,7 @@ def _in_words(launch: Launch | Steps) -> str:
 class NumbaBackend(HostAllocator, Backend):
     name = "numba"
     follows_modes = has_variance_gradient = True
+    reordering_cost = 3.5
     planner = Planner()
     address = staticmethod(address_of)
 
@@ -100,8 +102,9 @@ class NumbaBackend(HostAllocator, Backend):
             return super().add(source, target)
         self._launch(launch, [*map(self.address, (source, target))])
 
-    def reorder(self, axis: Axis, places: range | None, ordered: Array, other: Array, scatters: bool) -> None:
-        launch, table = reordering(axis, places, len(ordered), ordered[0, 0].nbytes, scatters, self.planner.tuning)
+    def reorder(self, order: Order, ordered: Array, other: Array, scatters: bool) -> None:
+        lengths, inner_bytes = (ordered.shape[1], other.shape[1]), ordered[0, 0].nbytes
+        launch, table = reordering(order, len(ordered), lengths, inner_bytes, scatters, self.planner.tuning)
         self._run(launch, ordered, other, table)
 
     def cast(self, array: Array, dtype: Any) -> Array:

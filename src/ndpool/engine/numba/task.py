@@ -56,7 +56,6 @@ class Task(NamedTuple):
     has_extremes: bool = False  # whether a norm's gradient is known to meet numbers beyond the range of float32
     ignores_ties: bool = False  # between the two zeros, so that an extreme can take its axes in any order
     is_swept: bool = False  # one axis at a time, so that short states matter more than quick merges
-    is_on_copies: bool = False  # which take much of the memory that the call may
     sums: int = 1  # how many running sums share a window's terms
     operands: int = 0  # the last of the arrays, which lie beside the input
     per_row: tuple[bool, ...] = ()  # which of those have one element for each row, as only `rows` can read them

@@ -102,7 +102,6 @@ class Tuning(NamedTuple):
     bundle_elements: tuple[int, int] = (2**16, 2**20)  # the fewest that are worth a call, and the most that are wanted
     few_bordered_lines: int = 32  # with fewer along a padding mode, a call goes by the kernels for plain padding,
     long_bordered_cells: int = 4096  # if they are at least this long
-    cycled_move: float = 2.5  # of a position into the order of its axis's cycles takes as long as to walk so many
 
     woven_taps: int = 1024  # from this many on, a dilated window on a line fills vectors by itself,
     woven_strides: tuple[int, int] = (2, 6)  # if those are at most this many strides, gathered and loaded whole,

@@ -23,13 +23,16 @@ from .filling import LONG_ELEMENTS, fill, largest_array, store
 from .indexed import added_up, each_block, elements
 from .plan import Planner, Task
 from .regions import align, spread
+from .reordering import reorder
 from .shaping import shaped_backward, shaped_forward
 
 
 class NumpyBackend(HostAllocator, Backend):
     name = "numpy"
     reads_views = follows_modes = has_variance_gradient = True
+    reordering_cost = 0.25
     planner = Planner()
+    reorder = staticmethod(reorder)
 
     def forward(self, problem: Problem, x: Array, y: Array, taps: Array | None, *operands: Array) -> None:
         self.planner.plan(Task(problem)).launch(problem, x, y, taps, *operands)

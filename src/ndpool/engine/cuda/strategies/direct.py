@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from ndpool.model.borders import Border
+from ndpool.model.cycles import Order
 from ndpool.model.dtypes import FLOATS
-from ndpool.model.geometry import ceil_div
+from ndpool.model.geometry import UNIT, ceil_div
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Extreme, Keeps, Mean, Mode, Norm, is_classic
 
-from ..structs import border_fields, with_arrays
-from ..task import Device, Launch, Task, fits_int32, make_launch
+from ..structs import border_fields, struct, with_arrays
+from ..task import INT32_LIMIT, Device, Launch, Task, fits_int32, make_launch
 from ..tuning import Tuning
 from .common import rank_constants, state_constants
 
@@ -128,3 +129,13 @@ def unpool_fill(problem: Problem) -> Launch:
 def round_sums(problem: Problem, accumulate: bool) -> Launch:
     launch = _per_element("round_sums", Task(problem, accumulate=accumulate), problem.input_shape)
     return launch._replace(arguments=launch.arguments[1:])  # it needs no geometry
+
+
+@lru_cache(maxsize=1024)
+def reorder(order: Order, shape: tuple[int, int, int], other_length: int, dtype: str, scatters: bool) -> Launch:
+    (lines, length, inner), longest = shape, max(shape[1], other_length)
+    index = "int32" if max(lines * longest * inner, order.mirror) < INT32_LIMIT else "int64"
+    sizes = struct("Lines", index, inner=inner, length=length, count=lines, other_length=other_length)
+    task = Task(Problem(lines * longest * inner, (UNIT,), 1, Extreme(), dtype))
+    launch = _per_element("reorder", task, shape, Index=index, SCATTERS=scatters)
+    return launch._replace(arguments=(struct("Order", index, **order._asdict()), sizes))

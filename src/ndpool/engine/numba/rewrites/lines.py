@@ -12,7 +12,6 @@ from ..strategies.passes import is_crowded
 from ..task import Task
 from ..tuning import Tuning
 from .bundling import bundle_width, has_few_windows, has_much_overlap, leaves_lanes_idle, run_bundled
-from .cycling import cycled_axis, run_cycled
 from .folding import is_folded, run_folded
 from .padding import is_padded, run_padded
 from .unstriding import is_unstrided, run_unstrided
@@ -76,8 +75,6 @@ def _for_mode(task: Task, dim: int, planner: Planner) -> Rewrite | None:
 def rewrite_for(task: Task, planner: Planner) -> Rewrite | None:
     """Bundles come last: they take the least memory, but their copies the most time."""
     tuning = planner.tuning
-    if (cycled := cycled_axis(task, tuning)) is not None:
-        return Rewrite("in the order of their cycles", partial(run_cycled, dim=cycled))
     if task.problem.has_modes:
         dim = None if isinstance(task.problem.reduction, Ranking) else _long_bordered_axis(task, tuning)
         return None if dim is None else _for_mode(task, dim, planner)
@@ -98,8 +95,6 @@ def _has_light_windows(task: Task, tuning: Tuning) -> bool:
 @lru_cache(maxsize=256)
 def by_strands(task: Task, tuning: Tuning) -> Rewrite | None:
     """For all of a gradient that reads the input, which is then copied once and summarised a few strands at a time."""
-    if cycled_axis(task, tuning) is not None:
-        return None
     plain, width = _without_mode(task), bundle_width(task, tuning)
     prefers_bundles = width and not _has_light_windows(task, tuning)
     if is_unwoven(plain, tuning):

@@ -1,0 +1,152 @@
+"""Dilated windows that go round an axis many times, in the order of its cycles."""
+
+from itertools import product
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import ndpool as nd
+from ndpool.engine import cutting, dispatch, portions
+from ndpool.engine.cuda.backend import CudaBackend
+from ndpool.engine.numba.plan import Planner
+from ndpool.engine.numba.tuning import Tuning
+from ndpool.engine.numpy import reordering
+from ndpool.model.borders import Border
+from ndpool.model.cycles import Cycles
+from ndpool.model.geometry import Axis
+from tests.engine.test_followed_modes import assert_within_three_times
+from tests.support.emulator import emulated_cuda
+from tests.support.guarded import guarded_kernels
+from tests.support.mirror import CPU, TUNED_CUDA, Target, assert_close, host
+from tests.support.statistics import Statistic, draw
+
+PERIODIC = "wrap", "reflect", "symmetric"
+CYCLING = [pytest.param(*own.values, id=own.id, marks=[*own.marks, pytest.mark.linux]) for own in CPU + TUNED_CUDA]
+
+
+@pytest.fixture(params=CYCLING)
+def eager(request, always, monkeypatch):
+    """A backend that must go by cycles, however small the array, and in several pieces."""
+    monkeypatch.setattr(cutting, "LEAST_ALLOWANCE", 0)
+    monkeypatch.setattr(CudaBackend, "unspared_bytes", 0)
+    monkeypatch.setattr(portions, "DEEP_GROWTH", 0)
+    monkeypatch.setattr(reordering, "BLOCK_ELEMENTS", 20)
+    planner = Planner(tuning=Tuning(unit_bytes=64)) if request.param.backend == "numba" else None
+    with request.param.active(planner) as target, guarded_kernels():
+        backend = dispatch.load(target.backend)
+        with mock.patch.multiple(backend, reordering_cost=-(10**6), reorder=mock.Mock(wraps=backend.reorder)):
+            yield target
+            assert backend.reorder.called
+
+
+@pytest.mark.parametrize("mode", PERIODIC)
+def test_windows_hold_the_same_cells_in_the_same_order(mode):
+    for size, dilation, stride in product(range(1, 14), range(1, 27), (1, 4)):
+        axis = Axis(size, 9, stride, 10 * dilation + 1, dilation=dilation, pad_lo=17, pad_hi=400, mode=mode)
+        cycles, held = Cycles(axis), Border.of(axis).cells
+        cells = cycles.cells().places(np.arange(size))
+        assert sorted(cells) == [*range(size)]
+        for window in range(axis.count):
+            own = cycles.windows_at(range(start := cycles.windows(range(1)).places(window), start + 1))
+            in_order = cells[Border.of(own).cells(np.array(own.padded.cells(0)))]
+            np.testing.assert_array_equal(in_order, held(np.array(axis.padded.cells(window))))
+
+
+def going_round(seed, kind):
+    """One axis of one or two, whose period is no multiple of the dilation."""
+    rng, mode = np.random.default_rng(seed), PERIODIC[seed % 3]
+    while True:
+        case = draw(rng, kind, rank=1 + seed % 2, size=12, longest=3)
+        dim, dilation = int(rng.integers(case.x.ndim - 2)), int(rng.integers(2, 30))
+        size, kernel, modes = case.x.shape[2 + dim], [*case.options["kernel_size"]], [None] * (case.x.ndim - 2)
+        kernel[dim], modes[dim] = int(rng.integers(5, 60)), mode
+        options = {"kernel_size": kernel, "dilation": [dilation if own else 1 for own in modes], "padding_mode": modes}
+        options |= {"stride": int(rng.choice([1, 1, 2, 3])), "padding": "same", "ceil_mode": False}
+        if size > 4 and Border(0, mode, size, 0, 0).period % dilation:
+            return case._replace(options=case.options | options)
+
+
+@pytest.mark.parametrize(
+    ("kind", "seed"),
+    [
+        pytest.param(kind, 3 * i + j, marks=[pytest.mark.slow] * (j != i % 3))
+        for i, kind in enumerate(["max", "avg", "var", "sum"])
+        for j in range(3)
+    ],
+)
+def test_they_agree_with_the_mirror(eager, kind, seed):
+    going_round(seed, kind).check_all(eager)
+
+
+def test_a_nan_under_no_window_that_was_asked_for_takes_no_part(eager):
+    x = np.arange(60, dtype="f2").reshape(30, 2) % 7
+    x[4] = np.nan
+    options = {"kernel_size": 3, "stride": 9, "dilation": 7, "padding": "same", "padding_mode": "reflect", "axes": 0}
+    for function in nd.avg_pool, nd.var_pool:
+        assert np.isfinite(function(x, **options)).all()
+        Statistic(function, x, options).check_all(eager)
+
+
+def test_an_earlier_axis_may_have_more_windows_than_cells(eager):
+    x = np.random.default_rng(0).random((4, 11, 2), "f4")
+    options = {"kernel_size": (6, 31), "stride": 1, "dilation": (1, 3), "padding": (5, 45), "axes": (0, 1)}
+    Statistic(nd.avg_pool, x, options | {"padding_mode": "symmetric"}).check_all(eager)
+
+
+def test_planes_go_in_groups_with_their_part_of_each_operand(eager):
+    rng = np.random.default_rng(0)
+    x, where, weights = rng.random((3, 9, 11), "f4"), rng.random((9, 11)) < 0.8, rng.random((3, 9, 1), "f4")
+    options = {"kernel_size": 31, "stride": 2, "dilation": 3, "padding": "same", "padding_mode": "reflect", "axes": 2}
+    Statistic(nd.avg_pool, x, options | {"where": where, "weights": weights}).check_all(eager)
+
+
+@pytest.mark.parametrize(("dtype", "nan"), [("f2", "propagate"), ("f4", "omit")])
+def test_a_gradient_of_two_such_axes_adds_into_a_given_one(eager, dtype, nan):
+    x = np.random.default_rng(0).integers(1, 9, (7, 11)).astype(dtype)
+    options = {"dilation": (5, 3), "padding_mode": ("reflect", "wrap"), "nan": nan}
+    with dispatch.use_reference():
+        y, pullback = nd.vjp(nd.avg_pool, x, (9, 31), 1, "same", **options)
+        expected = pullback(y, out=x.copy(), accumulate=True)
+    pullback = nd.vjp(nd.avg_pool, eager.put(x), (9, 31), 1, "same", **options)[1]
+    assert_close(host(pullback(eager.put(y), out=eager.put(x.copy()), accumulate=True)), expected, expected)
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize("function", [nd.avg_pool, nd.var_pool])
+def test_a_gpu_moves_no_more_for_longer_windows(function, monkeypatch):
+    def sectors(taps):
+        with emulated_cuda() as backend, nd.use_backend("cuda"):
+            y, pullback = nd.vjp(function, x, taps, 1, "same", dilation=31, padding_mode="reflect", axes=1)
+            pullback(y)
+        return backend.sectors
+
+    monkeypatch.setattr(CudaBackend, "unspared_bytes", 0)
+    x = np.random.default_rng(0).random((4, 101), "f4")
+    assert sectors(5001) < 1.2 * sectors(601)
+
+
+@pytest.mark.emulated
+def test_a_gpu_writes_out_no_deep_padding_for_a_few_taps():
+    x = np.random.default_rng(0).random((4, 101), "f4")
+    options = {"kernel_size": 3, "stride": 1, "dilation": 9001, "padding": "same", "padding_mode": "wrap", "axes": 1}
+    with Target("cuda").active() as target:
+        Statistic(nd.max_pool, x, options).check_indices(target)
+        assert nd.explain(nd.max_pool, x, **options).splitlines()[0].endswith("seen as (4, 101, 1)")
+
+
+@pytest.mark.parametrize("cpu", CPU)
+@pytest.mark.parametrize(("shape", "dilation"), [((9, 224090), 71), ((14, 283377), 2)])
+def test_float16_lines_with_few_windows_take_at_most_three_times_the_memory(cpu, shape, dilation):
+    options = {"kernel_size": 2 * 10**6, "stride": 7, "dilation": dilation, "padding": "same", "axes": 1}
+    assert_within_three_times(cpu, nd.avg_pool, np.ones(shape, "f2"), options | {"padding_mode": "symmetric"})
+
+
+@pytest.mark.parametrize("cpu", CPU)
+@pytest.mark.parametrize("function", [nd.avg_pool, nd.var_pool])
+def test_they_take_at_most_three_times_the_memory(cpu, function):
+    options = {"kernel_size": 10**6, "stride": 1, "dilation": 353, "padding": "same", "padding_mode": "reflect"}
+    x = np.ones(2**21, "f4")
+    with cpu.active():
+        assert "cycles" in nd.explain(function, x, **options, axes=0)
+    assert_within_three_times(cpu, function, x, options | {"axes": 0})
