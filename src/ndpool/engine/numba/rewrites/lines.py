@@ -29,8 +29,9 @@ UNSTRIDED = Rewrite("at stride 1", run_unstrided)
 
 def _long_bordered_axis(task: Task, tuning: Tuning) -> int | None:
     """One with a mode, along which too few lines run for each to have a lane."""
-    few = tuning.few_bordered_lines * (4 if task.backward and is_crowded(task) else 1)  # a fold holds each lane's sums
-    shortest = max(tuning.long_bordered_cells, prod(task.problem.input_shape) // few + 1)
+    cells, length = tuning.long_bordered_cells, prod(task.problem.input_shape) // tuning.few_bordered_lines
+    scales = (1, 4) if task.backward and is_crowded(task) else (1,)  # a fold holds each lane's sums, which may be much
+    shortest = min(max(cells * scale, length // scale + 1) for scale in scales)
     for dim, axis in enumerate(task.problem.axes):
         if axis.mode and axis.size >= shortest:
             return dim
