@@ -23,6 +23,7 @@ from ndpool.model.windows import resized
 from ..strategies.passes import allowance
 from ..task import Task
 from ..tuning import Tuning
+from .unweaving import is_unwoven
 
 Run = Callable[..., None]
 
@@ -66,7 +67,8 @@ def run_folded(backend: Backend, run: Run, task: Task, *arrays: Array, dim: int,
     """run(task, *arrays) does one part. Its sums, and those of some cells, each take at most the arrays' memory."""
     problem, border, dtype = task.problem, Border.of(task.problem.axes[dim]), summing_dtype(arrays[0])
     # Parts of several planes can fill lanes, but must be copied, which does not pay for summaries.
-    planes = problem.outer if problem.outer >= tuning.fewest_lanes and len(task.by_window) == 1 else 1
+    fills_lanes = problem.outer >= tuning.fewest_lanes and not is_unwoven(task._replace(problem=problem.padded), tuning)
+    planes = problem.outer if fills_lanes and len(task.by_window) == 1 else 1
     own, room = task._replace(problem=problem._replace(outer=planes)), allowance(task) // len(task.by_window)
     longest = ceil_div(room * border.size, prod(own.problem.input_shape) * dtype.itemsize)
 
