@@ -205,6 +205,15 @@ def test_small_windows_on_float16_take_at_most_three_times_its_memory(cpu, funct
     assert_within_three_times(cpu, function, x, options | {"padding": "same", "padding_mode": "reflect"})
 
 
+@pytest.mark.parametrize(("function", "dilation"), [(nd.var_pool, 4), (nd.avg_pool, 500)])
+def test_strands_are_not_copied_through_padding_that_mostly_repeats(function, dilation):
+    x = np.ones((4, 750_000), "f4")
+    options = {"kernel_size": 10 * x.size // dilation, "stride": 1, "dilation": dilation, "padding": "same"}
+    with rewrites_taken() as taken:
+        assert_within_three_times(Target("numba"), function, x, options | {"padding_mode": "wrap", "axes": 1})
+    assert not any("bundles" in route for route in taken)
+
+
 @pytest.mark.linux
 @pytest.mark.usefixtures("always")
 @pytest.mark.parametrize("mode", MODES)

@@ -19,6 +19,7 @@ from ndpool.engine.sweeping import Direction
 from ndpool.model.borders import Border
 from ndpool.model.geometry import Axis, ceil_div
 from ndpool.model.reductions import Extreme, Ranking
+from ndpool.model.repeats import shortened
 
 from ..kernels.common import CACHE_LINE
 from ..strategies.lanes import has_long_ends, likely_lanes
@@ -66,13 +67,18 @@ def _width(task: Task, tuning: Tuning, lanes: int) -> int:
     return width if strands >= width * max(kinds, 2) and in_stretch >= tuning.bundle_elements[0] and has_room else 0
 
 
+def is_mostly_repeats(axis: Axis) -> bool:
+    """Bundles would write out what a sweep only counts, in time and memory that grow with the windows."""
+    return axis.padded.size > 2 * shortened(axis)[0].padded.size
+
+
 def bundle_width(task: Task, tuning: Tuning) -> int:
     """In strands, and 0 if there can be no bundles. All have the same, so that they share their kernels."""
     problem, (axis, *others) = task.problem, task.problem.axes
     if others or axis.dilation == 1 or problem.inner >= tuning.sweep_lines or isinstance(problem.reduction, Ranking):
         return 0
     is_scattered = task.backward and isinstance(problem.reduction, Extreme)
-    if is_scattered or axis.has_empty_window():
+    if is_scattered or axis.has_empty_window() or is_mostly_repeats(axis):
         return 0
     width = _width(task, tuning, tuning.sweep_lines)
     return width if width or not axis.mode else _width(task, tuning, tuning.fewest_lanes)  # a mode needs copies anyway

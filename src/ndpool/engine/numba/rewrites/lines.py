@@ -11,7 +11,7 @@ from ..plan import Planner
 from ..strategies.passes import is_crowded
 from ..task import Task
 from ..tuning import Tuning
-from .bundling import bundle_width, has_few_windows, has_much_overlap, leaves_lanes_idle, run_bundled
+from .bundling import bundle_width, has_few_windows, has_much_overlap, is_mostly_repeats, leaves_lanes_idle, run_bundled
 from .folding import is_folded, run_folded
 from .padding import is_padded, run_padded
 from .unstriding import is_unstrided, run_unstrided
@@ -96,6 +96,8 @@ def _has_light_windows(task: Task, tuning: Tuning) -> bool:
 @lru_cache(maxsize=256)
 def by_strands(task: Task, tuning: Tuning) -> Rewrite | None:
     """For all of a gradient that reads the input, which is then copied once and summarised a few strands at a time."""
+    if is_mostly_repeats(task.problem.axes[0]):
+        return None
     plain, width = _without_mode(task), bundle_width(task, tuning)
     prefers_bundles = width and not _has_light_windows(task, tuning)
     if is_unwoven(plain, tuning):
