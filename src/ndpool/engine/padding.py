@@ -8,6 +8,7 @@ import numpy as np
 
 from ndpool.model.borders import Border
 from ndpool.model.geometry import Axis
+from ndpool.model.problem import Problem
 from ndpool.model.repeats import counted
 from ndpool.model.windows import Shape
 
@@ -17,6 +18,13 @@ from .cutting import SHORTEST_ROW, in_tiles
 
 SIDE_BY_SIDE = 256  # rows
 RENUMBERED = 2**14  # at a time, so that what is made of them stays in the cache
+
+
+def following(problem: Problem, first: int, borders: Sequence[Border]) -> Problem:
+    """With those as modes, where it had them written out. Its axes start at dimension `first`."""
+    for border in borders:
+        problem = problem.with_axis(dim := border.dim - first, border.unpadded(problem.axes[dim]))
+    return problem
 
 
 def padded_shape(shape: Shape, borders: Sequence[Border]) -> Shape:

@@ -16,7 +16,7 @@ from .cutting import all_axes, blocks_of, lengths_within, round_into, summing_dt
 from .cycling import backward_in_cycles, first_part
 from .operands import pool_beside
 from .padded_blocks import padded_part
-from .padding import add_part, padded_shape
+from .padding import add_part, following, padded_shape
 from .spreading import part_of
 from .sweeping import Direction, sweep_order
 
@@ -86,13 +86,11 @@ class Gradient(NamedTuple):
 
     def _following(self, borders: Sequence[Border]) -> "Gradient":
         """Its portions keep those as modes."""
-        problem = self.problem
-        for border in borders:
-            problem = problem.with_axis(dim := border.dim - self.first, border.unpadded(problem.axes[dim]))
+        problem = following(self.problem, self.first, borders)
         return self._replace(problem=problem, borders=[border for border in self.borders if border not in borders])
 
     def following_deep_borders(self) -> "Gradient":
-        axes = self._following(self.borders).problem.axes
+        axes = following(self.problem, self.first, self.borders).axes
         return self._following([border for border in self.borders if is_deep(axes[border.dim - self.first])])
 
     def _launched(self) -> Problem:

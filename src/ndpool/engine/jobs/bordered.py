@@ -19,7 +19,7 @@ from ..backend import Backend, Shortcut
 from ..cutting import allowance_for, round_into, summing_dtype, written_densely
 from ..cycling import backward_in_cycles, first_part, pool_in_cycles
 from ..padded_blocks import padded_blocks
-from ..padding import folded, pad, padded_shape, renumber
+from ..padding import folded, following, pad, padded_shape, renumber
 from .pooling import Pooling
 
 LEAST_SPARED = 2**18  # elements, from which sparing the copy is worth several calls
@@ -44,8 +44,7 @@ class Bordered(Pooling):
 
     def _following(self, borders: Sequence[Border]) -> Problem:
         """On a copy that has the other borders."""
-        axes = self.axes | {border.dim: border.unpadded(self.axes[border.dim]) for border in borders}
-        return self.problem._replace(axes=tuple(axes.values()))
+        return following(self.problem, self.first_dim, self._arranged(borders))
 
     def _followed(self, is_spread: bool) -> list[Border]:
         """Those that are better not copied."""
