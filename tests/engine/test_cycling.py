@@ -135,6 +135,21 @@ def test_a_gpu_writes_out_no_deep_padding_for_a_few_taps():
         assert nd.explain(nd.max_pool, x, **options).splitlines()[0].endswith("seen as (4, 101, 1)")
 
 
+@pytest.mark.emulated
+@pytest.mark.parametrize(("function", "taps"), [(nd.max_pool, 2001), (nd.max_pool, 20001), (nd.avg_pool, 20001)])
+def test_explain_names_the_kernel_of_the_gradient(function, taps):
+    x = np.random.default_rng(0).random((8, 301), "f4")
+    options = {"kernel_size": taps, "stride": 1, "dilation": 31, "padding": "same", "padding_mode": "reflect"}
+    with emulated_cuda() as backend, nd.use_backend("cuda"):
+        y, pullback = nd.vjp(function, x, **options, axes=1)
+        backend.launched.clear()
+        pullback(y)
+        [line] = (own for own in nd.explain(function, x, **options, axes=1).splitlines() if own.startswith("backward"))
+    launches = [launch for launch in backend.launched if launch.kernel.name != "reorder"]
+    assert all(f"{launch.kernel.name}.cu" in line for launch in launches)
+    assert f"{max(launch.blocks for launch in launches)} blocks" in line
+
+
 @pytest.mark.parametrize("cpu", CPU)
 @pytest.mark.parametrize(("shape", "dilation"), [((9, 224090), 71), ((14, 283377), 2)])
 def test_float16_lines_with_few_windows_take_at_most_three_times_the_memory(cpu, shape, dilation):

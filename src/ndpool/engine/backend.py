@@ -164,5 +164,5 @@ class Backend(Allocator):
         return None
 
     @abstractmethod
-    def explain(self, problem: Problem, x: Array | None, with_indices: bool) -> list[str]:
-        """How the problem would run; x is None if it would be a fresh copy."""
+    def explain(self, problem: Problem, x: Array | None, with_indices: bool, spread: Problem) -> list[str]:
+        """How the problem would run, and `spread` for its gradient; x is None if it would be a fresh copy."""

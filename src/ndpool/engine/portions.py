@@ -93,14 +93,14 @@ class Gradient(NamedTuple):
         axes = following(self.problem, self.first, self.borders).axes
         return self._following([border for border in self.borders if is_deep(axes[border.dim - self.first])])
 
-    def _launched(self) -> Problem:
+    def launched(self) -> Problem:
         return first_part(self.backend, self.problem, backward=True).squeezed()
 
     def _is_spared_by_modes(self, held: float, given: int, ordered: bool) -> bool:
         """Whether that is too much, and the backend would hold less if it followed them all itself."""
         if not self.borders or self._fits(held, given):
             return False
-        backend, problem = self.backend, self._following(self.borders)._launched()
+        backend, problem = self.backend, self._following(self.borders).launched()
         return backend.spreads_modes(problem, ordered) and backend.held_bytes(problem, True, False) < held
 
     def lengths(self, held: int, given: int, keeps_taps: bool = False) -> list[int] | None:
@@ -130,7 +130,7 @@ class Gradient(NamedTuple):
     def spread(self, dy: Array, kept: Array, dx: Array, accumulate: bool, ordered: bool) -> bool:
         """As the backend's `backward`, but False if the call needs no care for its memory or its padding."""
         own = self.following_deep_borders()
-        is_followed = own.problem.has_modes and self.backend.spreads_modes(own._launched(), ordered)
+        is_followed = own.problem.has_modes and self.backend.spreads_modes(own.launched(), ordered)
         return (own if is_followed else self)._spread(dy, kept, dx, accumulate, ordered)
 
     def _spread(self, dy: Array, kept: Array, dx: Array, accumulate: bool, ordered: bool) -> bool:
@@ -146,7 +146,7 @@ class Gradient(NamedTuple):
 
         read = [kept] * (keeps is Keeps.INPUT)
         padded = bool(self.borders) * (1 + len(read)) * dtype.itemsize * prod(problem.input_shape)
-        held = backend.held_bytes(self._launched(), True, False) + padded
+        held = backend.held_bytes(self.launched(), True, False) + padded
         given = dy.nbytes + (1 + len(read)) * dx.nbytes
         lengths = self.lengths(held, given, keeps is Keeps.TAPS)
         is_whole = problem.has_modes and not (self.borders or lengths)

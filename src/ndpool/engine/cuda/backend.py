@@ -185,22 +185,21 @@ class CudaBackend(Backend):
     def _in_words(self, task: Task) -> str:
         plan = self._plan(task)
         launch, count = max(plan.launch.launches, key=lambda launch: launch.blocks), len(plan.launch.launches)
+        files = " and ".join(dict.fromkeys(f"{own.kernel.name}.cu" for own in plan.launch.launches))
         return (
-            f"{plan.choice}: {launch.kernel.name}.cu {f'{count} times, on up to' if count > 1 else 'on'} "
+            f"{plan.choice}: {files} {f'{count} times, on up to' if count > 1 else 'on'} "
             f"{launch.blocks} blocks of {launch.threads} threads with {launch.shared_bytes} bytes of shared memory"
         )
 
-    def explain(self, problem: Problem, x: Array | None, with_indices: bool) -> list[str]:
+    def explain(self, problem: Problem, x: Array | None, with_indices: bool, spread: Problem) -> list[str]:
         aligned = x is None or self._is_aligned(x, x)
         task = Task(problem, keep_taps=with_indices, aligned=aligned)
         if not is_classic(problem.reduction):
             return [f"forward: {self._in_words(task)}"]
-        problem = problem.padded._replace(dtype=float_for(problem.dtype))
-        lines = [
-            f"forward: {self._in_words(task)}",
-            f"backward: {self._in_words(Task(problem, backward=True))}",
-            f"deterministic backward: {self._in_words(Task(problem, backward=True, deterministic=True))}",
-        ]
+        lines, spread = [f"forward: {self._in_words(task)}"], spread._replace(dtype=float_for(problem.dtype))
+        for step, ordered in ("backward", False), ("deterministic backward", True):
+            own = spread if self.spreads_modes(spread, ordered) else spread.padded
+            lines.append(f"{step}: {self._in_words(Task(own, backward=True, deterministic=ordered))}")
         if problem.reduction.keeps is Keeps.TAPS:
             lines.append(f"vjp keeps {problem.tap_bytes} byte(s) per output")
         return lines

@@ -20,6 +20,7 @@ from ..cutting import allowance_for, round_into, summing_dtype, written_densely
 from ..cycling import backward_in_cycles, first_part, pool_in_cycles
 from ..padded_blocks import padded_blocks
 from ..padding import folded, following, pad, padded_shape, renumber
+from ..portions import may_hold_much
 from .pooling import Pooling
 
 LEAST_SPARED = 2**18  # elements, from which sparing the copy is worth several calls
@@ -84,12 +85,18 @@ class Bordered(Pooling):
     def forward_problem(self, backend: Backend, x: Array) -> Problem:
         return self.unpadded.without_modes if self.mends_rim and not on_gpu(x) else self._shared_out(backend)[0]
 
+    def spread_problem(self, backend: Backend) -> Problem:
+        if may_hold_much(backend, self.problem):
+            return self.in_portions(backend).following_deep_borders().launched()
+        problem = self._shared_out(backend, is_spread=True, summarises=self.keeps is Keeps.INPUT)[0]
+        return first_part(backend, problem, backward=True).squeezed()
+
     def explain(self, backend: Backend, x: Array) -> tuple[str, list[str]]:
         whole = self.forward_problem(backend, x)
         if 0 in self.output_shape or (part := first_part(backend, whole, backward=False)) is whole:
             return super().explain(backend, x)
         seen = f", seen as {whole.squeezed().input_shape}, after a copy in the order of the windows' cycles"
-        return seen, backend.explain(part.squeezed(), None, bool(self.call.indices))
+        return seen, self._explained(backend, part.squeezed(), None)
 
     def _middle(self, border: Border) -> range:
         """Whole strides that the windows at the two ends do not depend on."""

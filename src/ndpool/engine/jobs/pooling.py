@@ -144,6 +144,10 @@ class Pooling(Job):
         """The one that the backend gets for all of x."""
         return self.problem
 
+    def spread_problem(self, backend: Backend) -> Problem:
+        """The one that it gets for a gradient that is not cut."""
+        return self.squeezed
+
     def explain(self, backend: Backend, x: Array) -> tuple[str, list[str]]:
         turned, whole = None if self.call.indices else self.turned, self.forward_problem(backend, x)
         problem, seen = (
@@ -152,10 +156,11 @@ class Pooling(Job):
         if not (turned or self.call.operands):
             problem, seen = uncropped(whole, self.first_dim, seen) or (problem, seen)
         copied = "" if seen.flags.c_contiguous and seen.size == prod(problem.input_shape) else ", after a copy"
-        lines = (
-            backend.explain(problem, None if copied else x, bool(self.call.indices)) if prod(self.output_shape) else []
-        )
+        lines = self._explained(backend, problem, None if copied else x) if prod(self.output_shape) else []
         return f", seen as {problem.input_shape}{copied}", lines
+
+    def _explained(self, backend: Backend, problem: Problem, x: Array | None) -> list[str]:
+        return backend.explain(problem, x, bool(self.call.indices), self.spread_problem(backend))
 
     def _dense_kept(self, backend: Backend, kept: Array) -> Array:
         return self.dense(backend, kept.astype(self.tap_dtype, copy=False) if self.keeps is Keeps.TAPS else kept)

@@ -266,10 +266,10 @@ class NumbaBackend(HostAllocator, Backend):
     ) -> None:
         self._align(regions, boxes, dy, dx, dx if dx.itemsize > 2 else self._sums_for(dx), accumulate=accumulate)
 
-    def explain(self, problem: Problem, x: Array | None, with_indices: bool) -> list[str]:
+    def explain(self, problem: Problem, x: Array | None, with_indices: bool, spread: Problem) -> list[str]:
         if rewrites.is_left_to_numpy(problem, with_indices, self.planner.tuning):
-            return [f"{line}: left to NumPy" for line in NUMPY.explain(problem, x, with_indices)]
-        floats, taps = problem._replace(dtype=float_for(problem.dtype)), (f"uint{8 * problem.tap_bytes}",)
+            return [f"{line}: left to NumPy" for line in NUMPY.explain(problem, x, with_indices, spread)]
+        floats, taps = spread._replace(dtype=float_for(problem.dtype)), (f"uint{8 * problem.tap_bytes}",)
         kept = taps if problem.reduction.keeps is Keeps.TAPS else ()
         transposed, pair = rewrites.transposed(floats), (floats.dtype, floats.dtype)
         pooled = rewrites.global_parts(problem, self.planner.tuning) or problem

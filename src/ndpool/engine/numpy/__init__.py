@@ -108,8 +108,8 @@ class NumpyBackend(HostAllocator, Backend):
 
         return run
 
-    def explain(self, problem: Problem, x: Array | None, with_indices: bool) -> list[str]:
-        floats = problem._replace(dtype=float_for(problem.dtype))
+    def explain(self, problem: Problem, x: Array | None, with_indices: bool, spread: Problem) -> list[str]:
+        floats = spread._replace(dtype=float_for(problem.dtype))
         tasks = {"forward": Task(problem)} | ({"backward": Task(floats, True)} if is_classic(problem.reduction) else {})
         return [f"{step}: {self.planner.plan(task).choice}" for step, task in tasks.items()]
 

@@ -102,7 +102,7 @@ class Reference(HostAllocator, Backend):
     ) -> None:
         _deliver(dx, through_regions(regions, boxes, dy, dx, True), accumulate)
 
-    def explain(self, problem: Problem, x: Array | None, with_indices: bool) -> list[str]:
+    def explain(self, problem: Problem, x: Array | None, with_indices: bool, spread: Problem) -> list[str]:
         return ["kernel: whole windows, gathered by NumPy"]
 
 
