@@ -13,7 +13,7 @@ from ndpool.model.windows import Shape
 from .arrays import Array
 from .backend import Backend
 from .cutting import LEAST_ALLOWANCE, all_axes, blocks_of, summing_dtype
-from .cycling import first_part, pool_in_cycles, spread_in_cycles
+from .cycling import Moved, cycling_of, pool_in_cycles, spread_in_cycles
 from .operands import pool_beside
 from .spreading import part_of
 from .sweeping import Direction
@@ -40,7 +40,8 @@ def _of_all_windows(
         if adds:
             backend.add(own, dx)
 
-    x, is_cycled = backend.dense(x), first_part(backend, problem, backward=True) is not problem
+    moved = Moved(True, 2, (dy.itemsize, ITEMSIZE[scale_dtype(problem.dtype)], ITEMSIZE["float64"]))
+    x, is_cycled = backend.dense(x), cycling_of(backend, problem, moved) is not None
     dx = None if is_cycled else backend.variance_gradient_at_once(problem.squeezed(), dtype, dy, x, *operands)
     if dx is None:
         pool_in_cycles(backend, problem, first, summarise, [x, *operands], made := empty_summaries(problem, dy.shape))
