@@ -313,6 +313,12 @@ def test_numpy_reads_deep_padding_in_proportion_to_its_depth():
     assert 0 < many < 5 * few
 
 
+def test_numpy_counts_the_repeats_of_a_view_in_three_times_the_memory():
+    x = np.ones((31, 315, 858), "f4")[..., :429]
+    options = {"kernel_size": (921, 921), "padding": "same", "padding_mode": "wrap"}
+    assert_within_three_times(Target("numpy"), nd.avg_pool, x, options)
+
+
 def test_numpy_folds_a_band_of_an_image_in_few_passes():
     assert 0 < calls_of(passes, "_pass", "numpy", np.ones((1024, 1024), "f2"), (3, 3), 1, 1, function=nd.var_pool) < 400
 

@@ -15,6 +15,7 @@ from ndpool.engine.cutting import all_axes, allowance_for, lengths_within, piece
 from ndpool.engine.sweeping import Direction, sweep_order
 from ndpool.model.geometry import ceil_div, even_piece
 from ndpool.model.problem import Problem
+from ndpool.model.repeats import repeats_of
 from ndpool.model.windows import Shape
 
 from .doubling import overlaps_much
@@ -67,6 +68,7 @@ def _limits(problem: Problem, first: Direction, widths: Widths) -> tuple[int, in
     """The elements that a box may hold, and its two rooms. Each is to take about the memory of input and output."""
     allowance, passing = allowance_for(problem), PASSING_STATES * widths.state
     gathered = problem.itemsize if first.axis.mode else 0
+    gathered += 2 * widths.state * bool(repeats_of(first.axis))  # which are multiplied as states
     reading = gathered + widths.source + ceil_div(passing * min(first.targets, first.sources), first.sources)
     passed = min(allowance, BLOCK_ELEMENTS * passing)
     first_room = passed // (passing if overlaps_much(first.axis) else min(reading, passing))
