@@ -22,6 +22,7 @@ from ndpool.model.reductions import Extreme
 from tests.support.forcing import forced
 from tests.support.guarded import beside_a_guard, guarded_kernels
 from tests.support.mirror import Case, Mirrored, Target
+from tests.support.statistics import Statistic
 
 NUMBA = Target("numba")
 GENERAL = [strategy for strategy in plan.REGISTRY if strategy.name in ("channels", "gather-channels")]
@@ -299,6 +300,15 @@ def test_the_gradient_of_few_winners_is_scattered(shape, window, strategy):
 def test_the_gradient_of_a_few_large_means_goes_by_rows_unless_they_are_short(shape, output, strategy):
     with NUMBA.active():
         assert f"backward: {strategy}" in nd.explain(nd.adaptive_avg_pool, np.empty(shape, F32), output)
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f8"])
+def test_so_does_that_of_a_few_long_lines_that_omit_nan(dtype):
+    x = np.random.default_rng(0).integers(0, 9, (3, 40001)).astype(dtype)
+    x[x < 2] = x[1, :9000] = np.nan
+    with NUMBA.active() as target:
+        assert "backward: spread-rows" in nd.explain(nd.adaptive_avg_pool, x, (7,), nan="omit")
+        Statistic(nd.adaptive_avg_pool, x, {"output_size": (7,), "nan": "omit"}).check_gradient(target)
 
 
 @pytest.mark.linux

@@ -103,7 +103,9 @@ REGISTRY: tuple[Strategy[Launch | Steps], ...] = (
     Strategy(
         "gather-rows", True, BACKWARD, "narrow windows, channels first", backward.gather_rows, backward.has_few_winners
     ),
-    Strategy("spread-rows", True, MEANS, "wide and adaptive averages, channels first", backward.spread_rows),
+    Strategy(
+        "spread-rows", True, MEANS_OMITTING_NAN, "wide and adaptive averages, channels first", backward.spread_rows
+    ),
     Strategy(
         "scatter-taps",
         True,

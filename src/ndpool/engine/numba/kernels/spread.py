@@ -1,6 +1,7 @@
 """The gradient of averages over wide windows with channels first, which is the same along stretches of cells."""
 
 from ..axes import Over, each_window, flat, piece
+from ..shares import Shares
 from ..vectors import Number, Pointer, Variable, constant, larger, loop, select, smaller, splat, when
 from .common import Boxes, Pieces, blocks, vectors
 
@@ -16,16 +17,20 @@ def spread_planes(k: Pieces, dx: Pointer, dy: Pointer) -> None:
             dx.store(outer * axis.size + first + at, share)
 
 
-def spread_rows(k: Boxes, dx: Pointer, dy: Pointer) -> None:
-    """A unit is a box of dx. One line serves all of its rows that lie under the same windows."""
-    (*leading, width), lanes = k.axes, k.lanes
+def spread_rows(k: Boxes, dx: Pointer, dy: Pointer, *kept: Pointer) -> None:
+    """A unit is a box of dx. One line serves all of its rows that lie under the same windows.
+
+    To omit NaN, the input and the windows' summaries are `kept`.
+    """
+    (*leading, width), lanes, shares = k.axes, k.lanes, Shares(k, dy, *kept)
     height, line = leading[-1], k.worker.allocate(k.working, k.piece + lanes)
 
     def add_row(output_row: Number, counted: Number, left: Number, right: Number) -> None:
         for o in loop(*width.windows_over(left, right)):
-            span = width.span(o)
+            span, window = width.span(o), output_row * width.count + o
             divisor = splat(counted * span.counted if k.divisor is None else k.divisor, k.working)
-            share = dy.load(output_row * width.count + o).to(k.working) / divisor
+            gradient = dy.load(window).to(k.working)
+            share = gradient * kept[1].load(window) if kept else gradient / divisor
             first, stop = larger(span.cell, left) - left, smaller(span.cell + span.length, right) - left
             for cell in loop(first & -lanes, stop, lanes):
                 cells = splat(cell, "int32") + constant(range(lanes), "int32")
@@ -45,4 +50,5 @@ def spread_rows(k: Boxes, dx: Pointer, dy: Pointer) -> None:
                     add_row(output_row, counted, left, right)
             start = flat(outer, [*at, row], [axis.size for axis in leading]) * width.size + left
             for cell, count in vectors(right - left, lanes):
-                dx.store(start + cell, line.load(cell, count))
+                total = line.load(cell, count)
+                dx.store(start + cell, shares.finish(total, shares.cells(start + cell, count)) if kept else total)
