@@ -1,7 +1,7 @@
 """Arrays with borders that repeat their cells, and the way back from them for indices and gradients."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import reduce
+from functools import partial, reduce
 from itertools import pairwise, product
 
 import numpy as np
@@ -51,10 +51,13 @@ def _copy_cells(backend: Allocator, source: Array, target: Array) -> None:
     backend.copy(library_of(source).broadcast_to(source, target.shape) if is_repeated else source, target)
 
 
-def _summed(sums: Array, dim: int) -> Array:
-    """NumPy is slow on short rows, so many of them are first added side by side."""
+def _summed(backend: Allocator, sums: Array, dim: int) -> Array:
+    """NumPy is slow on short rows, so many of them are first added side by side, and a few are made into long ones."""
     lines, whole = sums.swapaxes(0, dim), sums.shape[dim] // SIDE_BY_SIDE * SIDE_BY_SIDE
-    if whole > SIDE_BY_SIDE and 0 < abs(lines.strides[0]) < SHORTEST_ROW * sums.itemsize:
+    is_short = 0 < abs(lines.strides[0]) < SHORTEST_ROW * sums.itemsize
+    if is_short and whole <= SIDE_BY_SIDE:
+        lines = backend.dense(lines)
+    elif is_short:
         groups = lines[:whole].reshape(-1, SIDE_BY_SIDE, *lines.shape[1:]).sum(0, "float64")
         lines = library_of(sums).concatenate([groups, lines[whole:]])
     return lines.sum(0, "float64", keepdims=True).swapaxes(0, dim)
@@ -63,7 +66,7 @@ def _summed(sums: Array, dim: int) -> Array:
 def add_cells(backend: Allocator, sums: Array, totals: Array) -> None:
     """The transpose of `_copy_cells`."""
     dims = (dim for dim, size in enumerate(totals.shape) if size < sums.shape[dim])
-    backend.add(reduce(_summed, dims, sums), totals)
+    backend.add(reduce(partial(_summed, backend), dims, sums), totals)
 
 
 def _runs(border: Border | None, part: slice) -> list[tuple[slice, slice]]:
