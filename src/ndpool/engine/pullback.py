@@ -68,8 +68,12 @@ class LocalSlopes(Slopes):
     def __init__(self, job: Pooling, backend: Backend, x: Array, operands: Sequence[Array], ordered: bool) -> None:
         super().__init__(Local(backend, x, ordered), replace(job.call, operation=job.problem.reduction), x, operands)
         self.job, self.backend = job, backend
+
+    def _present(self) -> Array:
+        """A mask is spread only now, so that it is not held beside a variance's summaries."""
         if "where" in self.operands:
-            self.operands["where"] = self._laid_out(self.operands["where"], x.shape)
+            self.operands["where"] = self._laid_out(self.operands["where"], self.x.shape)
+        return super()._present()
 
     def _compared(self) -> Array:
         """NumPy compares float16 slowly."""
