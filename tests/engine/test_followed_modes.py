@@ -205,6 +205,11 @@ def test_small_windows_on_float16_take_at_most_three_times_its_memory(cpu, funct
     assert_within_three_times(cpu, function, x, options | {"padding": "same", "padding_mode": "reflect"})
 
 
+def test_a_tall_float16_image_with_a_stride_takes_at_most_three_times_its_memory():
+    options = {"kernel_size": (5, 31), "stride": (2, 1), "padding": "same", "padding_mode": "reflect"}
+    assert_within_three_times(Target("numba"), nd.avg_pool, np.ones((40_000, 68), "f2"), options)
+
+
 @pytest.mark.parametrize(("function", "dilation"), [(nd.var_pool, 4), (nd.avg_pool, 500)])
 def test_strands_are_not_copied_through_padding_that_mostly_repeats(function, dilation):
     x = np.ones((4, 750_000), "f4")

@@ -159,12 +159,15 @@ def has_long_ends(task: Task, lanes: int, tuning: Tuning) -> bool:
     return task.problem.outer < lanes and axis.span * tuning.unwoven_spans > axis.size
 
 
+def most_lanes(own: Pass) -> int:
+    """Further ones only spare trips to memory, so `likely_lanes` does not count on them."""
+    return max(channel_lanes(own), own.tuning.tall_lanes)
+
+
 def steps_along(own: Pass, lines: Lines, targets: range, places: Places) -> Iterator[Step]:
     inner, are_many = lines.inner, _has_enough_lines(own, lines.count)
     if _has_enough_channels(own, inner):
-        # Further lanes only spare trips to memory, so `likely_lanes` does not count on them.
-        lanes = power_of_two_up_to(inner, max(channel_lanes(own), own.tuning.tall_lanes))
-        yield Step(_by_channels(own, lines, targets, lanes), places)
+        yield Step(_by_channels(own, lines, targets, power_of_two_up_to(inner, most_lanes(own))), places)
     elif lanes := strand_lanes(own, inner):
         yield from (Step(launch, places) for launch in _by_strands(own, lines, targets, lanes))
     elif _scans(own, lines.count, inner, targets):

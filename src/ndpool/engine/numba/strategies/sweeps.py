@@ -16,7 +16,7 @@ from ndpool.model.reductions import Extreme
 from ..task import Step, Steps, Task
 from ..tuning import Tuning
 from .digests import digesting
-from .lanes import steps_along
+from .lanes import most_lanes, steps_along
 from .passes import Lines, Pass, Places, allowance, line_lanes
 from .states import bytes_of, partial_dtypes
 
@@ -102,6 +102,13 @@ class Bands:
             sizes[own] = max(sizes[own], self.group * height * prod(self.shapes[stage][1:]))
         return [size * ITEMSIZE[dtype] for size in sizes for dtype in self.parts]
 
+    @property
+    def folded_bytes(self) -> int:
+        """A fold along the banded axis keeps a sum for each row of the band, in each lane."""
+        own = self.passes[self.swept - 1]
+        lanes = min(prod(self.shapes[self.swept][1:]), most_lanes(own))
+        return own.folds * self.rows * lanes * bytes_of(partial_dtypes(self.task))
+
     def _held(self, stage: int, band: range) -> range:
         return band if stage >= self.swept else self.banded.sources_of(band)
 
@@ -148,7 +155,8 @@ def bands_for(task: Task, tuning: Tuning) -> Bands:
     dims = sweep_order(problem, task.backward, task.keeps_taps, is_free or task.ignores_ties)
     share = 1.5 if problem.has_modes else 2.5  # with those, views and operands are written out whole beside it
     bands, allowed = Bands(task, tuning, dims), max(share * allowance(task), 2 * tuning.band_bytes)
-    if sum(bands.buffer_bytes) <= allowed or (isinstance(problem.reduction, Extreme) and not by_tap):
+    held = sum(bands.buffer_bytes) + bands.folded_bytes
+    if held <= allowed or (isinstance(problem.reduction, Extreme) and not by_tap):
         return bands
     return Bands(task, tuning, sorted(dims, key=lambda dim: dim != bands.top))
 
