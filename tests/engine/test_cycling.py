@@ -112,6 +112,31 @@ def test_a_gradient_of_two_such_axes_adds_into_a_given_one(eager, dtype, nan):
     assert_close(host(pullback(eager.put(y), out=eager.put(x.copy()), accumulate=True)), expected, expected)
 
 
+@pytest.mark.parametrize("accumulate", [False, True])
+@pytest.mark.parametrize(
+    ("taps", "rim", "mode", "rule"),
+    [
+        (1, 0, None, {}),
+        (1, 2, "edge", {"nan": "omit"}),
+        (3, 2, "wrap", {"nan": "omit"}),
+        (3, 2, "wrap", {"divisor_override": 5}),
+        (3, 1, None, {"count_include_pad": False}),
+    ],
+)
+def test_the_gradient_of_one_plane_goes_in_portions(eager, monkeypatch, taps, rim, mode, rule, accumulate):
+    monkeypatch.setattr(portions, "DEEP_GROWTH", 4)
+    x = np.random.default_rng(0).integers(1, 9, (11, 70)).astype("f2")
+    options = {"dilation": (3, 1), "padding": (45, rim), "padding_mode": ("reflect", mode), **rule}
+    with dispatch.use_reference():
+        y, pullback = nd.vjp(nd.avg_pool, x, (31, taps), (7, 1), **options)
+        expected = pullback(y, out=x.copy(), accumulate=accumulate)
+    pullback = nd.vjp(nd.avg_pool, eager.put(x), (31, taps), (7, 1), **options)[1]
+    with mock.patch.object(portions, "backward_in_cycles", wraps=portions.backward_in_cycles) as portion:
+        dx = pullback(eager.put(y), out=eager.put(x.copy()), accumulate=accumulate)
+    assert portion.call_count > 1
+    assert_close(host(dx), expected, expected)
+
+
 @pytest.mark.emulated
 @pytest.mark.parametrize("function", [nd.avg_pool, nd.var_pool])
 def test_a_gpu_moves_no_more_for_longer_windows(function, monkeypatch):
@@ -155,6 +180,20 @@ def test_explain_names_the_kernel_of_the_gradient(function, taps):
 def test_float16_lines_with_few_windows_take_at_most_three_times_the_memory(cpu, shape, dilation):
     options = {"kernel_size": 2 * 10**6, "stride": 7, "dilation": dilation, "padding": "same", "axes": 1}
     assert_within_three_times(cpu, nd.avg_pool, np.ones(shape, "f2"), options | {"padding_mode": "symmetric"})
+
+
+@pytest.mark.parametrize("cpu", CPU)
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [
+        ((100349, 32), {"kernel_size": 143434, "stride": 1, "dilation": 15, "axes": 0, "nan": "omit"}),
+        ((100349, 32), {"kernel_size": 143434, "stride": 50, "dilation": 15, "axes": 0}),
+        ((20, 206402), {"kernel_size": (3, 305730), "stride": (1, 7), "dilation": (1, 27)}),
+    ],
+)
+def test_one_float16_plane_takes_at_most_three_times_the_memory(cpu, shape, options):
+    options = options | {"padding": "same", "padding_mode": "symmetric"}
+    assert_within_three_times(cpu, nd.avg_pool, np.ones(shape, "f2"), options)
 
 
 @pytest.mark.parametrize("cpu", CPU)

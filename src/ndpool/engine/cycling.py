@@ -90,6 +90,12 @@ def cycling_of(backend: Backend, problem: Problem, moved: Moved) -> Cycling | No
     return next(filter(None, (_along(backend, problem, dim, moved) for dim in range(len(problem.axes)))), None)
 
 
+def pieced_dim(backend: Backend, problem: Problem) -> int | None:
+    """The axis, if any, along which its gradient would be added up from pieces of the windows."""
+    moved = Moved(True, 1 + (problem.reduction.keeps is Keeps.INPUT), (problem.itemsize,))
+    return cycling.dim if (cycling := cycling_of(backend, problem, moved)) and cycling.pieces[1:] else None
+
+
 def first_part(backend: Backend, problem: Problem, backward: bool) -> Problem:
     """The first that the backend would be given, if the pass has just a source and a target."""
     if not (cycling := cycling_of(backend, problem, Moved(backward, 1, (ITEMSIZE[problem.result_dtype],)))):

@@ -1,4 +1,4 @@
-"""A call in portions, for a backend whose passes leave whole arrays, as CUDA's do."""
+"""A call in portions, where its passes would leave whole arrays: as CUDA's do, and those of cycles in pieces."""
 
 from collections.abc import Callable, Sequence
 from math import prod
@@ -16,7 +16,7 @@ from .cutting import all_axes, blocks_of, lengths_within, round_into, summing_dt
 from .cycling import backward_in_cycles, first_part
 from .operands import pool_beside
 from .padded_blocks import padded_part
-from .padding import add_part, following, padded_shape
+from .padding import add_part, folded, following, padded_shape
 from .spreading import part_of
 from .sweeping import Direction, sweep_order
 
@@ -113,17 +113,25 @@ class Gradient(NamedTuple):
         lengths = lengths_within(directions, budget, keeps_taps=keeps_taps, row=1)
         return None if lengths == whole else lengths
 
+    def _are_apart(self, lengths: Sequence[int]) -> bool:
+        """Whether no cell is in two portions."""
+        cut = {dim: own.axis for dim, own in enumerate(self._directions()) if lengths[dim] < own.targets}
+        return all(axis.is_identity for axis in cut.values()) and not any(own.dim in cut for own in self.borders)
+
     def add_up(
         self, lengths: Sequence[int], of_part: Callable[..., Array], read: Sequence[Array], dx: Array, accumulate: bool
     ) -> None:
         """of_part(problem, windows, *arrays) does a portion, given its part of the arrays that are read by cell."""
-        backend, borders = self.backend, self.borders
-        sums = dx if dx.itemsize > 2 else backend.empty(dx.shape, summing_dtype(dx))
-        if sums is not dx or not accumulate:
+        backend, borders, are_apart = self.backend, self.borders, self._are_apart(lengths)
+        sums = dx if dx.itemsize > 2 or are_apart else backend.empty(dx.shape, summing_dtype(dx))
+        if sums is not dx or not (accumulate or are_apart):
             backend.clear(sums)
         for part, cells, windows in blocks_of(self.problem, self.first, self._directions(), lengths):
             own = (padded_part(backend, array, borders, cells, {}) for array in read)
-            add_part(backend, of_part(part, windows, *own), sums, borders, cells)
+            if are_apart:
+                round_into(backend, folded(backend, of_part(part, windows, *own), borders), dx[cells], accumulate)
+            else:
+                add_part(backend, of_part(part, windows, *own), sums, borders, cells)
         if sums is not dx:
             round_into(backend, sums, dx, accumulate)
 
@@ -133,7 +141,10 @@ class Gradient(NamedTuple):
         is_followed = own.problem.has_modes and self.backend.spreads_modes(own.launched(), ordered)
         return (own if is_followed else self)._spread(dy, kept, dx, accumulate, ordered)
 
-    def _spread(self, dy: Array, kept: Array, dx: Array, accumulate: bool, ordered: bool) -> bool:
+    def spread_by(
+        self, lengths: Sequence[int], dy: Array, kept: Array, dx: Array, accumulate: bool, ordered: bool
+    ) -> None:
+        """As the backend's `backward`, with so many windows in a portion."""
         backend, problem, dtype, keeps = self.backend, self.problem, summing_dtype(dy), self.problem.reduction.keeps
 
         def of_part(part: Problem, windows: tuple[slice, ...], x: Array = None) -> Array:
@@ -144,6 +155,10 @@ class Gradient(NamedTuple):
             backward_in_cycles(backend, part._replace(dtype=dtype.name), self.first, shares, own, sums, False, ordered)
             return sums
 
+        self.add_up(lengths, of_part, [kept] * (keeps is Keeps.INPUT), dx, accumulate)
+
+    def _spread(self, dy: Array, kept: Array, dx: Array, accumulate: bool, ordered: bool) -> bool:
+        backend, problem, dtype, keeps = self.backend, self.problem, summing_dtype(dy), self.problem.reduction.keeps
         read = [kept] * (keeps is Keeps.INPUT)
         padded = bool(self.borders) * (1 + len(read)) * dtype.itemsize * prod(problem.input_shape)
         held = backend.held_bytes(self.launched(), True, False) + padded
@@ -155,7 +170,7 @@ class Gradient(NamedTuple):
             arrays = backend.dense(dy), None if own is None else backend.dense(own), dx
             backward_in_cycles(backend, self._following(self.borders).problem, self.first, *arrays, accumulate, ordered)
         elif lengths or problem.has_modes:
-            self.add_up(lengths or dy.shape, of_part, read, dx, accumulate)
+            self.spread_by(lengths or dy.shape, dy, kept, dx, accumulate, ordered)
         else:
             return False
         return True

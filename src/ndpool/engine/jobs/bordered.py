@@ -17,9 +17,10 @@ from ndpool.model.windows import Shape, borders_of, resized
 from ..arrays import Array, on_gpu
 from ..backend import Backend, Shortcut
 from ..cutting import allowance_for, round_into, summing_dtype, written_densely
-from ..cycling import backward_in_cycles, first_part, pool_in_cycles
+from ..cycling import backward_in_cycles, first_part, pieced_dim, pool_in_cycles
 from ..padded_blocks import padded_blocks
 from ..padding import folded, following, pad, padded_shape, renumber
+from ..pieced import spread_pieced
 from ..portions import may_hold_much
 from .pooling import Pooling
 
@@ -175,6 +176,10 @@ class Bordered(Pooling):
         problem, copied = self._shared_out(backend, is_spread=True, summarises=self.keeps is Keeps.INPUT)
         dtype = summing_dtype(dy) if copied else dy.dtype
         problem = problem._replace(reduction=self.gradient_problem.reduction, dtype=dtype.name)
+        if (dim := pieced_dim(backend, problem)) is not None:
+            shares, held, sums = (None if array is None else self.layout.arrange(array) for array in (dy, kept, dx))
+            if spread_pieced(self.in_portions(backend), dim, shares, held, sums, accumulate, ordered):
+                return None
         if self.keeps is Keeps.INPUT:
             kept = self._padded(backend, backend.cast(kept, dtype), copied)
         kept = None if kept is None else self._dense_kept(backend, kept)
