@@ -209,6 +209,12 @@ def test_flipped_arrays_and_small_pixels_are_turned_in_vectors(channels, dtype, 
     np.testing.assert_array_equal(target, source)
 
 
+@pytest.mark.parametrize("step", [2, -1])
+def test_a_row_with_gaps_is_copied_in_its_own_order(step):
+    source = np.ones((1000, 600), F32)[:, ::step][:, :54]
+    assert copying(source.shape, (source.strides, source.copy().strides), source.itemsize, Tuning()) is None
+
+
 def pairs_of_views(dtype):
     rng = np.random.default_rng(0)
 

@@ -137,7 +137,8 @@ class Tuning(NamedTuple):
 
     tile_side_bytes: int = 1024  # of a copy into another memory order
     tile_prefetch_bytes: int = 256
-    copied_row_bytes: int = 256  # rows this long that both arrays have are left to NumPy
+    copied_row_bytes: int = 256  # rows this long that both arrays have are left to NumPy,
+    copied_spaced_row: int = 12  # and from so many elements if those have gaps or are reversed
     added_row: int = 64  # and so are sums along rows of this many elements
 
     raised_elements: int = 2**18  # in a block whose powers are taken first

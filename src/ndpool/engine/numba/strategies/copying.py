@@ -102,6 +102,8 @@ def copying(shape: Shape, strides: tuple[Shape, Shape], itemsize: int, tuning: T
     fastest = min(dims, key=lambda dim: dim.pace(SOURCE))
     if (fastest is dims[0] or not dims[0].strides[SOURCE]) and dims[0].size * itemsize >= tuning.copied_row_bytes:
         return None
+    if fastest is dims[0] and fastest.strides != (itemsize, itemsize) and fastest.size >= tuning.copied_spaced_row:
+        return None  # a tile would take it an element at a time, and crosswise
     if dims[0].strides == (itemsize, itemsize) and dims[0].size * itemsize in (2, 4, 8):
         itemsize *= dims.pop(0).size  # a small pixel moves as one element
     wanted = tuning.tile_side_bytes // itemsize
