@@ -30,11 +30,14 @@ class Block(NamedTuple):
     windows: tuple[slice, ...]
 
 
-def allowance_for(problem: Problem) -> int:
+def footprint(problem: Problem) -> int:
     """The bytes of input and output. A tally is no result of the user's, whose arrays may be as narrow as the input."""
     result_size = problem.itemsize if isinstance(problem.reduction, Tally) else ITEMSIZE[problem.result_dtype]
-    given = prod(problem.input_shape) * problem.itemsize + prod(problem.output_shape) * result_size
-    return max(given // (1 + problem.is_on_copies), LEAST_ALLOWANCE)
+    return prod(problem.input_shape) * problem.itemsize + prod(problem.output_shape) * result_size
+
+
+def allowance_for(problem: Problem) -> int:
+    return max(footprint(problem) // (1 + problem.is_on_copies), LEAST_ALLOWANCE)
 
 
 def touched(direction: Direction, targets: int) -> int:

@@ -11,7 +11,7 @@ import numpy as np
 
 from ndpool.engine.arrays import Array
 from ndpool.engine.backend import Backend
-from ndpool.engine.cutting import Block, blocks, written_densely
+from ndpool.engine.cutting import Block, blocks, footprint, written_densely
 from ndpool.model.geometry import ceil_div
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Mean
@@ -19,7 +19,6 @@ from ndpool.model.reductions import Mean
 from ..kernels import pointwise
 from ..plan import Planner
 from ..strategies.flat import flat
-from ..strategies.passes import footprint
 from ..strategies.rolling import rolling
 from ..strategies.sweeps import bands_for, sweeps
 from ..task import Task
@@ -67,7 +66,7 @@ def raises_first(task: Task, planner: Planner) -> bool:
     sizes = [(prod(part.input_shape), prod(part.output_shape)) for part, _, _ in _blocks(problem, tuning)]
     has_thin_rims = 2 * sum(cells for cells, _ in sizes) <= 3 * prod(problem.input_shape)
     # Beyond the cache, the two arrays pay only if the powers of the cells are most of the work.
-    allowed = footprint(task) // 5 if 2 * problem.windows <= problem.cells else 0
+    allowed = footprint(problem) // 5 if 2 * problem.windows <= problem.cells else 0
     return has_thin_rims and max(map(sum, sizes)) <= max(allowed, 4 * tuning.raised_elements)
 
 

@@ -3,6 +3,7 @@
 from math import prod
 from typing import NamedTuple
 
+from ndpool.engine.cutting import footprint
 from ndpool.engine.sweeping import Direction
 from ndpool.model.dtypes import ITEMSIZE
 from ndpool.model.geometry import ceil_div
@@ -101,19 +102,14 @@ def array_bytes(task: Task) -> tuple[int, int]:
     return cell * prod(task.problem.input_shape), window * prod(task.problem.output_shape)
 
 
-def footprint(task: Task) -> int:
-    problem = task.problem
-    return prod(problem.input_shape) * problem.itemsize + prod(problem.output_shape) * ITEMSIZE[problem.result_dtype]
-
-
 def is_crowded(task: Task) -> bool:
     """Whether summaries use up most of the memory that a gradient may take, as those of a 16-bit variance can."""
-    return task.problem.itemsize == 2 and array_bytes(task)[1] > 2.75 * footprint(task)
+    return task.problem.itemsize == 2 and array_bytes(task)[1] > 2.75 * footprint(task.problem)
 
 
 def allowance(task: Task) -> int:
     """The bytes by which buffers are sized."""
-    return footprint(task) // (2 if task.problem.is_on_copies or is_crowded(task) else 1)
+    return footprint(task.problem) // (2 if task.problem.is_on_copies or is_crowded(task) else 1)
 
 
 def given_bytes(task: Task) -> int:

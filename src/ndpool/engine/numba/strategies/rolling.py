@@ -3,6 +3,7 @@
 from functools import lru_cache
 from math import inf
 
+from ndpool.engine.cutting import footprint
 from ndpool.model.dtypes import ITEMSIZE
 from ndpool.model.geometry import ceil_div, even_piece, round_up
 from ndpool.model.reductions import Norm, Variance
@@ -13,7 +14,6 @@ from ..kernels.rolling import rolling as rolling_kernel
 from ..settings import RunTime
 from ..task import Launch, Task, common, launch_of, power_of_two_up_to, step_cost
 from ..tuning import Tuning
-from .passes import footprint
 from .states import bytes_of, state_dtypes
 
 Passes = tuple[tuple[int, int], ...]
@@ -87,7 +87,7 @@ def rolling(task: Task, tuning: Tuning) -> Launch | None:
     )
     steps = view.outer * (height.count + height.taps) * (row + rim) * cost_of(passes) * step_cost(task) // 4
     table = [number for own in passes for number in own]
-    return launch_of(Kernel(rolling_kernel, task.dtypes, settings), scratch_bytes, 2 * footprint(task), steps, table)
+    return launch_of(Kernel(rolling_kernel, task.dtypes, settings), scratch_bytes, 2 * footprint(view), steps, table)
 
 
 def is_dearer(task: Task, tuning: Tuning) -> bool:

@@ -1,5 +1,6 @@
 """The launch of kernels/running.py."""
 
+from ndpool.engine.cutting import footprint
 from ndpool.model.dtypes import DIGITS, FLOATS, ITEMSIZE
 from ndpool.model.geometry import ceil_div, even_piece, round_up
 from ndpool.model.reductions import Variance
@@ -10,7 +11,6 @@ from ..kernels.streaming import Stream
 from ..settings import Precision, RunTime
 from ..task import Launch, Task, common, launch_of
 from ..tuning import Tuning
-from .passes import footprint
 from .rolling import can_stream, is_mostly_rim
 from .states import state_dtypes
 
@@ -51,7 +51,7 @@ def running(task: Task, tuning: Tuning) -> Launch | None:
         line_precision=Precision(dtype, task.square_parts),
     )
     steps = view.outer * (height.count + height.taps) * (row + rim)
-    return launch_of(Kernel(running_kernel, task.dtypes, settings), scratch_bytes, 2 * footprint(task), steps)
+    return launch_of(Kernel(running_kernel, task.dtypes, settings), scratch_bytes, 2 * footprint(task.problem), steps)
 
 
 def is_dearer(task: Task, tuning: Tuning) -> bool:
