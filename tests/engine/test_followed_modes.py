@@ -210,6 +210,21 @@ def test_a_tall_float16_image_with_a_stride_takes_at_most_three_times_its_memory
     assert_within_three_times(Target("numba"), nd.avg_pool, np.ones((40_000, 68), "f2"), options)
 
 
+@pytest.mark.parametrize(
+    ("backend", "shape", "dtype", "kernel", "stride", "dilation"),
+    [
+        ("numba", (11, 124097, 3), "f2", (13, 34015), (1, 7), 1),
+        ("numpy", (11, 124097, 3), "f2", (13, 34015), (1, 7), 1),
+        ("numba", (7, 187809, 3), "f4", (3, 13199), (1, 50), 1),
+        ("numba", (26500, 52, 3), "f2", (2706, 3), 1, (68, 1)),
+    ],
+)
+def test_weights_widen_a_gradient_within_three_times_the_memory(backend, shape, dtype, kernel, stride, dilation):
+    options = {"kernel_size": kernel, "stride": stride, "dilation": dilation, "padding": "same", "axes": (0, 1)}
+    options |= {"padding_mode": "reflect", "weights": np.linspace(1, 2, shape[1], dtype="f4")[:, None]}
+    assert_within_three_times(Target(backend), nd.avg_pool, np.ones(shape, dtype), options)
+
+
 @pytest.mark.parametrize(("function", "dilation"), [(nd.var_pool, 4), (nd.avg_pool, 500)])
 def test_strands_are_not_copied_through_padding_that_mostly_repeats(function, dilation):
     x = np.ones((4, 750_000), "f4")

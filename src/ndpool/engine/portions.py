@@ -84,14 +84,14 @@ class Gradient(NamedTuple):
         pairs = zip(self._directions(), lengths or (), strict=False)
         return prod(touched(own, length) / touched(own, own.targets) for own, length in pairs)
 
-    def _following(self, borders: Sequence[Border]) -> "Gradient":
+    def following(self, borders: Sequence[Border]) -> "Gradient":
         """Its portions keep those as modes."""
         problem = following(self.problem, self.first, borders)
         return self._replace(problem=problem, borders=[border for border in self.borders if border not in borders])
 
     def following_deep_borders(self) -> "Gradient":
         axes = following(self.problem, self.first, self.borders).axes
-        return self._following([border for border in self.borders if is_deep(axes[border.dim - self.first])])
+        return self.following([border for border in self.borders if is_deep(axes[border.dim - self.first])])
 
     def launched(self) -> Problem:
         return first_part(self.backend, self.problem, backward=True).squeezed()
@@ -100,7 +100,7 @@ class Gradient(NamedTuple):
         """Whether that is too much, and the backend would hold less if it followed them all itself."""
         if not self.borders or self._fits(held, given):
             return False
-        backend, problem = self.backend, self._following(self.borders).launched()
+        backend, problem = self.backend, self.following(self.borders).launched()
         return backend.spreads_modes(problem, ordered) and backend.held_bytes(problem, True, False) < held
 
     def lengths(self, held: int, given: int, keeps_taps: bool = False) -> list[int] | None:
@@ -168,7 +168,7 @@ class Gradient(NamedTuple):
         if is_whole or self._is_spared_by_modes(held * self._share(lengths), given, ordered):
             own = backend.cast(kept, f"u{problem.tap_bytes}") if keeps is Keeps.TAPS else kept
             arrays = backend.dense(dy), None if own is None else backend.dense(own), dx
-            backward_in_cycles(backend, self._following(self.borders).problem, self.first, *arrays, accumulate, ordered)
+            backward_in_cycles(backend, self.following(self.borders).problem, self.first, *arrays, accumulate, ordered)
         elif lengths or problem.has_modes:
             self.spread_by(lengths or dy.shape, dy, kept, dx, accumulate, ordered)
         else:

@@ -9,12 +9,12 @@ from typing import Any, cast
 import numpy as np
 
 from ndpool.model.call import Call
-from ndpool.model.dtypes import DIGITS
+from ndpool.model.dtypes import DIGITS, ITEMSIZE, float_for
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Keeps, Mean, Sum, Tally, Variance, is_weighted
 from ndpool.model.windows import Explicit, Shape
 
-from .arrays import Array, library_of, on_gpu
+from .arrays import Array, dtype_name, library_of, on_gpu
 from .backend import Backend
 from .cutting import LEAST_ALLOWANCE, in_tiles, round_into, summing_dtype
 from .jobs import Job, Pooling, prepare
@@ -49,7 +49,8 @@ class Local:
         return self._forward(call, x, operands, True)[1]
 
     def spread(self, call: Call, dy: Array, kept: Array, like: Array) -> Array:
-        job = prepare(call, like.shape, like.strides, dy.dtype)
+        is_widened = dy.itemsize > ITEMSIZE[float_for(dtype_name(like.dtype))]  # beyond the user's own gradients
+        job = prepare(call, like.shape, like.strides, dy.dtype, is_on_copies=is_widened)
         return job.backward(self.backend, dy, kept, None, False, self.ordered)
 
     def constant(self, array: Array) -> Array:

@@ -21,11 +21,12 @@ __all__ = ["Job", "Moving", "Pooling", "prepare", "prepare_from_output", "prepar
 
 
 @lru_cache(maxsize=1024)
-def prepare(call: Call, shape: Shape, strides: Shape | None, dtype: np.dtype[Any]) -> Job:
+def prepare(call: Call, shape: Shape, strides: Shape | None, dtype: np.dtype[Any], is_on_copies: bool = False) -> Job:
     if isinstance(call.operation, Align):
         return Aligning(call, shape, strides, dtype)
-    kind = Moving if isinstance(call.operation, Move) else Bordered if borders_of(call.windows, shape) else Pooling
-    return kind(call, shape, strides, dtype)
+    if isinstance(call.operation, Move):
+        return Moving(call, shape, strides, dtype)
+    return (Bordered if borders_of(call.windows, shape) else Pooling)(call, shape, strides, dtype, is_on_copies)
 
 
 def prepare_from_output(call: Call, shape: Shape, y: Array) -> Job:

@@ -26,7 +26,7 @@ from .pooling import Pooling
 
 LEAST_SPARED = 2**18  # elements, from which sparing the copy is worth several calls
 LEAST_GROWTH = 1.1  # of a copy, from which a backend that can is to follow the modes itself
-# The same where the copy has quicker kernels: as a rule, with many short runs, and if it takes 16 bits to 32.
+# The same where the copy has quicker kernels: as a rule, with many short runs, and with wide sums.
 CHEAP_GROWTH, DEAR_GROWTH, WIDENED_GROWTH = 2, 1.5, 1.25
 FEWEST_LINES = 32  # along an axis, for sweeps to put whole lines side by side
 SMALL_WINDOW = 100  # cells that it spans
@@ -34,11 +34,14 @@ FEWEST_SHORT_LINES = 1024  # such a window does little work on a line, which mus
 
 
 class Bordered(Pooling):
-    def __init__(self, call: Call, shape: Shape, strides: Shape | None, dtype: np.dtype[Any]) -> None:
-        super().__init__(call, shape, strides, dtype)
+    def __init__(
+        self, call: Call, shape: Shape, strides: Shape | None, dtype: np.dtype[Any], is_on_copies: bool = False
+    ) -> None:
+        super().__init__(call, shape, strides, dtype, is_on_copies)
         self.borders, self.turned = borders_of(call.windows, shape), None
         self.axes = dict(zip(call.windows.dims, self.problem.axes, strict=True))
         self.unpadded = self._following(self.borders)
+        self.has_wide_sums = self.gradient_dtype.itemsize == 2 or is_on_copies  # twice the bytes of the user's gradient
         self.is_small = prod(axis.span for axis in self.problem.axes) <= SMALL_WINDOW
         self.is_shallow = not call.operands and all(max(b.low, b.high) < b.size for b in self.borders)
         self.mends_rim = prod(shape) >= LEAST_SPARED and self._has_thin_rim()
@@ -62,7 +65,7 @@ class Bordered(Pooling):
         growth = prod(border.padded / border.size for border in followed)
         # Small windows have quicker kernels on a copy, for `spread` or if one is needed anyway.
         is_copy_quicker = is_small and (is_spread or len(followed) < len(self.borders))
-        allowed = WIDENED_GROWTH if self.gradient_dtype.itemsize == 2 else DEAR_GROWTH if followed[2:] else CHEAP_GROWTH
+        allowed = WIDENED_GROWTH if self.has_wide_sums else DEAR_GROWTH if followed[2:] else CHEAP_GROWTH
         least = allowed if is_copy_quicker else LEAST_GROWTH
         return followed if growth >= least and growth * elements >= LEAST_SPARED else []
 
@@ -78,9 +81,9 @@ class Bordered(Pooling):
         if not backend.follows_modes or (isinstance(self.problem.reduction, Ranking) and not is_spread):
             is_taken = not (is_spread or summarises or 0 in self.output_shape) and backend.prefers_modes(self.unpadded)
             return (self.unpadded, ()) if is_taken else (self.problem, self.borders)
-        # A 16-bit gradient would be padded in float32, which leaves no room for summaries or a sweep's buffers.
+        # Wide sums, once padded, leave no room for summaries or a sweep's buffers.
         needs_room = summarises or (is_spread and self.keeps is Keeps.NOTHING and not self.is_small)
-        is_crowded = needs_room and self.gradient_dtype.itemsize == 2 and prod(self.input_shape) >= LEAST_SPARED
+        is_crowded = needs_room and self.has_wide_sums and prod(self.input_shape) >= LEAST_SPARED
         return (self.unpadded, ()) if is_crowded else self._sharings[is_spread]
 
     def forward_problem(self, backend: Backend, x: Array) -> Problem:

@@ -37,11 +37,13 @@ def _with_own_nodata(reduction: Reduction, dtype: np.dtype[Any]) -> Reduction:
 class Pooling(Job):
     borders: Sequence[Border] = ()
 
-    def __init__(self, call: Call, shape: Shape, strides: Shape | None, dtype: np.dtype[Any]) -> None:
+    def __init__(
+        self, call: Call, shape: Shape, strides: Shape | None, dtype: np.dtype[Any], is_on_copies: bool = False
+    ) -> None:
         super().__init__(call, shape, strides, dtype)
         reduction = _with_own_nodata(for_dtype(cast(Reduction, call.operation), dtype.name), dtype)
         axes = call.windows.axes_on(shape)
-        self.problem = Problem(self.layout.outer, axes, self.layout.inner, reduction, dtype.name)
+        self.problem = Problem(self.layout.outer, axes, self.layout.inner, reduction, dtype.name, is_on_copies)
         self.squeezed, self.first_dim = self.problem.squeezed(), self.layout.inverse[call.windows.dims[0]]
         self.turned = in_memory_order(self.problem, call.windows.dims, shape, strides)
         self.gradient_problem = self.squeezed._replace(
