@@ -176,7 +176,7 @@ def test_explain_names_the_kernel_of_the_gradient(function, taps):
 
 
 @pytest.mark.parametrize("cpu", CPU)
-@pytest.mark.parametrize(("shape", "dilation"), [((9, 224090), 71), ((14, 283377), 2)])
+@pytest.mark.parametrize(("shape", "dilation"), [((9, 224090), 71), ((14, 283377), 2), ((1, 2**22), 353)])
 def test_float16_lines_with_few_windows_take_at_most_three_times_the_memory(cpu, shape, dilation):
     options = {"kernel_size": 2 * 10**6, "stride": 7, "dilation": dilation, "padding": "same", "axes": 1}
     assert_within_three_times(cpu, nd.avg_pool, np.ones(shape, "f2"), options | {"padding_mode": "symmetric"})

@@ -10,6 +10,7 @@ import pytest
 import ndpool as nd
 from benchmarks.cliffs import extra_bytes
 from ndpool.engine import cutting, operands, variances
+from ndpool.engine.dispatch import use_reference
 from ndpool.engine.jobs import bordered
 from ndpool.engine.numba.plan import Planner
 from ndpool.engine.numba.rewrites import folding, summaries
@@ -23,7 +24,7 @@ from ndpool.model.problem import Problem
 from ndpool.model.reductions import Extreme, Mean
 from tests.support.guarded import guarded_kernels
 from tests.support.mirror import CPU, Target, assert_identical
-from tests.support.rewrites import rewrites_taken
+from tests.support.rewrites import must_go, rewrites_taken
 from tests.support.statistics import Statistic, draw
 
 KINDS = "max", "min", "avg", "sum", "var", "std", "median"
@@ -242,6 +243,19 @@ def test_parts_of_many_planes_go_together(mode):
     options = {"kernel_size": 41, "stride": 3, "axes": 1, "padding": [(70, 20)], "ceil_mode": True}
     with Target("numba").active(Planner(tuning=LONG_LINES)) as target, guarded_kernels():
         Statistic(nd.avg_pool, x, options | {"padding_mode": mode}).check_gradient(target)
+
+
+@pytest.mark.linux
+@pytest.mark.usefixtures("always")
+@pytest.mark.parametrize("mode", MODES)
+def test_parts_of_a_long_line_are_added_to_a_given_gradient(mode):
+    x = np.random.default_rng(0).integers(1, 9, (2, 50, 3)).astype("f4")
+    options = {"kernel_size": 41, "stride": 3, "axes": 1, "padding": [(270, 20)], "padding_mode": mode}
+    with use_reference():
+        y, pullback = nd.vjp(nd.sum_pool, x, **options)
+        expected = x + pullback(y)
+    with Target("numba").active(Planner(tuning=LONG_LINES)), must_go("by parts"):
+        assert_identical(nd.vjp(nd.sum_pool, x, **options)[1](y, out=x.copy(), accumulate=True), expected)
 
 
 @pytest.mark.linux

@@ -219,6 +219,10 @@ class NumbaBackend(HostAllocator, Backend):
     def backward(
         self, problem: Problem, dy: Array, kept: Array, dx: Array, accumulate: bool, deterministic: bool
     ) -> None:
+        if accumulate and dx.itemsize > 2 and problem.reduction.keeps is Keeps.NOTHING:
+            task = Task(problem, dtypes_of(dx, dy), backward=True)
+            if (rewrite := rewrite_for(task, self.planner)) and rewrite.can_add:
+                return rewrite.run(self, self._run_task, task, dx, dy, adds=True)
         target = self._sums_for(dx) if accumulate else dx
         if problem.reduction.keeps is Keeps.INPUT:
             self._summarising().gradient(problem, target, dy, kept)

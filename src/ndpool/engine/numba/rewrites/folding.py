@@ -63,7 +63,9 @@ def _spread(backend: Backend, run: Run, task: Task, dim: int, image: range, sums
             run(part, dense, *(backend.dense(view.swapaxes(0, 1 + dim)) for view in views))
 
 
-def run_folded(backend: Backend, run: Run, task: Task, *arrays: Array, dim: int, tuning: Tuning) -> None:
+def run_folded(
+    backend: Backend, run: Run, task: Task, *arrays: Array, dim: int, tuning: Tuning, adds: bool = False
+) -> None:
     """run(task, *arrays) does one part. Its sums, and those of some cells, each take at most the arrays' memory."""
     problem, border, dtype = task.problem, Border.of(task.problem.axes[dim]), summing_dtype(arrays[0])
     # Parts of several planes can fill lanes, but must be copied, which does not pay for summaries.
@@ -81,13 +83,13 @@ def run_folded(backend: Backend, run: Run, task: Task, *arrays: Array, dim: int,
         inside = range(border.low + cells.start, border.low + cells.stop)
         images = images_up_to(problem.axes[dim], cells, longest)
         with rounded_once(backend, dx) as totals:
-            if (inside, 1) in images:
+            if not adds and (inside, 1) in images:
+                images.remove((inside, 1))
                 _spread(backend, run, own, dim, inside, totals, read)
-            else:
+            elif not adds:
                 totals[...] = 0
             for image, times in images:
-                if (image, times) != (inside, 1):
-                    add_to_cells(backend, border, image, sums_at(image, times, read), totals, cells.start)
+                add_to_cells(backend, border, image, sums_at(image, times, read), totals, cells.start)
 
     shapes = [own.problem.output_shape if i in task.by_window else own.problem.input_shape for i in range(len(arrays))]
     turned = [array.reshape(-1, *shape).swapaxes(1, 2 + dim) for array, shape in zip(arrays, shapes, strict=True)]

@@ -21,6 +21,7 @@ from .unweaving import is_unwoven, run_unwoven
 class Rewrite(NamedTuple):
     words: str
     run: Callable[..., None]  # takes the backend, what runs each of the tasks that it makes, the task, and its arrays
+    can_add: bool = False  # to a gradient of 32 or 64 bits, given `adds=True`
 
 
 UNWOVEN = Rewrite("strand by strand", run_unwoven)
@@ -62,7 +63,7 @@ def _for_mode(task: Task, dim: int, planner: Planner) -> Rewrite | None:
     if _scans_slowly(task, tuning) and (width := bundle_width(task, tuning)):
         return _bundled(width)
     if is_folded(task):
-        return Rewrite("by parts of the padded line", partial(run_folded, dim=dim, tuning=tuning))
+        return Rewrite("by parts of the padded line", partial(run_folded, dim=dim, tuning=tuning), can_add=True)
     if not is_padded(task, dim, planner):
         return _for_idle_lanes(task, tuning)
     if is_unwoven(plain, tuning):  # which copies through the mode, as bundles do
