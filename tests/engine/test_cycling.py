@@ -137,6 +137,17 @@ def test_the_gradient_of_one_plane_goes_in_portions(eager, monkeypatch, taps, ri
     assert_close(host(dx), expected, expected)
 
 
+@pytest.mark.parametrize("cpu", CPU)
+@pytest.mark.parametrize("divisor", [None, 10**7])
+def test_a_gradient_in_portions_overflows_only_if_its_result_does(cpu, divisor):
+    options = {"dilation": (1, 27), "padding_mode": ("reflect", "symmetric"), "divisor_override": divisor}
+    with cpu.active():
+        y, pullback = nd.vjp(nd.avg_pool, np.ones((20, 60_000), "f4"), (3, 305730), (1, 7), "same", **options)
+        huge, expected = pullback(np.full_like(y, 3 * 2.0**126)), pullback(np.full_like(y, 3)) * 2.0**126
+    assert np.isfinite(expected).all()
+    assert_close(huge, expected, expected)
+
+
 @pytest.mark.emulated
 @pytest.mark.parametrize("function", [nd.avg_pool, nd.var_pool])
 def test_a_gpu_moves_no_more_for_longer_windows(function, monkeypatch):

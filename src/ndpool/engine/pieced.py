@@ -3,7 +3,7 @@
 It goes in portions of the plane instead. Those are smallest if they are lines, which share no cells.
 """
 
-from math import prod
+from math import isfinite, prod
 
 from ndpool.model.geometry import Axis
 from ndpool.model.reductions import Keeps, Mean
@@ -13,28 +13,28 @@ from .arrays import Array
 from .cutting import summing_dtype
 from .portions import Gradient
 
-HELD_SUMS = 5  # at most, in times the bytes of a portion's own
+HELD_SUMS = 5  # times a portion's sums: they, a piece's, its shares and the backend's buffers
 
 
-def _other_axes(gradient: Gradient, dim: int) -> Gradient:
-    """Whose cells along that one are its windows."""
-    count = gradient.problem.axes[dim].count
-    shape = resized(gradient.shape, (gradient.first + dim,), [count])
-    return gradient._replace(problem=gradient.problem.with_axis(dim, Axis(count, count)), shape=shape)
+def _along_other_axes(whole: Gradient, dim: int, rule: Mean) -> Gradient:
+    """The first step of a mean's gradient, which leaves that axis as dy has it. A fixed divisor is for the second."""
+    count = whole.problem.axes[dim].count
+    problem = whole.problem.with_axis(dim, Axis(count, count))
+    problem = problem._replace(reduction=Mean(divisor=1)) if rule.divisor else problem
+    return whole._replace(problem=problem, shape=resized(whole.shape, (whole.first + dim,), [count]))
 
 
-def _one_axis(gradient: Gradient, dim: int, rule: Mean) -> Gradient:
-    """What is left after those, which have taken any fixed divisor."""
-    problem, shape, at = gradient.problem, gradient.shape, gradient.first + dim
+def _along_lines(whole: Gradient, dim: int) -> Gradient:
+    """The second step, along that axis alone."""
+    problem, shape, at = whole.problem, whole.shape, whole.first + dim
     problem = problem._replace(outer=prod(shape[:at]), axes=(problem.axes[dim],), inner=prod(shape[at + 1 :]))
-    rule = Mean(divisor=1) if rule.divisor else rule
-    return gradient._replace(problem=problem._replace(reduction=rule), first=at, borders=())
+    return whole._replace(problem=problem, first=at, borders=())
 
 
 def spread_pieced(
     whole: Gradient, dim: int, dy: Array, kept: Array, dx: Array, accumulate: bool, ordered: bool
 ) -> bool:
-    """As the backend's `backward`, with cycles along that axis. False if no other axis needs or bears a cut."""
+    """As the backend's `backward`, with cycles along that axis. False if it is still to be done, in one portion."""
     whole = whole.following([own for own in whole.borders if own.dim == whole.first + dim]).following_deep_borders()
     rule, dtype = whole.problem.reduction, summing_dtype(dx)
     reads = rule.keeps is Keeps.INPUT
@@ -44,12 +44,13 @@ def spread_pieced(
         return own.lengths((HELD_SUMS + reads) * prod(own.shape) * dtype.itemsize, given)
 
     if isinstance(rule, Mean) and not reads and whole.problem.squeezed().axes[1:]:
-        others, lines = _other_axes(whole, dim), _one_axis(whole, dim, rule)
+        others, lines = _along_other_axes(whole, dim, rule), _along_lines(whole, dim)
         shares = whole.backend.empty(others.shape, dtype)
         others.spread_by(lengths(others) or dy.shape, dy, None, shares, False, ordered)
-        lines.spread_by(lengths(lines) or shares.shape, shares, None, dx, accumulate, ordered)
-    elif cut := lengths(whole):
+        if isfinite(shares.min()) and isfinite(shares.max()):  # they can overflow before the second step divides them
+            lines.spread_by(lengths(lines) or shares.shape, shares, None, dx, accumulate, ordered)
+            return True
+        del shares
+    if cut := lengths(whole):
         whole.spread_by(cut, dy, kept, dx, accumulate, ordered)
-    else:
-        return False
-    return True
+    return bool(cut)
