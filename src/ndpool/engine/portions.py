@@ -12,7 +12,7 @@ from ndpool.model.windows import Shape
 
 from .arrays import Array
 from .backend import Backend
-from .cutting import all_axes, blocks_of, lengths_within, round_into, summing_dtype, touched, written_densely
+from .cutting import Block, all_axes, blocks_of, lengths_within, round_into, summing_dtype, touched, written_densely
 from .cycling import backward_in_cycles, first_part
 from .operands import pool_beside
 from .padded_blocks import padded_part
@@ -122,16 +122,22 @@ class Gradient(NamedTuple):
         self, lengths: Sequence[int], of_part: Callable[..., Array], read: Sequence[Array], dx: Array, accumulate: bool
     ) -> None:
         """of_part(problem, windows, *arrays) does a portion, given its part of the arrays that are read by cell."""
-        backend, borders, are_apart = self.backend, self.borders, self._are_apart(lengths)
-        sums = dx if dx.itemsize > 2 or are_apart else backend.empty(dx.shape, summing_dtype(dx))
-        if sums is not dx or not (accumulate or are_apart):
+        backend, borders = self.backend, self.borders
+        portions = blocks_of(self.problem, self.first, self._directions(), lengths)
+
+        def sums_of(block: Block) -> Array:
+            own = (padded_part(backend, array, borders, block.cells, {}) for array in read)
+            return of_part(block.problem, block.windows, *own)
+
+        if self._are_apart(lengths):
+            for block in portions:
+                round_into(backend, folded(backend, sums_of(block), borders), dx[block.cells], accumulate)
+            return
+        sums = dx if dx.itemsize > 2 else backend.empty(dx.shape, summing_dtype(dx))
+        if sums is not dx or not accumulate:
             backend.clear(sums)
-        for part, cells, windows in blocks_of(self.problem, self.first, self._directions(), lengths):
-            own = (padded_part(backend, array, borders, cells, {}) for array in read)
-            if are_apart:
-                round_into(backend, folded(backend, of_part(part, windows, *own), borders), dx[cells], accumulate)
-            else:
-                add_part(backend, of_part(part, windows, *own), sums, borders, cells)
+        for block in portions:
+            add_part(backend, sums_of(block), sums, borders, block.cells)
         if sums is not dx:
             round_into(backend, sums, dx, accumulate)
 

@@ -16,7 +16,7 @@ class Problem(NamedTuple):
     inner: int
     reduction: Reduction
     dtype: str
-    is_on_copies: bool = False  # which take much of the memory that the call may
+    is_on_copies: bool = False  # reordered or widened ones, which take much of the memory that the call may
 
     @property
     def itemsize(self) -> int:

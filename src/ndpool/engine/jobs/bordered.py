@@ -180,8 +180,8 @@ class Bordered(Pooling):
         dtype = summing_dtype(dy) if copied else dy.dtype
         problem = problem._replace(reduction=self.gradient_problem.reduction, dtype=dtype.name)
         if (dim := pieced_dim(backend, problem)) is not None:
-            shares, held, sums = (None if array is None else self.layout.arrange(array) for array in (dy, kept, dx))
-            if spread_pieced(self.in_portions(backend), dim, shares, held, sums, accumulate, ordered):
+            arrays = self._in_order(dy, kept, dx)  # the portions make their own padding
+            if spread_pieced(self.in_portions(backend), dim, *arrays, accumulate, ordered):
                 return None
         if self.keeps is Keeps.INPUT:
             kept = self._padded(backend, backend.cast(kept, dtype), copied)

@@ -121,12 +121,15 @@ class Pooling(Job):
     def _arranged(self, borders: Sequence[Border]) -> list[Border]:
         return [border._replace(dim=self.layout.inverse[border.dim]) for border in borders]
 
+    def _in_order(self, dy: Array, kept: Array, dx: Array) -> tuple[Array, Array, Array]:
+        return self.layout.arrange(dy), None if kept is None else self.layout.arrange(kept), self.layout.arrange(dx)
+
     def spread(self, backend: Backend, dy: Array, kept: Array, dx: Array, accumulate: bool, ordered: bool) -> None:
         if not (dy.size and dx.size):
             return None if accumulate else backend.clear(dx)
         if may_hold_much(backend, self.problem):
-            shares, held, sums = (None if array is None else self.layout.arrange(array) for array in (dy, kept, dx))
-            if self.in_portions(backend).spread(shares, held, sums, accumulate, ordered):
+            arrays = self._in_order(dy, kept, dx)
+            if self.in_portions(backend).spread(*arrays, accumulate, ordered):
                 return None
         return self._spread(backend, dy, kept, dx, accumulate, ordered)
 

@@ -83,11 +83,12 @@ def run_folded(
         inside = range(border.low + cells.start, border.low + cells.stop)
         images = images_up_to(problem.axes[dim], cells, longest)
         with rounded_once(backend, dx) as totals:
-            if not adds and (inside, 1) in images:
-                images.remove((inside, 1))
-                _spread(backend, run, own, dim, inside, totals, read)
-            elif not adds:
-                totals[...] = 0
+            if not adds:
+                if (inside, 1) in images:
+                    images.remove((inside, 1))
+                    _spread(backend, run, own, dim, inside, totals, read)
+                else:
+                    totals[...] = 0
             for image, times in images:
                 add_to_cells(backend, border, image, sums_at(image, times, read), totals, cells.start)
 

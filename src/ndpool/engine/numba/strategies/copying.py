@@ -97,7 +97,7 @@ def elementwise(source: str, target: str) -> Task:
 
 @lru_cache(maxsize=64)
 def copying(shape: Shape, strides: tuple[Shape, Shape], itemsize: int, tuning: Tuning) -> tuple[Launch, Any] | None:
-    """Also gives the kernel's table of offsets. None if the target's rows are long, and can be read in order."""
+    """Also gives the kernel's table of offsets. None for rows that NumPy copies as quickly, in their order."""
     dims, side, run = _joined(shape, strides), SQUARE, 1
     fastest = min(dims, key=lambda dim: dim.pace(SOURCE))
     if (fastest is dims[0] or not dims[0].strides[SOURCE]) and dims[0].size * itemsize >= tuning.copied_row_bytes:
