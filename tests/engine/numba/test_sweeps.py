@@ -9,9 +9,9 @@ import pytest
 import ndpool as nd
 from benchmarks.cliffs import extra_bytes
 from benchmarks.random_calls import RandomCall, random_calls
+from ndpool.engine.cutting import footprint
 from ndpool.engine.numba import costs, plan
 from ndpool.engine.numba.strategies import lanes, pass_kernels
-from ndpool.engine.numba.strategies.passes import footprint
 from ndpool.engine.numba.task import Steps, Task, launches_of
 from ndpool.engine.numba.tuning import Tuning
 from ndpool.model.reductions import Norm
@@ -251,7 +251,7 @@ def test_no_plan_takes_more_than_three_times_the_memory_of_its_arrays():
     for call, task, chosen in planned([*random_calls(1, 150, 2**24), *GREEDY]):
         buffers = sum(chosen.launch.make()[0]) if isinstance(chosen.launch, Steps) else 0
         scratch = max(launch.scratch_bytes for launch in launches_of(chosen.launch))
-        assert buffers + scratch <= 3 * footprint(task), str(call)
+        assert buffers + scratch <= 3 * footprint(task.problem), str(call)
 
 
 @pytest.mark.parametrize("p", [0.2, 0.5, 1.5, 2.5, 7, 1e6, 1e299])
