@@ -47,7 +47,8 @@ def spread_pieced(
         others, lines = _along_other_axes(whole, dim, rule), _along_lines(whole, dim)
         shares = whole.backend.empty(others.shape, dtype)
         others.spread_by(lengths(others) or dy.shape, dy, None, shares, False, ordered)
-        if isfinite(shares.min()) and isfinite(shares.max()):  # they can overflow before the second step divides them
+        # They can overflow before the second step divides them.
+        if dy.dtype == "float16" or (isfinite(shares.min()) and isfinite(shares.max())):
             lines.spread_by(lengths(lines) or shares.shape, shares, None, dx, accumulate, ordered)
             return True
         del shares
