@@ -226,6 +226,15 @@ def test_weights_widen_a_gradient_within_three_times_the_memory(backend, shape, 
     assert_within_three_times(Target(backend), nd.avg_pool, np.ones(shape, dtype), options)
 
 
+@pytest.mark.parametrize(
+    ("shape", "kernel", "dilation"), [((2**21, 2), (30948384,), (4,)), ((467200, 8), (1997891, 5), (6, 1))]
+)
+def test_parts_that_are_held_twice_take_at_most_three_times_the_memory(shape, kernel, dilation):
+    options = {"kernel_size": kernel, "stride": 1, "dilation": dilation, "padding": "same", "padding_mode": "wrap"}
+    axes = (0, 1)[: len(kernel)]
+    assert_within_three_times(Target("numba"), nd.avg_pool, np.ones(shape, "f2"), options | {"axes": axes})
+
+
 @pytest.mark.parametrize(("function", "dilation"), [(nd.var_pool, 4), (nd.avg_pool, 500)])
 def test_strands_are_not_copied_through_padding_that_mostly_repeats(function, dilation):
     x = np.ones((4, 750_000), "f4")

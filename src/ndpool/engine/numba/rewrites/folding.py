@@ -68,10 +68,13 @@ def run_folded(
 ) -> None:
     """run(task, *arrays) does one part. Its sums, and those of some cells, each take at most the arrays' memory."""
     problem, border, dtype = task.problem, Border.of(task.problem.axes[dim]), summing_dtype(arrays[0])
+    goes_by_strands = is_unwoven(task._replace(problem=problem.padded), tuning)
     # Parts of several planes can fill lanes, but must be copied, which does not pay for summaries.
-    fills_lanes = problem.outer >= tuning.fewest_lanes and not is_unwoven(task._replace(problem=problem.padded), tuning)
+    fills_lanes = problem.outer >= tuning.fewest_lanes and not goes_by_strands
     planes = problem.outer if fills_lanes and len(task.by_window) == 1 else 1
-    own, room = task._replace(problem=problem._replace(outer=planes)), allowance(task) // len(task.by_window)
+    is_held_twice = goes_by_strands or len(problem.axes) > 1  # a part: as its strands, or between two passes
+    own = task._replace(problem=problem._replace(outer=planes))
+    room = allowance(task) // (len(task.by_window) + is_held_twice)
     longest = ceil_div(room * border.size, prod(own.problem.input_shape) * dtype.itemsize)
 
     def sums_at(image: range, times: int, read: Sequence[Array]) -> Array:
