@@ -5,6 +5,7 @@ import pytest
 
 import ndpool as nd
 from benchmarks.cliffs import extra_bytes
+from ndpool.engine import dispatch
 from ndpool.model.borders import MODES
 from tests.support.mirror import CPU
 
@@ -47,3 +48,12 @@ def test_indices_and_a_variances_gradient_take_at_most_three_times_the_memory(cp
         ):
             run()
             assert extra_bytes(run) < 3 * size
+
+
+@pytest.mark.parametrize("cpu", CPU)
+def test_a_copy_within_one_array_holds_no_third(cpu):
+    lines = np.arange(6 * 3_000_000, dtype="u4").reshape(6, -1)
+    source, target = lines[:, :1_000_000], lines[:, 1_500_000:2_500_000]
+    backend = dispatch.require(cpu.backend)
+    assert extra_bytes(lambda: backend.copy(source, target)) < source.nbytes // 8
+    np.testing.assert_array_equal(target, source)

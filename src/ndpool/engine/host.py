@@ -13,12 +13,14 @@ from ndpool.model.problem import Problem
 
 from .arrays import Array
 from .backend import Allocator
+from .cutting import in_tiles
 
 MemoryFrom: Any = ctypes.c_char * 2**62  # from_address gives a buffer that goes on as far as any array reaches
 
 TILED_ELEMENTS, STRIP, FEW_CHANNELS = 2**15, 128, 4
 FEWEST_SIDE_BY_SIDE = 8  # along the last dimension; with fewer, NumPy is quicker along one strided line,
 LEAST_PARTED = 2**10  # from this many elements on
+BUFFERED = 2**18  # elements at a time, where NumPy would copy them twice
 
 # If the arrays' library has threads of its own: how many, and its OpenMP if that can run a kernel on them.
 LENT_THREADS: ContextVar[tuple[int | None, Any]] = ContextVar("ndpool_lent_threads", default=(None, None))
@@ -65,6 +67,12 @@ class HostAllocator(Allocator):
         return result
 
     def copy(self, source: Array, target: Array) -> None:
+        """Between interleaved parts of one array, NumPy goes through a temporary as large as they are."""
+        is_buffered = source.size > BUFFERED and np.may_share_memory(source, target)
+        for tile in in_tiles(BUFFERED, source, target) if is_buffered else [(source, target)]:
+            self._copy_in_strips(*tile)
+
+    def _copy_in_strips(self, source: Array, target: Array) -> None:
         """NumPy follows the target's order. In strips, the source's lines are still in the cache when it returns."""
         if source.size >= TILED_ELEMENTS and source.shape[-1] <= FEW_CHANNELS and 0 in source.strides[-2:]:
             for channel in range(source.shape[-1]):  # NumPy is slow along a short last dimension
