@@ -5,6 +5,7 @@ import pytest
 
 import ndpool as nd
 from benchmarks.cliffs import extra_bytes
+from ndpool.engine.cutting import runs_of
 from ndpool.engine.numba.rewrites import unweaving
 from tests.support.mirror import Case, Mirrored
 from tests.support.rewrites import must_go, random_lines
@@ -72,3 +73,12 @@ def test_a_variances_gradient_holds_the_summaries_of_one_strand():
         y, pullback = nd.vjp(nd.var_pool, x, (50_000,), 1, "same", dilation=10)
         pullback(y)
         assert extra_bytes(lambda: pullback(y)) < 3 * (2 * x.nbytes + y.nbytes)
+
+
+@pytest.mark.parametrize("function", [nd.max_pool, nd.avg_pool, nd.var_pool])
+def test_the_windows_may_be_taken_apart_a_few_strands_at_a_time(function, unwoven, whatever_it_costs, monkeypatch):
+    monkeypatch.setattr(unweaving, "_groups", lambda _, strands: runs_of(strands, 3))
+    x = np.random.default_rng(0).normal(size=(2, 103, 3)).astype("f4")
+    options = {"kernel_size": 9, "stride": 2, "padding": "same", "dilation": 7, "axes": 1}
+    with NUMBA.active():
+        Statistic(function, x, options).check_all(NUMBA)

@@ -3,21 +3,22 @@
 Such strands are too few to fill a vector side by side, and each would otherwise draw the whole line through the cache.
 """
 
-from collections.abc import Callable, Iterator
-from itertools import product
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, product
 
 import numpy as np
 
 from ndpool.engine.arrays import Array
 from ndpool.engine.backend import Backend
+from ndpool.engine.cutting import runs_of
 from ndpool.engine.padding import at_stretches
 from ndpool.engine.sweeping import Direction
 from ndpool.model.borders import Border
-from ndpool.model.geometry import ceil_div
+from ndpool.model.geometry import ceil_div, even_piece
 from ndpool.model.reductions import Extreme, Mode, Quantile
 
 from ..strategies.lanes import strand_lanes
-from ..strategies.passes import Pass
+from ..strategies.passes import Pass, array_bytes, given_bytes
 from ..strategies.woven import is_woven
 from ..task import Task
 from ..tuning import Tuning
@@ -72,25 +73,56 @@ def _twins(woven: Array, apart: Array, first: int = 0) -> Iterator[tuple[Array, 
         yield woven[:, rows * strands :], apart[:, :rest, rows]
 
 
+def _window_twins(woven: Array, apart: Array, period: int, numbers: range) -> Iterator[tuple[Array, Array]]:
+    """The same for just those strands."""
+    (outer, positions, inner), own = woven.shape, slice(numbers.start, numbers.stop)
+    rows = positions // period
+    grid, rest = woven[:, : rows * period].reshape(outer, rows, period, inner), woven[:, rows * period :][:, own]
+    yield grid[:, :, own], apart[:, : len(numbers), :rows].swapaxes(1, 2)
+    if rest.size:
+        yield rest, apart[:, : rest.shape[1], rows]
+
+
+def _groups(task: Task, strands: int) -> list[range]:
+    """Of the strands whose windows are apart at once. A gradient's summaries can take several times its arrays."""
+    return runs_of(strands, even_piece(strands, max(strands * 2 * given_bytes(task) // array_bytes(task)[1], 1)))
+
+
+def _run_strands(run: Callable[..., None], task: Task, numbers: range, apart: Sequence[Array]) -> None:
+    problem, (axis,) = task.problem, task.problem.padded.axes
+    for line, (place, number) in product(range(problem.outer), enumerate(numbers)):
+        first, own = Direction(axis, False).strand(number)
+        skipped, cell = divmod(first, axis.dilation)
+        windows, cells = (line, place, slice(own.count)), (line, cell, slice(skipped, skipped + own.size))
+        parts = [array[windows if i in task.by_window else cells] for i, array in enumerate(apart)]
+        run(task._replace(problem=problem._replace(outer=1, axes=(own,))), *parts)
+
+
 def run_unwoven(backend: Backend, run: Callable[..., None], task: Task, *arrays: Array) -> None:
     """run(task, *arrays) does one strand. Forward, the axis may have a mode."""
     problem, (given,), (axis,) = task.problem, task.problem.axes, task.problem.padded.axes
-    period, woven, apart = Direction(axis, False).strands[1], [], []
+    period, border = Direction(axis, False).strands[1], Border.of(given) if given.mode else Border.none(axis.size)
+    groups = _groups(task, min(period, axis.count))
+    woven, apart = [array.reshape(problem.outer, -1, problem.inner) for array in arrays], []
     for i, array in enumerate(arrays):
-        positions, strands = (axis.count, period) if i in task.by_window else (axis.size, axis.dilation)
-        woven.append(array.reshape(problem.outer, -1, problem.inner))
+        by_window, by_cell = (
+            (len(groups[0]), ceil_div(axis.count, period)),
+            (axis.dilation, ceil_div(axis.size, axis.dilation)),
+        )
         allocate = np.zeros if task.backward and i in task.written else np.empty  # some cells are under no window
-        apart.append(allocate((problem.outer, strands, ceil_div(positions, strands), problem.inner), array.dtype))
-        border = Border.of(given) if given.mode else Border.none(positions)
-        for at, lines in () if i in task.written else at_stretches(border, range(positions), woven[i].swapaxes(0, 1)):
+        apart.append(
+            allocate((problem.outer, *(by_window if i in task.by_window else by_cell), problem.inner), array.dtype)
+        )
+    for i in set(task.by_cell) - set(task.written):
+        for at, lines in at_stretches(border, range(axis.size), woven[i].swapaxes(0, 1)):
             for source, target in _twins(lines.swapaxes(0, 1), apart[i], at.start):
                 backend.copy(source, target)
-    for line, number in product(range(problem.outer), range(min(period, axis.count))):
-        first, own = Direction(axis, False).strand(number)
-        skipped, cell = divmod(first, axis.dilation)
-        windows, cells = (line, number, slice(own.count)), (line, cell, slice(skipped, skipped + own.size))
-        parts = [array[windows if i in task.by_window else cells] for i, array in enumerate(apart)]
-        run(task._replace(problem=problem._replace(outer=1, axes=(own,))), *parts)
-    for i in task.written:
-        for target, source in _twins(woven[i], apart[i]):
+    for numbers in groups:
+        twins = chain(*(_window_twins(woven[i], apart[i], period, numbers) for i in task.by_window))
+        for source, target in twins if task.backward else ():
             backend.copy(source, target)
+        _run_strands(run, task, numbers, apart)
+        for target, source in () if task.backward else twins:
+            backend.copy(source, target)
+    for target, source in _twins(woven[0], apart[0]) if task.backward else ():
+        backend.copy(source, target)
