@@ -7,6 +7,7 @@ axis are copied side by side, a bundle at a time, and then fill vectors.
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -23,13 +24,14 @@ from ndpool.model.repeats import shortened
 
 from ..kernels.common import CACHE_LINE
 from ..strategies.lanes import has_long_ends, likely_lanes
-from ..strategies.passes import Pass, allowed_scratch
+from ..strategies.passes import Pass, allowed_scratch, array_bytes, spare_bytes
 from ..strategies.states import bytes_of, partial_dtypes
 from ..strategies.woven import is_woven
 from ..task import Task, power_of_two_up_to
 from ..tuning import Tuning
 
 WIDE, TRIMMED = 512, 64  # from so many strands on, so many fewer: such rows would compete for the cache
+SUMMARY_BYTES = 16  # of a window, at most
 
 
 class Bundle(NamedTuple):
@@ -82,6 +84,16 @@ def bundle_width(task: Task, tuning: Tuning) -> int:
         return 0
     width = _width(task, tuning, tuning.sweep_lines)
     return width if width or not axis.mode else _width(task, tuning, tuning.fewest_lanes)  # a mode needs copies anyway
+
+
+def has_room_for_a_strand(task: Task) -> bool:
+    """Of a gradient that reads the input: its padded cells, their sums and its summaries, beside the whole sums."""
+    problem, (axis,) = task.problem, task.problem.padded.axes
+    widening, period = 2 * (problem.itemsize == 2), Direction(axis, False).strands[1]
+    by_cell = (array_bytes(task)[0] + widening * prod(problem.input_shape)) * axis.size // problem.axes[0].size
+    by_window = array_bytes(task)[1] + SUMMARY_BYTES * prod(problem.output_shape)
+    sums = 2 * widening * prod(problem.input_shape)
+    return by_cell // axis.dilation + by_window // period + sums < spare_bytes(task)
 
 
 def has_few_windows(axis: Axis) -> bool:

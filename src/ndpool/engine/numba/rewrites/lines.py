@@ -11,7 +11,15 @@ from ..plan import Planner
 from ..strategies.passes import is_crowded
 from ..task import Task
 from ..tuning import Tuning
-from .bundling import bundle_width, has_few_windows, has_much_overlap, is_mostly_repeats, leaves_lanes_idle, run_bundled
+from .bundling import (
+    bundle_width,
+    has_few_windows,
+    has_much_overlap,
+    has_room_for_a_strand,
+    is_mostly_repeats,
+    leaves_lanes_idle,
+    run_bundled,
+)
 from .folding import is_folded, run_folded
 from .padding import is_padded, run_padded
 from .unstriding import is_unstrided, run_unstrided
@@ -103,7 +111,7 @@ def by_strands(task: Task, tuning: Tuning) -> Rewrite | None:
     prefers_bundles = width and not _has_light_windows(task, tuning)
     if is_unwoven(plain, tuning):
         if task.problem.has_modes:  # all the padded strands with their sums would be too much, and one is long enough
-            return _bundled(width or 1)
+            return _bundled(width or 1) if width or has_room_for_a_strand(task) else None
         return _bundled(width) if prefers_bundles else UNWOVEN
     if is_unstrided(plain, tuning):
         return _bundled(width) if prefers_bundles else None
