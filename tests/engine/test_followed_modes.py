@@ -235,6 +235,20 @@ def test_parts_that_are_held_twice_take_at_most_three_times_the_memory(shape, ke
     assert_within_three_times(Target("numba"), nd.avg_pool, np.ones(shape, "f2"), options | {"axes": axes})
 
 
+@pytest.mark.parametrize(
+    ("function", "shape", "options"),
+    [
+        (nd.avg_pool, (2**21, 2), {"kernel_size": 41879233, "stride": 1, "dilation": 4, "padding_mode": "symmetric"}),
+        (nd.avg_pool, (1398101, 3), {"kernel_size": 1913379, "stride": 2, "dilation": 4, "padding_mode": "reflect"}),
+        (nd.avg_pool, (2**22,), {"kernel_size": 10**6, "stride": 50, "dilation": 353, "padding_mode": "reflect"}),
+        (nd.var_pool, (1527212,), {"kernel_size": 9028627, "stride": 1, "dilation": 4, "padding_mode": "wrap"}),
+    ],
+)
+def test_summaries_of_long_float16_lines_fit_in_three_times_the_memory(function, shape, options):
+    options = options | {"padding": "same", "axes": 0, "nan": "omit"}
+    assert_within_three_times(Target("numba"), function, np.ones(shape, "f2"), options)
+
+
 @pytest.mark.parametrize(("function", "dilation"), [(nd.var_pool, 4), (nd.avg_pool, 500)])
 def test_strands_are_not_copied_through_padding_that_mostly_repeats(function, dilation):
     x = np.ones((4, 750_000), "f4")

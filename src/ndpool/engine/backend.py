@@ -145,7 +145,9 @@ class Backend(Allocator):
         """A cell's slope is its window's scale times its distance from the window's mean."""
         raise NotImplementedError
 
-    def spread_variance(self, problem: Problem, dx: Array, dy: Array, x: Array, scales: Array, means: Array) -> None:
+    def spread_variance(
+        self, problem: Problem, dx: Array, dy: Array, x: Array, scales: Array, means: Array, adds: bool = False
+    ) -> None:
         """It may overwrite the scales."""
         raise NotImplementedError
 

@@ -126,6 +126,13 @@ def rounded_once(backend: Allocator, gradient: Array) -> Iterator[Array]:
         round_into(backend, sums, gradient, False)
 
 
+def written_or_added(write: Callable[[Array], None], gradient: Array, adds: bool) -> None:
+    """For a kernel that may store a result twice, and so cannot add it itself."""
+    write(sums := np.empty(gradient.shape, summing_dtype(gradient)) if adds else gradient)
+    if adds:
+        np.add(gradient, sums, out=gradient, casting="unsafe")
+
+
 def all_axes(problem: Problem, shape: Shape, first: int) -> list[Axis]:
     """The input has `shape`, and the problem's axes start at its dimension `first`."""
     unpooled = [Axis(n, n) for n in shape]

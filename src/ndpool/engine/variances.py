@@ -35,10 +35,8 @@ def _of_all_windows(
         )
 
     def spread(part: Problem, by_window: Sequence[Array], by_cell: Sequence[Array], dx: Array, adds: bool) -> None:
-        (dy, *summaries), own = by_window, np.empty_like(dx) if adds else dx
-        backend.spread_variance(part.squeezed(), own, dy, by_cell[0], *summaries)
-        if adds:
-            backend.add(own, dx)
+        dy, scales, means = by_window
+        backend.spread_variance(part.squeezed(), dx, dy, by_cell[0], scales, means, adds)
 
     moved = Moved(True, 2, (dy.itemsize, ITEMSIZE[scale_dtype(problem.dtype)], ITEMSIZE["float64"]))
     x, is_cycled = backend.dense(x), cycling_of(backend, problem, moved) is not None

@@ -14,7 +14,7 @@ from numba import config
 
 from ndpool.engine.arrays import Array, dtype_name
 from ndpool.engine.backend import Backend, Shortcut
-from ndpool.engine.cutting import summing_dtype
+from ndpool.engine.cutting import written_or_added
 from ndpool.engine.host import TILED_ELEMENTS, HostAllocator, check_range, is_worth_tiling
 from ndpool.engine.numpy import BACKEND as NUMPY
 from ndpool.engine.rewrites import ties_show
@@ -201,9 +201,11 @@ class NumbaBackend(HostAllocator, Backend):
     def summarise_variance(self, problem: Problem, x: Array, scales: Array, means: Array, *operands: Array) -> None:
         self._plan_and_run(problem, x, scales, means, *operands, operands=len(operands), summarise=True)
 
-    def spread_variance(self, problem: Problem, dx: Array, dy: Array, x: Array, scales: Array, means: Array) -> None:
+    def spread_variance(
+        self, problem: Problem, dx: Array, dy: Array, x: Array, scales: Array, means: Array, adds: bool = False
+    ) -> None:
         problem = problem._replace(reduction=Variance(), dtype=dx.dtype.name)
-        self._plan_and_run(problem, dx, dy, x, scales, means, backward=True)
+        self._spread(problem, dx, dy, x, scales, means, adds=adds)
 
     def variance_gradient_at_once(
         self, problem: Problem, dtype: Any, dy: Array, x: Array, *operands: Array
@@ -211,7 +213,7 @@ class NumbaBackend(HostAllocator, Backend):
         return self._summarising().variance_by_strands(problem, dtype, dy, x, *operands)
 
     def _summarising(self) -> Summarising:
-        return Summarising(self, self.planner.tuning, self._plan_and_run, self._run)
+        return Summarising(self, self.planner.tuning, self._plan_and_run, self._spread, self._run)
 
     def indices(self, problem: Problem, taps: Array, indices: Array, whole: bool) -> None:
         self._run(_indices_launch(Task(problem, dtypes_of(indices, taps)), self.planner.tuning, whole), indices, taps)
@@ -219,23 +221,19 @@ class NumbaBackend(HostAllocator, Backend):
     def backward(
         self, problem: Problem, dy: Array, kept: Array, dx: Array, accumulate: bool, deterministic: bool
     ) -> None:
-        if accumulate and dx.itemsize > 2 and problem.reduction.keeps is Keeps.NOTHING:
-            task = Task(problem, dtypes_of(dx, dy), backward=True)
-            if (rewrite := rewrite_for(task, self.planner)) and rewrite.can_add:
-                return rewrite.run(self, self._run_task, task, dx, dy, adds=True)
-        target = self._sums_for(dx) if accumulate else dx
         if problem.reduction.keeps is Keeps.INPUT:
-            self._summarising().gradient(problem, target, dy, kept)
+            self._summarising().gradient(problem, dx, dy, kept, accumulate)
         elif transposed := rewrites.transposed(problem):
-            self._plan_and_run(transposed, dy, target)
+            written_or_added(lambda sums: self._plan_and_run(transposed, dy, sums), dx, accumulate)
         else:
-            self._plan_and_run(problem, target, dy, *(() if kept is None else (kept,)), backward=True)
-        if accumulate:
-            np.add(dx, target, out=dx, casting="unsafe")
+            self._spread(problem, dx, dy, *(() if kept is None else (kept,)), adds=accumulate)
 
-    def _sums_for(self, dx: Array) -> Array:
-        """Kernels may store a result twice, so they cannot add into dx."""
-        return np.empty(dx.shape, summing_dtype(dx))
+    def _spread(self, problem: Problem, dx: Array, *read: Array, adds: bool, **options: Any) -> None:
+        if adds and dx.itemsize > 2:
+            task = Task(problem, dtypes_of(dx, *read), backward=True, **options)
+            if (rewrite := rewrite_for(task, self.planner)) and rewrite.can_add:
+                return rewrite.run(self, self._run_task, task, dx, *read, adds=True)
+        written_or_added(lambda sums: self._plan_and_run(problem, sums, *read, backward=True, **options), dx, adds)
 
     def _by_index(self, write: Callable[..., None], problem: Problem, *arrays: Array, accumulate: bool = False) -> None:
         check_range(problem, arrays[-1])
@@ -243,7 +241,7 @@ class NumbaBackend(HostAllocator, Backend):
         self._run(_by_index_launch(write, task, self.planner.tuning, accumulate), *arrays)
 
     def scatter(self, problem: Problem, dy: Array, indices: Array, dx: Array, accumulate: bool) -> None:
-        sums = dx if dx.itemsize > 2 else dx.astype(np.float32) if accumulate else self._sums_for(dx)
+        sums = dx if dx.itemsize > 2 else dx.astype(np.float32) if accumulate else np.empty_like(dx, np.float32)
         self._by_index(scatter.index_scatter, problem, sums, dy, indices, accumulate=accumulate)
         if sums is not dx:
             dx[...] = sums
@@ -268,7 +266,9 @@ class NumbaBackend(HostAllocator, Backend):
     def spread_regions(
         self, regions: Regions, dy: Array, boxes: Array, dx: Array, accumulate: bool, ordered: bool
     ) -> None:
-        self._align(regions, boxes, dy, dx, dx if dx.itemsize > 2 else self._sums_for(dx), accumulate=accumulate)
+        self._align(
+            regions, boxes, dy, dx, dx if dx.itemsize > 2 else np.empty_like(dx, np.float32), accumulate=accumulate
+        )
 
     def explain(self, problem: Problem, x: Array | None, with_indices: bool, spread: Problem) -> list[str]:
         if rewrites.is_left_to_numpy(problem, with_indices, self.planner.tuning):

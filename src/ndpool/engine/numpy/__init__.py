@@ -52,9 +52,11 @@ class NumpyBackend(HostAllocator, Backend):
         widths = variances.WIDTHS._replace(state=44) if x.itemsize == 2 else variances.WIDTHS  # beside large summaries
         shaped_forward(partial(present.pool, variances.summary, widths), problem, x, scales, means, *operands)
 
-    def spread_variance(self, problem: Problem, dx: Array, dy: Array, x: Array, scales: Array, means: Array) -> None:
+    def spread_variance(
+        self, problem: Problem, dx: Array, dy: Array, x: Array, scales: Array, means: Array, adds: bool = False
+    ) -> None:
         np.multiply(scales, dy, out=scales, where=scales != 0)  # no scale passes nothing on
-        shaped_backward(partial(variances.gradient, means), problem, scales, x, dx, False)
+        shaped_backward(partial(variances.gradient, means), problem, scales, x, dx, adds)
 
     def scatter(self, problem: Problem, dy: Array, indices: Array, dx: Array, accumulate: bool) -> None:
         check_range(problem, indices)

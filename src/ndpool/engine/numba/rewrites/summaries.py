@@ -8,6 +8,7 @@ import numpy as np
 
 from ndpool.engine.arrays import Array, dtype_name
 from ndpool.engine.backend import Backend
+from ndpool.engine.cutting import written_or_added
 from ndpool.engine.variances import empty_summaries
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Norm
@@ -23,6 +24,7 @@ class Summarising(NamedTuple):
     backend: Backend
     tuning: Tuning
     pool: Callable[..., None]  # takes a problem, its arrays, and the other fields of a task
+    spread: Callable[..., None]  # the same for a gradient, and whether it `adds`
     run: Callable[..., bool]  # takes a launch and its arrays
 
     def variance_by_strands(self, problem: Problem, dtype: Any, dy: Array, x: Array, *operands: Array) -> Array | None:
@@ -39,16 +41,20 @@ class Summarising(NamedTuple):
         rewrite.run(backend, strands, task, dx := np.empty(x.shape, dtype), backend.dense(dy), x, *spread)
         return dx
 
-    def gradient(self, problem: Problem, dx: Array, dy: Array, x: Array) -> None:
+    def gradient(self, problem: Problem, dx: Array, dy: Array, x: Array, adds: bool) -> None:
         """Of a norm, or of a mean that omits NaN."""
         task = Task(problem, dtypes_of(dx, dy, x), backward=True)
-        if rewrite := by_strands(task, self.tuning):
-            return rewrite.run(self.backend, self._spread, task, dx, dy, x)
-        return self._spread(task, dx, dy, x)
+        if not (rewrite := by_strands(task, self.tuning)):
+            return self._spread(task, dx, dy, x, adds)
 
-    def _spread(self, task: Task, dx: Array, dy: Array, x: Array) -> None:
+        def strands(sums: Array) -> None:
+            rewrite.run(self.backend, self._spread, task._replace(dtypes=dtypes_of(sums, dy, x)), sums, dy, x)
+
+        return written_or_added(strands, dx, adds)
+
+    def _spread(self, task: Task, dx: Array, dy: Array, x: Array, adds: bool = False) -> None:
         summaries, has_extremes = self._summaries(task.problem, x, self._defeats_plain_powers(task.problem, dy))
-        self.pool(task.problem, dx, dy, x, *summaries, backward=True, has_extremes=has_extremes)
+        self.spread(task.problem, dx, dy, x, *summaries, adds=adds, has_extremes=has_extremes)
 
     def _defeats_plain_powers(self, problem: Problem, dy: Array) -> bool:
         task = Task(problem, dtypes_of(dy))
