@@ -22,9 +22,11 @@ from .operands import compact
 from .portions import may_hold_much
 from .slopes import Slopes
 from .spreading import TILE_ELEMENTS, weigh
+from .weight_sums import weight_sums
 
 MODERATE_WEIGHTS, MODERATE_SHARES = (2.0**-32, 2.0**32), (2.0**-60, 2.0**16)
 CELL_BYTES, WINDOW_BYTES = 40, 48  # that the steps of `Slopes` hold at most, in float64
+LEAST_FACTORED = 2**17  # cells; with fewer, the further calls of `weight_sums` cost more than they save
 
 
 def _lies_within(array: Array, least: float, most: float) -> bool:
@@ -97,6 +99,11 @@ class LocalSlopes(Slopes):
 
     def _counts(self, present: Array) -> tuple[Array, Array]:
         """Of each window's cells or weights, and which windows are not empty."""
+        if is_weighted(self.rule) and present is None and self.rule.missing.min_count <= 1 and not on_gpu(self.x):
+            weights = compact("weights", self.operands["weights"], self.x)
+            if self.x.size >= max(2 * weights.size, LEAST_FACTORED):
+                sums = weight_sums(self.library.run, self.call.windows, self.job.problem.axes, self.x, weights)
+                return sums, None if sums.all() else sums != 0
         if is_weighted(self.rule) or present is None or self.job.problem.taps > 2 ** DIGITS["float32"]:
             counts = self._run(present, Tally(is_weighted(self.rule)), self.x)
             return counts, counts != 0
@@ -115,13 +122,19 @@ class LocalSlopes(Slopes):
         # With no minimum, an empty window lies over missing cells alone, which are cleared anyway.
         if not divides and self.rule.missing.min_count <= 1:
             return self._working(dy) if is_added or is_weighted(self.rule) else dy  # the spread then rounds once
-        (counts, filled), xp = self._counts(present), self.library.xp
-        if dy.itemsize > 2:
-            shares = counts if counts.itemsize >= dy.itemsize else xp.empty_like(dy)
-        else:
+        (counts, filled), xp, shares = self._counts(present), self.library.xp, None
+        if dy.itemsize == 2:
             was_float16, dy = dy.dtype == "float16", self.library.converted(dy, "float32")
-            shares = dy if 8 * self.x.size > LEAST_ALLOWANCE and self._has_moderate_shares(dy, was_float16) else counts
-        return self._keep(filled, xp.divide(dy, counts if divides else 1, shares))
+            shares = dy if 8 * self.x.size > LEAST_ALLOWANCE and self._has_moderate_shares(dy, was_float16) else None
+        if shares is None:
+            dtype = np.promote_types(counts.dtype, dy.dtype)
+            shares = counts if (counts.shape, counts.dtype) == (dy.shape, dtype) else xp.empty_like(dy, dtype)
+        if counts.shape == dy.shape:
+            xp.divide(dy, counts if divides else 1, shares)
+        else:
+            arrange = self.job.layout.arrange
+            weigh(self.backend, arrange(dy), arrange(counts), arrange(shares), divides=True)
+        return self._keep(filled, shares)
 
     def _of_mean(self, dy: Array, divisor: int | None, is_added: bool) -> Array:
         present, spreading = self._present(), replace(self.summing, operation=Mean(divisor=divisor or 1))

@@ -46,11 +46,12 @@ def _row_beside(totals: Array, weights: Array) -> int:
     return int(row)
 
 
-def weigh(backend: Backend, totals: Array, weights: Array, out: Array) -> None:
-    """Their product. NumPy is slow on short rows that are broadcast, so there the weights are spread."""
+def weigh(backend: Backend, totals: Array, weights: Array, out: Array, divides: bool = False) -> None:
+    """Their product, or quotient. NumPy is slow on short rows that are broadcast, so there the weights are spread."""
+    operation = library_of(totals).divide if divides else library_of(totals).multiply
     if backend.broadcasts or weights.size == 1 or _row_beside(totals, weights) >= SHORTEST_ROW:
-        library_of(totals).multiply(totals, weights, out)
+        operation(totals, weights, out)
         return
     spread = Spread(backend, weights)
     for cells in tiles(totals.shape, TILE_ELEMENTS):
-        np.multiply(totals[cells], spread.over(cells, totals[cells].shape), out[cells])
+        operation(totals[cells], spread.over(cells, totals[cells].shape), out[cells])

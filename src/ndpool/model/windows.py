@@ -1,8 +1,10 @@
 """The windows that a call asks for, and where they fall on an input of a given shape."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import compress
 from math import prod
+from typing import Any
 
 from .borders import Border
 from .geometry import Axis, adaptive_axis, same_pads, sliding_axis
@@ -53,6 +55,13 @@ class Sliding:
     def counts_on(self, shape: Shape) -> Sequence[int]:
         return [axis.count for axis in self.axes_on(shape)]
 
+    def along(self, chosen: Sequence[bool]) -> "Sliding":
+        """Just those of its dimensions."""
+        padding = self.padding if isinstance(self.padding, str) else (*compress(self.padding, chosen),)
+        names = "dims", "kernel", "stride", "dilation", "modes"
+        own: dict[str, Any] = {name: (*compress(getattr(self, name), chosen),) for name in names}
+        return replace(self, padding=padding, **own)
+
     def check(self, shape: Shape) -> None:
         if prod(self.kernel) > LARGEST_PRODUCT:
             raise ValueError(self._complaint("has more than 2**62 positions", shape))
@@ -75,6 +84,9 @@ class Adaptive:
 
     def counts_on(self, shape: Shape) -> Sequence[int]:
         return self.counts
+
+    def along(self, chosen: Sequence[bool]) -> "Adaptive":
+        return Adaptive((*compress(self.dims, chosen),), (*compress(self.counts, chosen),))
 
 
 @dataclass(frozen=True)

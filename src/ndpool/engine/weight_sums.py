@@ -1,0 +1,31 @@
+"""The sum of the weights in each window, where no cell is missing and the weights broadcast.
+
+It is a product: their own sums, on their own shape, times the cells of a window along each of the other axes.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import cast
+
+from ndpool.model.call import pooling
+from ndpool.model.geometry import Axis
+from ndpool.model.missing import Missing
+from ndpool.model.reductions import Tally
+from ndpool.model.windows import Adaptive, Shape, Sliding, Windows, resized
+
+from .arrays import Array
+
+
+def weight_sums(run: Callable[..., Array], windows: Windows, axes: Sequence[Axis], x: Array, weights: Array) -> Array:
+    """They broadcast to the result. run(call, x, *operands) gives a call's values, and the weights are compact."""
+
+    def tally(chosen: Sequence[bool], shape: Shape, *operands: Array) -> Array:
+        own, rule = cast(Sliding | Adaptive, windows).along(chosen), Tally(bool(operands), missing=Missing(fill=0))
+        return run(pooling(own, rule), x[*map(slice, shape)], *operands)
+
+    vary = [weights.shape[dim] > 1 for dim in windows.dims]
+    sums = tally(vary, weights.shape, weights) if any(vary) else weights.astype(float)
+    for dim, axis, varies in zip(windows.dims, axes, vary, strict=True):
+        if not varies:
+            is_even, line = axis.fewest_cells == axis.most_cells, resized((1,) * x.ndim, (dim,), [x.shape[dim]])
+            sums = sums * (axis.most_cells if is_even else tally([own == dim for own in windows.dims], line))
+    return sums
