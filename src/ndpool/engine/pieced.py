@@ -45,7 +45,8 @@ def spread_pieced(
 
     if isinstance(rule, Mean) and not reads and whole.problem.squeezed().axes[1:]:
         others, lines = _along_other_axes(whole, dim, rule), _along_lines(whole, dim)
-        shares = whole.backend.empty(others.shape, dtype)
+        is_in_place = (dx.shape, dx.dtype) == (others.shape, dtype) and not accumulate  # a line is read, then written
+        shares = dx if is_in_place else whole.backend.empty(others.shape, dtype)
         others.spread_by(lengths(others) or dy.shape, dy, None, shares, False, ordered)
         # They can overflow before the second step divides them.
         if dy.dtype == "float16" or (isfinite(shares.min()) and isfinite(shares.max())):
