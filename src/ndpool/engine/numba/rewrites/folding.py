@@ -20,7 +20,7 @@ from ndpool.model.problem import Problem
 from ndpool.model.reductions import Extreme, Mean
 from ndpool.model.windows import resized
 
-from ..strategies.passes import allowance
+from ..strategies.passes import allowance, array_bytes
 from ..task import Task
 from ..tuning import Tuning
 from .unweaving import is_unwoven
@@ -45,6 +45,13 @@ def _part(problem: Problem, dim: int, positions: range, windows: range) -> Probl
     return problem.with_axis(dim, axis)._replace(reduction=rule)
 
 
+def _windows_to_pass(task: Task, dim: int, needed: range) -> range:
+    """Unless that axis comes first, some of them would be a copy. If that is large, the others come along instead."""
+    count = task.problem.axes[dim].count
+    is_copied = prod(task.problem.output_shape[: 1 + dim]) > 1
+    return range(count) if is_copied and 4 * array_bytes(task)[1] * len(needed) > allowance(task) * count else needed
+
+
 def _spread(backend: Backend, run: Run, task: Task, dim: int, image: range, sums: Array, read: Sequence[Array]) -> None:
     """To those positions. The arrays have that axis first."""
     axis = task.problem.axes[dim]
@@ -52,6 +59,7 @@ def _spread(backend: Backend, run: Run, task: Task, dim: int, image: range, sums
     skipped = max(windows.start * axis.step - image.start, 0) if windows else len(image)
     sums[:skipped] = 0
     if image := image[skipped:]:
+        windows = _windows_to_pass(task, dim, windows)
         views = (
             array[windows.start : windows.stop] if i in task.by_window else held_at(Border.of(axis), image, array)
             for i, array in enumerate(read, 1)
