@@ -39,7 +39,8 @@ UNSTRIDED = Rewrite("at stride 1", run_unstrided)
 def _long_bordered_axis(task: Task, tuning: Tuning) -> int | None:
     """One with a mode, along which too few lines run for each to have a lane."""
     cells, length = tuning.long_bordered_cells, prod(task.problem.input_shape) // tuning.few_bordered_lines
-    scales = (1, 4) if task.backward and is_crowded(task) else (1,)  # a fold holds each lane's sums, which may be much
+    lacks_room = is_crowded(task) or (task.problem.is_on_copies and len(task.by_window) > 1)
+    scales = (1, 4) if task.backward and lacks_room else (1,)  # a fold holds each lane's sums, which may be much
     shortest = min(max(cells * scale, length // scale + 1) for scale in scales)
     for dim, axis in enumerate(task.problem.axes):
         if axis.mode and axis.size >= shortest:

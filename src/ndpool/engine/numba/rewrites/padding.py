@@ -12,7 +12,7 @@ from ndpool.model.borders import Border
 
 from ..plan import Planner
 from ..strategies.passes import array_bytes, spare_bytes
-from ..task import Task, launches_of
+from ..task import Steps, Task, launches_of
 from .unstriding import is_unstrided
 from .unweaving import is_unwoven
 
@@ -27,7 +27,9 @@ def _working_bytes(task: Task, planner: Planner) -> int:
         return array_bytes(task)[1]
     if is_unstrided(task, planner.tuning):
         return array_bytes(task)[1] * task.problem.axes[0].step
-    return max(launch.scratch_bytes for launch in launches_of(planner.plan(task).launch))
+    launch = planner.plan(task).launch
+    buffers = launch.make()[0] if isinstance(launch, Steps) else ()
+    return sum(buffers) + max(own.scratch_bytes for own in launches_of(launch))
 
 
 def is_padded(task: Task, dim: int, planner: Planner) -> bool:
