@@ -99,6 +99,7 @@ def test_planes_go_in_groups_with_their_part_of_each_operand(eager):
     x, where, weights = rng.random((3, 9, 11), "f4"), rng.random((9, 11)) < 0.8, rng.random((3, 9, 1), "f4")
     options = {"kernel_size": 31, "stride": 2, "dilation": 3, "padding": "same", "padding_mode": "reflect", "axes": 2}
     Statistic(nd.avg_pool, x, options | {"where": where, "weights": weights}).check_all(eager)
+    Statistic(nd.std_pool, x, options | {"where": where}).check_all(eager)
 
 
 @pytest.mark.parametrize(("dtype", "nan"), [("f2", "propagate"), ("f4", "omit")])
@@ -205,6 +206,20 @@ def test_float16_lines_with_few_windows_take_at_most_three_times_the_memory(cpu,
 def test_one_float16_plane_takes_at_most_three_times_the_memory(cpu, shape, options):
     options = options | {"padding": "same", "padding_mode": "symmetric"}
     assert_within_three_times(cpu, nd.avg_pool, np.ones(shape, "f2"), options)
+
+
+@pytest.mark.parametrize(
+    ("function", "shape", "kernel", "stride", "dilation"),
+    [
+        (nd.var_pool, (131072, 32), (32404, 1), 1, (209, 1)),
+        (nd.var_pool, (20, 202770), (5, 28246), (2, 50), (1, 533)),
+        (nd.avg_pool, (19, 211414), (9, 206617), (1, 50), (1, 54)),
+        (nd.avg_pool, (19, 210483), (9, 14332), 1, (1, 47)),
+    ],
+)
+def test_the_summaries_of_a_float16_plane_fit_in_three_times_the_memory(function, shape, kernel, stride, dilation):
+    options = {"kernel_size": kernel, "stride": stride, "dilation": dilation, "padding": "same", "padding_mode": "wrap"}
+    assert_within_three_times(Target("numba"), function, np.ones(shape, "f2"), options | {"nan": "omit"})
 
 
 @pytest.mark.parametrize("cpu", CPU)

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from ndpool.model.borders import Border
 from ndpool.model.cycles import Cycles, Order
-from ndpool.model.dtypes import ITEMSIZE
+from ndpool.model.dtypes import ITEMSIZE, scale_dtype
 from ndpool.model.geometry import ceil_div, even_piece
 from ndpool.model.problem import Problem
-from ndpool.model.reductions import Keeps, Ranking
+from ndpool.model.reductions import Keeps, Ranking, Variance
 from ndpool.model.repeats import shortened
 from ndpool.model.windows import Shape, resized
 
@@ -52,11 +52,20 @@ class Cycling(NamedTuple):
         return ((group.with_axis(self.dim, cycles.windows_at(own)), cycles.windows(own)) for own in self.pieces)
 
 
+def _summary_bytes(problem: Problem) -> int:
+    """What a gradient that reads the input works out for each window."""
+    if isinstance(problem.reduction, Variance):
+        return ITEMSIZE["float64"] + ITEMSIZE[scale_dtype(problem.dtype)]
+    return ITEMSIZE["float64"] * (problem.reduction.keeps is Keeps.INPUT)
+
+
 def _within_memory(backend: Backend, problem: Problem, dim: int, moved: Moved) -> Cycling:
     """Copies take half of what the call may: those of some planes, or else one plane's windows at some places."""
     axis, room = problem.axes[dim], max(allowance_for(problem), backend.unspared_bytes) // 2
     period, cell_bytes = Border.of(axis).period, moved.by_cell * problem.itemsize * prod(problem.input_shape[1:])
-    place_bytes = sum(moved.by_window) * prod(problem.output_shape[1:]) // axis.count
+    # Summaries may take three times as much, since each further piece costs a pass along the whole axis.
+    window_bytes = max(sum(moved.by_window), ceil_div(moved.backward * _summary_bytes(problem), 3))
+    place_bytes = window_bytes * prod(problem.output_shape[1:]) // axis.count
     if planes := room // (cell_bytes + period * place_bytes):
         return Cycling(problem, dim, min(planes, problem.outer), [range(period)])
     pieces = runs_of(period, even_piece(period, max(room // place_bytes, 1)))
@@ -173,7 +182,7 @@ def spread_in_cycles(
         return spread(problem, by_window, by_cell, dx, accumulate)
     lines, cells = Lines(backend, first + cycling.dim), Cycles(problem.axes[cycling.dim]).cells()
     for group, at, sources in cycling.groups(dx.shape, first):
-        copies, totals = [lines.gathered(cells, own[at]) for own in by_cell], dx[at]
+        copies, totals = [lines.gathered(cells, part_of(own, at)) for own in by_cell], dx[at]
         if cycling.pieces[1:] and dx.itemsize == 2:
             totals = backend.empty(totals.shape, summing_dtype(dx))
         if accumulate:

@@ -26,25 +26,43 @@ def empty_summaries(problem: Problem, shape: Shape) -> tuple[Array, Array]:
     return np.empty(shape, scale_dtype(problem.dtype)), np.empty(shape, np.float64)
 
 
+def _summaries(
+    backend: Backend, problem: Problem, first: int, shape: Shape, sources: Sequence[Array]
+) -> tuple[Array, Array]:
+    def summarise(part: Problem, own: Sequence[Array], summaries: Sequence[Array]) -> None:
+        pool_beside(backend, part, first, own[0], summaries[0], summaries[1], own[1:], backend.summarise_variance)
+
+    pool_in_cycles(backend, problem, first, summarise, sources, made := empty_summaries(problem, shape))
+    return made
+
+
+def _in_cycles(
+    backend: Backend, problem: Problem, first: int, dtype: Any, dy: Array, x: Array, *operands: Array
+) -> Array:
+    """Each piece of the cycles is summarised where it lies, so that no summaries are moved or held for all."""
+
+    def spread(part: Problem, by_window: Sequence[Array], sources: Sequence[Array], dx: Array, adds: bool) -> None:
+        shares, are_asked = by_window
+        summaries = _summaries(backend, part, first, shares.shape, sources)
+        for bits in (own.view(f"u{own.itemsize}") for own in summaries):
+            bits *= are_asked  # a share of zero would not cancel a NaN
+        backend.spread_variance(part.squeezed(), dx, shares, sources[0], *summaries, adds)
+
+    by_window, dx = [dy, np.broadcast_to(True, dy.shape)], np.empty(x.shape, dtype)
+    spread_in_cycles(backend, problem, first, spread, by_window, [x, *operands], dx, False)
+    return dx
+
+
 def _of_all_windows(
     backend: Backend, problem: Problem, first: int, dtype: Any, dy: Array, x: Array, *operands: Array
 ) -> Array:
-    def summarise(part: Problem, sources: Sequence[Array], summaries: Sequence[Array]) -> None:
-        pool_beside(
-            backend, part, first, sources[0], summaries[0], summaries[1], sources[1:], backend.summarise_variance
-        )
-
-    def spread(part: Problem, by_window: Sequence[Array], by_cell: Sequence[Array], dx: Array, adds: bool) -> None:
-        dy, scales, means = by_window
-        backend.spread_variance(part.squeezed(), dx, dy, by_cell[0], scales, means, adds)
-
-    moved = Moved(True, 2, (dy.itemsize, ITEMSIZE[scale_dtype(problem.dtype)], ITEMSIZE["float64"]))
-    x, is_cycled = backend.dense(x), cycling_of(backend, problem, moved) is not None
-    dx = None if is_cycled else backend.variance_gradient_at_once(problem.squeezed(), dtype, dy, x, *operands)
-    if dx is None:
-        pool_in_cycles(backend, problem, first, summarise, [x, *operands], made := empty_summaries(problem, dy.shape))
+    x = backend.dense(x)
+    if cycling_of(backend, problem, Moved(True, 2 + len(operands), (dy.itemsize, 1))):
+        return _in_cycles(backend, problem, first, dtype, dy, x, *operands)
+    if (dx := backend.variance_gradient_at_once(problem.squeezed(), dtype, dy, x, *operands)) is None:
+        summaries = _summaries(backend, problem, first, dy.shape, [x, *operands])
         dx = np.empty(x.shape, dtype)  # only now, to spare memory
-        spread_in_cycles(backend, problem, first, spread, [backend.dense(dy), *made], [x], dx, False)
+        backend.spread_variance(problem.squeezed(), dx, backend.dense(dy), x, *summaries)
     return dx
 
 
