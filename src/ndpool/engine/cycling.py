@@ -52,11 +52,11 @@ class Cycling(NamedTuple):
         return ((group.with_axis(self.dim, cycles.windows_at(own)), cycles.windows(own)) for own in self.pieces)
 
 
-def _summary_bytes(problem: Problem) -> int:
-    """What a gradient that reads the input works out for each window."""
+def summary_sizes(problem: Problem) -> tuple[int, ...]:
+    """The bytes of each number that a gradient which reads the input works out for a window."""
     if isinstance(problem.reduction, Variance):
-        return ITEMSIZE["float64"] + ITEMSIZE[scale_dtype(problem.dtype)]
-    return ITEMSIZE["float64"] * (problem.reduction.keeps is Keeps.INPUT)
+        return ITEMSIZE[scale_dtype(problem.dtype)], ITEMSIZE["float64"]
+    return (ITEMSIZE["float64"],) * (problem.reduction.keeps is Keeps.INPUT)
 
 
 def _within_memory(backend: Backend, problem: Problem, dim: int, moved: Moved) -> Cycling:
@@ -64,7 +64,7 @@ def _within_memory(backend: Backend, problem: Problem, dim: int, moved: Moved) -
     axis, room = problem.axes[dim], max(allowance_for(problem), backend.unspared_bytes) // 2
     period, cell_bytes = Border.of(axis).period, moved.by_cell * problem.itemsize * prod(problem.input_shape[1:])
     # Summaries may take three times as much, since each further piece costs a pass along the whole axis.
-    window_bytes = max(sum(moved.by_window), ceil_div(moved.backward * _summary_bytes(problem), 3))
+    window_bytes = max(sum(moved.by_window), ceil_div(moved.backward * sum(summary_sizes(problem)), 3))
     place_bytes = window_bytes * prod(problem.output_shape[1:]) // axis.count
     if planes := room // (cell_bytes + period * place_bytes):
         return Cycling(problem, dim, min(planes, problem.outer), [range(period)])
