@@ -63,12 +63,13 @@ def _within_memory(backend: Backend, problem: Problem, dim: int, moved: Moved) -
     """Copies take half of what the call may: those of some planes, or else one plane's windows at some places."""
     axis, room = problem.axes[dim], max(allowance_for(problem), backend.unspared_bytes) // 2
     period, cell_bytes = Border.of(axis).period, moved.by_cell * problem.itemsize * prod(problem.input_shape[1:])
-    # Summaries may take three times as much, since each further piece costs a pass along the whole axis.
-    window_bytes = max(sum(moved.by_window), ceil_div(moved.backward * sum(summary_sizes(problem)), 3))
-    place_bytes = window_bytes * prod(problem.output_shape[1:]) // axis.count
+    place_bytes = sum(moved.by_window) * (across := prod(problem.output_shape[1:]) // axis.count)
     if planes := room // (cell_bytes + period * place_bytes):
         return Cycling(problem, dim, min(planes, problem.outer), [range(period)])
-    pieces = runs_of(period, even_piece(period, max(room // place_bytes, 1)))
+    if (places := room // place_bytes) < period and (summary_bytes := moved.backward * sum(summary_sizes(problem))):
+        # Beside the totals of several pieces. They get more room, since each piece costs a pass along the whole axis.
+        places = min(places, 3 * room // (summary_bytes * across))
+    pieces = runs_of(period, even_piece(period, max(places, 1)))
     return Cycling(problem._replace(is_on_copies=True), dim, 1, pieces)
 
 

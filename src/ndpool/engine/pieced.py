@@ -14,6 +14,7 @@ from .cutting import summing_dtype
 from .portions import Gradient
 
 HELD_SUMS = 5  # times a portion's sums: they, a piece's, its shares and the backend's buffers
+LARGEST_SHARE = 1 / 3  # of 16-bit cells in a portion: widened and summarised, more would take as much as all
 
 
 def _along_other_axes(whole: Gradient, dim: int, rule: Mean) -> Gradient:
@@ -53,6 +54,7 @@ def spread_pieced(
             lines.spread_by(lengths(lines) or shares.shape, shares, None, dx, accumulate, ordered)
             return True
         del shares
-    if cut := lengths(whole):
-        whole.spread_by(cut, dy, kept, dx, accumulate, ordered)
-    return bool(cut)
+    if not (cut := lengths(whole)) or (reads and dx.itemsize == 2 and whole.share(cut) > LARGEST_SHARE):
+        return False
+    whole.spread_by(cut, dy, kept, dx, accumulate, ordered)
+    return True

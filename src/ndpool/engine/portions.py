@@ -79,7 +79,7 @@ class Gradient(NamedTuple):
     def _fits(self, held: float, given: int) -> bool:
         return held <= max(2 * given, self.backend.unspared_bytes)
 
-    def _share(self, lengths: Sequence[int] | None) -> float:
+    def share(self, lengths: Sequence[int] | None) -> float:
         """Of all that is held, in one portion."""
         pairs = zip(self._directions(), lengths or (), strict=False)
         return prod(touched(own, length) / touched(own, own.targets) for own, length in pairs)
@@ -171,7 +171,7 @@ class Gradient(NamedTuple):
         given = dy.nbytes + (1 + len(read)) * dx.nbytes
         lengths = self.lengths(held, given, keeps is Keeps.TAPS)
         is_whole = problem.has_modes and not (self.borders or lengths)
-        if is_whole or self._is_spared_by_modes(held * self._share(lengths), given, ordered):
+        if is_whole or self._is_spared_by_modes(held * self.share(lengths), given, ordered):
             own = backend.cast(kept, f"u{problem.tap_bytes}") if keeps is Keeps.TAPS else kept
             arrays = backend.dense(dy), None if own is None else backend.dense(own), dx
             backward_in_cycles(backend, self.following(self.borders).problem, self.first, *arrays, accumulate, ordered)

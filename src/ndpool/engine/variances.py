@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ndpool.model.borders import Border
 from ndpool.model.dtypes import scale_dtype
 from ndpool.model.geometry import ceil_div
 from ndpool.model.problem import Problem
@@ -12,15 +13,14 @@ from ndpool.model.windows import Shape
 
 from .arrays import Array
 from .backend import Backend
-from .cutting import LEAST_ALLOWANCE, summing_dtype
-from .cycling import Cycling, Moved, cycling_of, pool_in_cycles, spread_in_cycles, summary_sizes
+from .cutting import LEAST_ALLOWANCE, all_axes, blocks_of, summing_dtype
+from .cycling import Moved, cycling_of, pool_in_cycles, spread_in_cycles, summary_sizes
 from .operands import pool_beside
-from .portions import Gradient
+from .spreading import part_of
+from .sweeping import Direction
 
 MOST_SUMMARIES = 2.1  # times the memory of the input and both gradients; float16 at stride 1 takes twice that
-HELD_BY_PIECES = 20  # bytes for a 16-bit cell: its copy, its totals, a piece's sums and summaries, and buffers
-FEW_WINDOWS = 4  # cells for each
-FEW_LINES = 32  # they need no sums for each piece, and fewer would leave lanes idle
+FEW_WINDOWS = 4  # places for each
 
 
 def empty_summaries(problem: Problem, shape: Shape) -> tuple[Array, Array]:
@@ -38,12 +38,12 @@ def _summaries(
     return made
 
 
-def _summarising_cycles(backend: Backend, problem: Problem, dy: Array, operands: int) -> Cycling | None:
-    """Those in whose order the summaries are best made. A few windows take less time than one at every place."""
+def _is_summarised_in_cycles(backend: Backend, problem: Problem, dy: Array, operands: int) -> bool:
+    """A few windows take less time, as they are, than one at every place."""
     if not (cycling := cycling_of(backend, problem, Moved(True, 2 + operands, (dy.itemsize, 1)))):
-        return None
+        return False
     axis, forward = problem.axes[cycling.dim], Moved(False, 1 + operands, summary_sizes(problem))
-    return cycling if FEW_WINDOWS * axis.count > axis.size or cycling_of(backend, problem, forward) else None
+    return FEW_WINDOWS * axis.count > Border.of(axis).period or bool(cycling_of(backend, problem, forward))
 
 
 def _summarised_in_cycles(
@@ -71,7 +71,7 @@ def _of_all_windows(
         backend.spread_variance(part.squeezed(), dx, shares, by_cell[0], scales, means, adds)
 
     x, moved = backend.dense(x), Moved(True, 2, (dy.itemsize, *summary_sizes(problem)))
-    if _summarising_cycles(backend, problem, dy, len(operands)):
+    if _is_summarised_in_cycles(backend, problem, dy, len(operands)):
         return _summarised_in_cycles(backend, problem, first, dtype, dy, x, *operands)
     is_cycled = cycling_of(backend, problem, moved) is not None
     dx = None if is_cycled else backend.variance_gradient_at_once(problem.squeezed(), dtype, dy, x, *operands)
@@ -82,30 +82,19 @@ def _of_all_windows(
     return dx
 
 
-def _lengths(whole: Gradient, dy: Array, x: Array, operands: int) -> list[int] | None:
-    """Of a portion, if the summaries of all windows would be too much, or the wider sums of cycles in pieces."""
-    held, given = dy.size * sum(summary_sizes(whole.problem)), (dy.size + 2 * x.size) * dy.itemsize
-    if held > MOST_SUMMARIES * (allowance := max(given, LEAST_ALLOWANCE)):
-        lengths = [*dy.shape]
-        grown = max(range(x.ndim), key=lambda dim: (dy.shape[dim] > 1, dy.shape[dim] / x.shape[dim]))
-        lengths[grown] = ceil_div(lengths[grown], ceil_div(held, allowance))
-        return lengths
-    cycling = dy.itemsize == 2 and _summarising_cycles(whole.backend, whole.problem, dy, operands)
-    if cycling and cycling.pieces[1:] and x.size > FEW_LINES * whole.problem.axes[cycling.dim].size:
-        return whole.lengths(HELD_BY_PIECES * x.size, given)
-    return None
-
-
 def variance_gradient(
     backend: Backend, problem: Problem, first: int, dtype: Any, dy: Array, x: Array, *operands: Array
 ) -> Array:
     """In that dtype or a wider one. A backend holds a mean and a scale for each window that it is given."""
-
-    def of_part(part: Problem, windows: tuple[slice, ...], *sources: Array) -> Array:
-        return _of_all_windows(backend, part, first, dx.dtype, dy[windows], *sources)
-
-    whole = Gradient(backend, problem, first, (), x.shape)
-    if not (lengths := _lengths(whole, dy, x, len(operands))):
+    held = dy.size * sum(summary_sizes(problem))
+    allowance = max((dy.size + 2 * x.size) * dy.itemsize, LEAST_ALLOWANCE)
+    if held <= MOST_SUMMARIES * allowance:
         return _of_all_windows(backend, problem, first, dtype, dy, x, *operands)
-    whole.add_up(lengths, of_part, [x, *operands], dx := np.empty(x.shape, summing_dtype(dy)), False)
+    directions, lengths = [Direction(axis, False) for axis in all_axes(problem, x.shape, first)], [*dy.shape]
+    grown = max(range(x.ndim), key=lambda dim: (dy.shape[dim] > 1, dy.shape[dim] / x.shape[dim]))
+    lengths[grown] = ceil_div(lengths[grown], ceil_div(held, allowance))
+    dx = np.zeros(x.shape, summing_dtype(dy))
+    for part, cells, windows in blocks_of(problem, first, directions, lengths):
+        own = (part_of(operand, cells) for operand in operands)
+        dx[cells] += _of_all_windows(backend, part, first, dx.dtype, dy[windows], x[cells], *own)
     return dx

@@ -30,7 +30,7 @@ from .compiling import address_of
 from .kernels import pointwise, scatter
 from .plan import Planner
 from .rewrites.broadcasting import unspread
-from .rewrites.lines import rewrite_for
+from .rewrites.lines import adding_rewrite, rewrite_for
 from .rewrites.raising import pool_raised, raises_first
 from .rewrites.summaries import Summarising
 from .strategies.backward import by_index, taps_to_indices
@@ -231,7 +231,7 @@ class NumbaBackend(HostAllocator, Backend):
     def _spread(self, problem: Problem, dx: Array, *read: Array, adds: bool, **options: Any) -> None:
         if adds and dx.itemsize > 2:
             task = Task(problem, dtypes_of(dx, *read), backward=True, **options)
-            if (rewrite := rewrite_for(task, self.planner)) and rewrite.can_add:
+            if rewrite := adding_rewrite(task, self.planner):
                 return rewrite.run(self, self._run_task, task, dx, *read, adds=True)
         written_or_added(lambda sums: self._plan_and_run(problem, sums, *read, backward=True, **options), dx, adds)
 

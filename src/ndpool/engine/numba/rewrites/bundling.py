@@ -15,6 +15,7 @@ import numpy as np
 from ndpool.engine.arrays import Array, without_repeats
 from ndpool.engine.backend import Backend
 from ndpool.engine.cutting import rounded_once
+from ndpool.engine.cycling import summary_sizes
 from ndpool.engine.padding import add_cells
 from ndpool.engine.sweeping import Direction
 from ndpool.model.borders import Border
@@ -31,7 +32,6 @@ from ..task import Task, power_of_two_up_to
 from ..tuning import Tuning
 
 WIDE, TRIMMED = 512, 64  # from so many strands on, so many fewer: such rows would compete for the cache
-SUMMARY_BYTES = 16  # of a window, at most
 
 
 class Bundle(NamedTuple):
@@ -86,14 +86,16 @@ def bundle_width(task: Task, tuning: Tuning) -> int:
     return width if width or not axis.mode else _width(task, tuning, tuning.fewest_lanes)  # a mode needs copies anyway
 
 
-def has_room_for_a_strand(task: Task) -> bool:
-    """Of a gradient that reads the input: its padded cells, their sums and its summaries, beside the whole sums."""
+def affordable_width(task: Task, width: int) -> int:
+    """Up to that, for a gradient that reads the input. A bundle has sums and summaries, beside the line's sums."""
     problem, (axis,) = task.problem, task.problem.padded.axes
-    widening, period = 2 * (problem.itemsize == 2), Direction(axis, False).strands[1]
-    by_cell = (array_bytes(task)[0] + widening * prod(problem.input_shape)) * axis.size // problem.axes[0].size
-    by_window = array_bytes(task)[1] + SUMMARY_BYTES * prod(problem.output_shape)
-    sums = 2 * widening * prod(problem.input_shape)
-    return by_cell // axis.dilation + by_window // period + sums < spare_bytes(task)
+    cells, widening = prod(problem.input_shape), 2 * (problem.itemsize == 2 and problem.has_modes)
+    by_cell = (array_bytes(task)[0] + widening * cells) * axis.size // problem.axes[0].size
+    by_window = array_bytes(task)[1] + sum(summary_sizes(problem)) * prod(problem.output_shape)
+    strand = by_cell / axis.dilation + by_window / Direction(axis, False).strands[1]
+    while width and width * strand + 2 * widening * cells > spare_bytes(task):
+        width //= 2
+    return width
 
 
 def has_few_windows(axis: Axis) -> bool:

@@ -80,7 +80,10 @@ def run_folded(
     # Parts of several planes can fill lanes, but must be copied, which does not pay for summaries.
     fills_lanes = problem.outer >= tuning.fewest_lanes and not goes_by_strands
     planes = problem.outer if fills_lanes and len(task.by_window) == 1 else 1
-    is_held_twice = goes_by_strands or len(problem.axes) > 1  # a part: as its strands, or between two passes
+    # A part may be held twice: as its strands, between two passes, or by the lanes of a sweep.
+    is_held_twice = (
+        goes_by_strands or len(problem.axes) > 1 or (problem.is_on_copies and problem.inner >= tuning.fewest_lanes)
+    )
     own = task._replace(problem=problem._replace(outer=planes))
     room = allowance(task) // (len(task.by_window) + is_held_twice)
     longest = ceil_div(room * border.size, prod(own.problem.input_shape) * dtype.itemsize)

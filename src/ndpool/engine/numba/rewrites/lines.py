@@ -12,10 +12,10 @@ from ..strategies.passes import is_crowded
 from ..task import Task
 from ..tuning import Tuning
 from .bundling import (
+    affordable_width,
     bundle_width,
     has_few_windows,
     has_much_overlap,
-    has_room_for_a_strand,
     is_mostly_repeats,
     leaves_lanes_idle,
     run_bundled,
@@ -67,12 +67,16 @@ def _scans_slowly(task: Task, tuning: Tuning) -> bool:
     return task.backward and is_strided and is_unwoven(_without_mode(task), tuning)
 
 
+def _folded(dim: int, tuning: Tuning) -> Rewrite:
+    return Rewrite("by parts of the padded line", partial(run_folded, dim=dim, tuning=tuning), can_add=True)
+
+
 def _for_mode(task: Task, dim: int, planner: Planner) -> Rewrite | None:
     tuning, plain = planner.tuning, _without_mode(task)
     if _scans_slowly(task, tuning) and (width := bundle_width(task, tuning)):
         return _bundled(width)
     if is_folded(task):
-        return Rewrite("by parts of the padded line", partial(run_folded, dim=dim, tuning=tuning), can_add=True)
+        return _folded(dim, tuning)
     if not is_padded(task, dim, planner):
         return _for_idle_lanes(task, tuning)
     if is_unwoven(plain, tuning):  # which copies through the mode, as bundles do
@@ -96,6 +100,17 @@ def rewrite_for(task: Task, planner: Planner) -> Rewrite | None:
     return _for_idle_lanes(task, tuning)
 
 
+def adding_rewrite(task: Task, planner: Planner) -> Rewrite | None:
+    """One that adds to a gradient as it goes. A piece of a cycle has no room for sums of its own beside summaries."""
+    problem, rewrite = task.problem, rewrite_for(task, planner)
+    if not rewrite and problem.is_on_copies and problem.has_modes and len(task.by_window) > 1 and is_folded(task):
+        return _folded(
+            max(range(len(problem.axes)), key=lambda n: (bool(problem.axes[n].mode), problem.axes[n].span)),
+            planner.tuning,
+        )
+    return rewrite if rewrite and rewrite.can_add else None
+
+
 def _has_light_windows(task: Task, tuning: Tuning) -> bool:
     """Which take less time than a bundle's copies: those of most means, and any that are few."""
     axis = task.problem.axes[0]
@@ -109,10 +124,11 @@ def by_strands(task: Task, tuning: Tuning) -> Rewrite | None:
     if is_mostly_repeats(task.problem.axes[0]):
         return None
     plain, width = _without_mode(task), bundle_width(task, tuning)
+    width = width and affordable_width(task, width)
     prefers_bundles = width and not _has_light_windows(task, tuning)
     if is_unwoven(plain, tuning):
         if task.problem.has_modes:  # all the padded strands with their sums would be too much, and one is long enough
-            return _bundled(width or 1) if width or has_room_for_a_strand(task) else None
+            return _bundled(width) if (width := width or affordable_width(task, 1)) else None
         return _bundled(width) if prefers_bundles else UNWOVEN
     if is_unstrided(plain, tuning):
         return _bundled(width) if prefers_bundles else None
