@@ -63,14 +63,21 @@ def _within_memory(backend: Backend, problem: Problem, dim: int, moved: Moved) -
     """Copies take half of what the call may: those of some planes, or else one plane's windows at some places."""
     axis, room = problem.axes[dim], max(allowance_for(problem), backend.unspared_bytes) // 2
     period, cell_bytes = Border.of(axis).period, moved.by_cell * problem.itemsize * prod(problem.input_shape[1:])
-    place_bytes = sum(moved.by_window) * (across := prod(problem.output_shape[1:]) // axis.count)
+    place_bytes = sum(moved.by_window) * prod(problem.output_shape[1:]) // axis.count
     if planes := room // (cell_bytes + period * place_bytes):
         return Cycling(problem, dim, min(planes, problem.outer), [range(period)])
-    if (places := room // place_bytes) < period and (summary_bytes := moved.backward * sum(summary_sizes(problem))):
-        # Beside the totals of several pieces. They get more room, since each piece costs a pass along the whole axis.
-        places = min(places, 3 * room // (summary_bytes * across))
-    pieces = runs_of(period, even_piece(period, max(places, 1)))
+    pieces = runs_of(period, even_piece(period, max(room // place_bytes, 1)))
     return Cycling(problem._replace(is_on_copies=True), dim, 1, pieces)
+
+
+def _beside_summaries(cycling: Cycling) -> Cycling:
+    """A piece of a 16-bit gradient holds those too, beside wider totals. Each further one costs a whole pass."""
+    problem, pieces = cycling.problem, cycling.pieces
+    if problem.itemsize > 2 or len(pieces) == 1 or not (summary_bytes := sum(summary_sizes(problem))):
+        return cycling
+    place_bytes = summary_bytes * prod(problem.output_shape[1:]) // problem.axes[cycling.dim].count
+    places = min(max(3 * allowance_for(problem) // place_bytes, 1), len(pieces[0]))
+    return cycling._replace(pieces=runs_of(pieces[-1].stop, even_piece(pieces[-1].stop, places)))
 
 
 def _along(backend: Backend, problem: Problem, dim: int, moved: Moved) -> Cycling | None:
@@ -90,7 +97,7 @@ def _along(backend: Backend, problem: Problem, dim: int, moved: Moved) -> Cyclin
     moves = (moved.by_cell * axis.size + len(moved.by_window) * len(pieces) * axis.count) * narrowness / share
     left = walked - backend.reordering_cost * moves / (1 + moved.backward)  # a gradient walks half as fast
     pays = left > 0 and left > sum(shortened(Cycles(axis).windows_at(own))[0].padded.size for own in pieces)
-    return cycling if pays else None
+    return None if not pays else _beside_summaries(cycling) if moved.backward else cycling
 
 
 def cycling_of(backend: Backend, problem: Problem, moved: Moved) -> Cycling | None:

@@ -44,7 +44,8 @@ def spread_pieced(
     def lengths(own: Gradient) -> list[int] | None:
         return own.lengths((HELD_SUMS + reads) * prod(own.shape) * dtype.itemsize, given)
 
-    if isinstance(rule, Mean) and not reads and whole.problem.squeezed().axes[1:]:
+    has_other_axes = bool(whole.problem.squeezed().axes[1:])
+    if isinstance(rule, Mean) and not reads and has_other_axes:
         others, lines = _along_other_axes(whole, dim, rule), _along_lines(whole, dim)
         is_in_place = (dx.shape, dx.dtype) == (others.shape, dtype) and not accumulate  # a line is read, then written
         shares = dx if is_in_place else whole.backend.empty(others.shape, dtype)
@@ -54,7 +55,8 @@ def spread_pieced(
             lines.spread_by(lengths(lines) or shares.shape, shares, None, dx, accumulate, ordered)
             return True
         del shares
-    if not (cut := lengths(whole)) or (reads and dx.itemsize == 2 and whole.share(cut) > LARGEST_SHARE):
+    largest = LARGEST_SHARE if reads and has_other_axes and dx.itemsize == 2 else 1
+    if not (cut := lengths(whole)) or whole.share(cut) > largest:
         return False
     whole.spread_by(cut, dy, kept, dx, accumulate, ordered)
     return True

@@ -20,7 +20,7 @@ from .spreading import part_of
 from .sweeping import Direction
 
 MOST_SUMMARIES = 2.1  # times the memory of the input and both gradients; float16 at stride 1 takes twice that
-FEW_WINDOWS = 4  # places for each
+FEW_WINDOWS = 3  # places for each
 
 
 def empty_summaries(problem: Problem, shape: Shape) -> tuple[Array, Array]:

@@ -5,6 +5,7 @@ from functools import lru_cache, partial
 from math import prod
 from typing import NamedTuple
 
+from ndpool.model.dtypes import ITEMSIZE
 from ndpool.model.reductions import Mean, Ranking
 
 from ..plan import Planner
@@ -36,11 +37,16 @@ UNWOVEN = Rewrite("strand by strand", run_unwoven)
 UNSTRIDED = Rewrite("at stride 1", run_unstrided)
 
 
+def _is_tight_piece(task: Task) -> bool:
+    """Of a 16-bit gradient's cycles, where copies, summaries and wider totals leave little room."""
+    return task.problem.is_on_copies and len(task.by_window) > 1 and ITEMSIZE[task.dtypes[0]] > ITEMSIZE[task.dtypes[1]]
+
+
 def _long_bordered_axis(task: Task, tuning: Tuning) -> int | None:
     """One with a mode, along which too few lines run for each to have a lane."""
     cells, length = tuning.long_bordered_cells, prod(task.problem.input_shape) // tuning.few_bordered_lines
-    lacks_room = is_crowded(task) or (task.problem.is_on_copies and len(task.by_window) > 1)
-    scales = (1, 4) if task.backward and lacks_room else (1,)  # a fold holds each lane's sums, which may be much
+    lacks_room = task.backward and (is_crowded(task) or _is_tight_piece(task))
+    scales = (1, 4) if lacks_room else (1,)  # a fold holds each lane's sums, which may be much
     shortest = min(max(cells * scale, length // scale + 1) for scale in scales)
     for dim, axis in enumerate(task.problem.axes):
         if axis.mode and axis.size >= shortest:
@@ -101,13 +107,10 @@ def rewrite_for(task: Task, planner: Planner) -> Rewrite | None:
 
 
 def adding_rewrite(task: Task, planner: Planner) -> Rewrite | None:
-    """One that adds to a gradient as it goes. A piece of a cycle has no room for sums of its own beside summaries."""
-    problem, rewrite = task.problem, rewrite_for(task, planner)
-    if not rewrite and problem.is_on_copies and problem.has_modes and len(task.by_window) > 1 and is_folded(task):
-        return _folded(
-            max(range(len(problem.axes)), key=lambda n: (bool(problem.axes[n].mode), problem.axes[n].span)),
-            planner.tuning,
-        )
+    """One that adds to a gradient as it goes, and so needs no sums of its own."""
+    rewrite, axes = rewrite_for(task, planner), task.problem.axes
+    if not rewrite and task.problem.has_modes and _is_tight_piece(task) and is_folded(task):
+        return _folded(max(range(len(axes)), key=lambda dim: axes[dim].span * bool(axes[dim].mode)), planner.tuning)
     return rewrite if rewrite and rewrite.can_add else None
 
 
