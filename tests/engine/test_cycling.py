@@ -215,6 +215,8 @@ def test_one_float16_plane_takes_at_most_three_times_the_memory(cpu, shape, opti
         (nd.var_pool, (20, 202770), (5, 28246), (2, 50), (1, 533)),
         (nd.avg_pool, (19, 211414), (9, 206617), (1, 50), (1, 54)),
         (nd.avg_pool, (19, 210483), (9, 14332), 1, (1, 47)),
+        (nd.avg_pool, (34, 121182), (5, 96721), 1, (1, 65)),
+        (nd.var_pool, (14470, 289), (86290, 3), (7, 1), (7, 1)),
     ],
 )
 def test_the_summaries_of_a_float16_plane_fit_in_three_times_the_memory(function, shape, kernel, stride, dilation):

@@ -243,11 +243,18 @@ def test_parts_that_are_held_twice_take_at_most_three_times_the_memory(shape, ke
         (nd.avg_pool, (1398101, 3), {"kernel_size": 1913379, "stride": 2, "dilation": 4, "padding_mode": "reflect"}),
         (nd.avg_pool, (2**22,), {"kernel_size": 10**6, "stride": 50, "dilation": 353, "padding_mode": "reflect"}),
         (nd.var_pool, (1527212,), {"kernel_size": 9028627, "stride": 1, "dilation": 4, "padding_mode": "wrap"}),
+        (nd.var_pool, (2**21, 2), {"kernel_size": 352205, "stride": 1, "dilation": 16, "padding_mode": "wrap"}),
     ],
 )
 def test_summaries_of_long_float16_lines_fit_in_three_times_the_memory(function, shape, options):
     options = options | {"padding": "same", "axes": 0, "nan": "omit"}
     assert_within_three_times(Target("numba"), function, np.ones(shape, "f2"), options)
+
+
+def test_the_digests_of_a_padded_axis_fit_in_three_times_the_memory():
+    options = {"kernel_size": (2530, 5), "stride": (7, 2), "dilation": (13, 1), "padding": "same", "axes": (0, 1)}
+    x = np.ones((802, 1743, 3), "f4")
+    assert_within_three_times(Target("numba"), nd.var_pool, x, options | {"padding_mode": ("symmetric", None)})
 
 
 @pytest.mark.parametrize(("function", "dilation"), [(nd.var_pool, 4), (nd.avg_pool, 500)])

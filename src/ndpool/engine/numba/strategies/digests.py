@@ -11,7 +11,7 @@ from ..kernels.digests import Digested, digest_channels
 from ..kernels.sweep import Sweep
 from ..settings import RunTime
 from ..task import Launch, launch_of, step_cost
-from .passes import Pass
+from .passes import Pass, allowance
 from .states import bytes_of, partial_dtypes
 
 
@@ -26,7 +26,12 @@ def digested(own: Pass, sweep: Sweep) -> Digested | None:
     block = min(sweep.block.value, ceil_div(own.band or walked, own.strands))
     if window < tuning.digested_sources or walked * window < tuning.rereadings * block * sources:
         return None
-    state_bytes, digest = sweep.lanes * bytes_of(partial_dtypes(own.task)), isqrt(window)
+    state_bytes, (lines, _, vectors) = sweep.lanes * bytes_of(partial_dtypes(own.task)), sweep.grid
+    # The root takes the least time. But a padded axis can be several times the array, and a state several times a cell.
+    room = max(allowance(own.task), tuning.suffix_bytes)
+    digest = max(isqrt(window), ceil_div(lines.value * vectors.value * sources * state_bytes, room))
+    if 2 * digest > window:
+        return None
     cached = max(tuning.near_suffix_bytes // state_bytes, tuning.digests_per_block * digest)
     sweep = replace(sweep, block=RunTime(min(sweep.block.value, cached)))
     digests = ceil_div(sources, digest * strands) * strands
