@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ndpool.model.dtypes import ITEMSIZE
+from ndpool.model.dtypes import ITEMSIZE, scale_dtype
 from ndpool.model.geometry import Axis, even_piece
 from ndpool.model.problem import Problem
-from ndpool.model.reductions import Tally
+from ndpool.model.reductions import Keeps, Tally, Variance
 from ndpool.model.windows import Shape
 
 from .arrays import Array, library_of, on_gpu
@@ -38,6 +38,13 @@ def footprint(problem: Problem) -> int:
 
 def allowance_for(problem: Problem) -> int:
     return max(footprint(problem) // (1 + problem.is_on_copies), LEAST_ALLOWANCE)
+
+
+def summary_sizes(problem: Problem) -> tuple[int, ...]:
+    """The bytes of each number that a gradient which reads the input works out for a window."""
+    if isinstance(problem.reduction, Variance):
+        return ITEMSIZE[scale_dtype(problem.dtype)], ITEMSIZE["float64"]
+    return (ITEMSIZE["float64"],) * (problem.reduction.keeps is Keeps.INPUT)
 
 
 def touched(direction: Direction, targets: int) -> int:

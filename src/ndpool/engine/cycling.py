@@ -10,16 +10,16 @@ from typing import NamedTuple
 
 from ndpool.model.borders import Border
 from ndpool.model.cycles import Cycles, Order
-from ndpool.model.dtypes import ITEMSIZE, scale_dtype
+from ndpool.model.dtypes import ITEMSIZE
 from ndpool.model.geometry import ceil_div, even_piece
 from ndpool.model.problem import Problem
-from ndpool.model.reductions import Keeps, Ranking, Variance
+from ndpool.model.reductions import Keeps, Ranking
 from ndpool.model.repeats import shortened
 from ndpool.model.windows import Shape, resized
 
 from .arrays import Array
 from .backend import Backend
-from .cutting import Block, all_axes, allowance_for, blocks_of, lengths_within, runs_of, summing_dtype
+from .cutting import Block, all_axes, allowance_for, blocks_of, lengths_within, runs_of, summary_sizes, summing_dtype
 from .spreading import part_of
 from .sweeping import Direction
 
@@ -50,13 +50,6 @@ class Cycling(NamedTuple):
         """Each with the order of its windows."""
         cycles = Cycles(group.axes[self.dim])
         return ((group.with_axis(self.dim, cycles.windows_at(own)), cycles.windows(own)) for own in self.pieces)
-
-
-def summary_sizes(problem: Problem) -> tuple[int, ...]:
-    """The bytes of each number that a gradient which reads the input works out for a window."""
-    if isinstance(problem.reduction, Variance):
-        return ITEMSIZE[scale_dtype(problem.dtype)], ITEMSIZE["float64"]
-    return (ITEMSIZE["float64"],) * (problem.reduction.keeps is Keeps.INPUT)
 
 
 def _within_memory(backend: Backend, problem: Problem, dim: int, moved: Moved) -> Cycling:
@@ -97,7 +90,9 @@ def _along(backend: Backend, problem: Problem, dim: int, moved: Moved) -> Cyclin
     moves = (moved.by_cell * axis.size + len(moved.by_window) * len(pieces) * axis.count) * narrowness / share
     left = walked - backend.reordering_cost * moves / (1 + moved.backward)  # a gradient walks half as fast
     pays = left > 0 and left > sum(shortened(Cycles(axis).windows_at(own))[0].padded.size for own in pieces)
-    return None if not pays else _beside_summaries(cycling) if moved.backward else cycling
+    if not pays:
+        return None
+    return _beside_summaries(cycling) if moved.backward else cycling
 
 
 def cycling_of(backend: Backend, problem: Problem, moved: Moved) -> Cycling | None:

@@ -13,8 +13,8 @@ from ndpool.model.windows import Shape
 
 from .arrays import Array
 from .backend import Backend
-from .cutting import LEAST_ALLOWANCE, all_axes, blocks_of, summing_dtype
-from .cycling import Moved, cycling_of, pool_in_cycles, spread_in_cycles, summary_sizes
+from .cutting import LEAST_ALLOWANCE, all_axes, blocks_of, summary_sizes, summing_dtype
+from .cycling import Moved, cycling_of, pool_in_cycles, spread_in_cycles
 from .operands import pool_beside
 from .spreading import part_of
 from .sweeping import Direction

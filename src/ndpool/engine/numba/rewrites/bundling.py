@@ -14,8 +14,7 @@ import numpy as np
 
 from ndpool.engine.arrays import Array, without_repeats
 from ndpool.engine.backend import Backend
-from ndpool.engine.cutting import rounded_once
-from ndpool.engine.cycling import summary_sizes
+from ndpool.engine.cutting import rounded_once, summary_sizes
 from ndpool.engine.padding import add_cells
 from ndpool.engine.sweeping import Direction
 from ndpool.model.borders import Border
