@@ -219,6 +219,8 @@ def test_a_tall_float16_image_with_a_stride_takes_at_most_three_times_its_memory
         ("numba", (7, 187809, 3), "f4", (3, 13199), (1, 50), 1),
         ("numba", (26500, 52, 3), "f2", (2706, 3), 1, (68, 1)),
         ("numba", (161765, 8, 3), "f2", (536425, 9), (1, 2), (7, 1)),
+        ("numba", (103, 40569, 1), "f2", (2, 61111), (2, 1), (1, 18)),
+        ("numpy", (26500, 52, 3), "f2", (2706, 3), 1, (68, 1)),
     ],
 )
 def test_weights_widen_a_gradient_within_three_times_the_memory(backend, shape, dtype, kernel, stride, dilation):

@@ -153,7 +153,8 @@ def bands_for(task: Task, tuning: Tuning) -> Bands:
     problem, by_tap = task.problem, _taps_settle_ties(task)
     is_free = by_tap and gain_from_any_order(problem) >= tuning.shrinking_by_tap
     dims = sweep_order(problem, task.backward, task.keeps_taps, is_free or task.ignores_ties)
-    share = 1.5 if problem.has_modes else 2.5  # with those, views and operands are written out whole beside it
+    # With modes, views and operands are written out whole beside it.
+    share = 2.5 if not problem.has_modes else 1 if problem.is_on_copies else 1.5
     bands, allowed = Bands(task, tuning, dims), max(share * allowance(task), 2 * tuning.band_bytes)
     held = sum(bands.buffer_bytes) + bands.folded_bytes
     if held <= allowed or (isinstance(problem.reduction, Extreme) and not by_tap):
