@@ -7,6 +7,7 @@ import pytest
 
 import ndpool as nd
 from ndpool.engine import pullback
+from tests.engine.test_followed_modes import assert_within_three_times
 from tests.support.mirror import CPU, FLOATS, assert_close
 from tests.support.statistics import draw
 
@@ -40,3 +41,9 @@ def test_windows_share_by_their_cells_and_one_without_weight_gives_nothing(cpu, 
         dx = nd.vjp(nd.avg_pool, x, (2, 2), ceil_mode=True, weights=weights)[1](np.full((2, 2), 8.0))
     assert dx.tolist() == [[1, 1, 2], [3, 3, 6], [0, 0, 0], [0, 0, 0]]
     assert sums.call_count == 1
+
+
+@pytest.mark.parametrize("cpu", CPU)
+def test_the_sums_along_one_float16_line_are_held_once(cpu):
+    options = {"kernel_size": 98708, "stride": 1, "dilation": 3, "padding": "same", "axes": 0, "weights": np.ones(1)}
+    assert_within_three_times(cpu, nd.avg_pool, np.ones(2**22, "f2"), options)

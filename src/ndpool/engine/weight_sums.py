@@ -6,6 +6,8 @@ It is a product: their own sums, on their own shape, times the cells of a window
 from collections.abc import Callable, Sequence
 from typing import cast
 
+import numpy as np
+
 from ndpool.model.call import pooling
 from ndpool.model.geometry import Axis
 from ndpool.model.missing import Missing
@@ -27,5 +29,7 @@ def weight_sums(run: Callable[..., Array], windows: Windows, axes: Sequence[Axis
     for dim, axis, varies in zip(windows.dims, axes, vary, strict=True):
         if not varies:
             is_even, line = axis.fewest_cells == axis.most_cells, resized((1,) * x.ndim, (dim,), [x.shape[dim]])
-            sums = sums * (axis.most_cells if is_even else tally([own == dim for own in windows.dims], line))
+            cells = np.float64(axis.most_cells) if is_even else tally([own == dim for own in windows.dims], line)
+            # Either can be as large as the result.
+            sums = np.multiply(sums, cells, sums if cells.size == 1 else cells if sums.size == 1 else None)
     return sums
