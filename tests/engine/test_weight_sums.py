@@ -7,8 +7,9 @@ import pytest
 
 import ndpool as nd
 from ndpool.engine import pullback
+from ndpool.engine.cuda.backend import CudaBackend
 from tests.engine.test_followed_modes import assert_within_three_times
-from tests.support.mirror import CPU, FLOATS, assert_close
+from tests.support.mirror import CPU, FLOATS, Target, assert_close
 from tests.support.statistics import draw
 
 
@@ -47,3 +48,18 @@ def test_windows_share_by_their_cells_and_one_without_weight_gives_nothing(cpu, 
 def test_the_sums_along_one_float16_line_are_held_once(cpu):
     options = {"kernel_size": 98708, "stride": 1, "dilation": 3, "padding": "same", "axes": 0, "weights": np.ones(1)}
     assert_within_three_times(cpu, nd.avg_pool, np.ones(2**22, "f2"), options)
+
+
+def test_weights_that_cancel_leave_the_same_windows_empty_both_ways():
+    with nd.use_backend("numpy"):
+        y, pull = nd.vjp(nd.avg_pool, np.ones((600, 243)), (5, 3), weights=np.tile([0.1, 0.2, -0.3], 81))
+        assert np.isnan(y).all()
+        assert not pull(np.ones_like(y)).any()
+
+
+@pytest.mark.linux
+def test_the_portions_of_a_gpu_sum_their_own_weights(sums, monkeypatch):
+    monkeypatch.setattr(CudaBackend, "unspared_bytes", 0)
+    with Target("cuda").active():
+        y, pull = nd.vjp(nd.avg_pool, np.ones((8, 4, 2), "f4"), (2, 2), weights=np.array([1.0, 3]))
+        assert (pull(np.full_like(y, 8)) == [1, 3]).all()

@@ -97,13 +97,19 @@ class LocalSlopes(Slopes):
             bits *= mask
         return array
 
+    def _factored_weights(self) -> Array | None:
+        """Their sums, if that is quicker. Ones that cancel might leave other windows empty than going forward."""
+        if not is_weighted(self.rule) or self.rule.missing.min_count > 1 or self.backend.leaves_whole_arrays:
+            return None
+        weights = compact("weights", self.operands["weights"], self.x)
+        if self.x.size < max(2 * weights.size, LEAST_FACTORED) or not weights.min() >= 0:
+            return None
+        return weight_sums(self.library.run, self.call.windows, self.job.problem.axes, self.x, weights)
+
     def _counts(self, present: Array) -> tuple[Array, Array]:
         """Of each window's cells or weights, and which windows are not empty."""
-        if is_weighted(self.rule) and present is None and self.rule.missing.min_count <= 1 and not on_gpu(self.x):
-            weights = compact("weights", self.operands["weights"], self.x)
-            if self.x.size >= max(2 * weights.size, LEAST_FACTORED):
-                sums = weight_sums(self.library.run, self.call.windows, self.job.problem.axes, self.x, weights)
-                return sums, None if sums.all() else sums != 0
+        if present is None and (sums := self._factored_weights()) is not None:
+            return sums, None if sums.all() else sums != 0
         if is_weighted(self.rule) or present is None or self.job.problem.taps > 2 ** DIGITS["float32"]:
             counts = self._run(present, Tally(is_weighted(self.rule)), self.x)
             return counts, counts != 0
@@ -129,7 +135,7 @@ class LocalSlopes(Slopes):
         if shares is None:
             dtype = np.promote_types(counts.dtype, dy.dtype)
             shares = counts if (counts.shape, counts.dtype) == (dy.shape, dtype) else xp.empty_like(dy, dtype)
-        if counts.shape == dy.shape:
+        if counts.shape == dy.shape or not divides:
             xp.divide(dy, counts if divides else 1, shares)
         else:
             arrange = self.job.layout.arrange
