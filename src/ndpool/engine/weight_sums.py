@@ -27,9 +27,11 @@ def weight_sums(run: Callable[..., Array], windows: Windows, axes: Sequence[Axis
     vary = [weights.shape[dim] > 1 for dim in windows.dims]
     sums = tally(vary, weights.shape, weights) if any(vary) else weights.astype(float)
     for dim, axis, varies in zip(windows.dims, axes, vary, strict=True):
-        if not varies:
-            is_even, line = axis.fewest_cells == axis.most_cells, resized((1,) * x.ndim, (dim,), [x.shape[dim]])
-            cells = np.float64(axis.most_cells) if is_even else tally([own == dim for own in windows.dims], line)
-            # Either can be as large as the result.
-            sums = np.multiply(sums, cells, sums if cells.size == 1 else cells if sums.size == 1 else None)
+        if varies:
+            continue
+        if axis.fewest_cells == axis.most_cells:
+            sums *= axis.most_cells
+        else:
+            cells = tally([own == dim for own in windows.dims], resized((1,) * x.ndim, (dim,), [x.shape[dim]]))
+            sums = np.multiply(sums, cells, cells if sums.size == 1 else None)  # one line is as large as the result
     return sums
