@@ -118,6 +118,10 @@ def summing_dtype(gradient: Array) -> np.dtype[Any]:
     return np.dtype(np.float32 if gradient.itemsize == 2 else gradient.dtype)
 
 
+def sums_for(gradient: Array) -> Array:
+    return np.empty_like(gradient, summing_dtype(gradient))
+
+
 def round_into(backend: Allocator, sums: Array, target: Array, accumulate: bool) -> None:
     """Rounds once. That takes copies, so it goes tile by tile."""
     for part, own in in_tiles(ROUNDED, target, sums):
@@ -127,7 +131,7 @@ def round_into(backend: Allocator, sums: Array, target: Array, accumulate: bool)
 @contextmanager
 def rounded_once(backend: Allocator, gradient: Array) -> Iterator[Array]:
     """Where to add up a gradient: itself, or a wider array that is rounded into it afterwards."""
-    sums = gradient if gradient.itemsize > 2 else np.empty_like(gradient, summing_dtype(gradient))
+    sums = gradient if gradient.itemsize > 2 else sums_for(gradient)
     yield sums
     if sums is not gradient:
         round_into(backend, sums, gradient, False)
@@ -135,7 +139,7 @@ def rounded_once(backend: Allocator, gradient: Array) -> Iterator[Array]:
 
 def written_or_added(write: Callable[[Array], None], gradient: Array, adds: bool) -> None:
     """For a kernel that may store a result twice, and so cannot add it itself."""
-    write(sums := np.empty(gradient.shape, summing_dtype(gradient)) if adds else gradient)
+    write(sums := sums_for(gradient) if adds else gradient)
     if adds:
         np.add(gradient, sums, out=gradient, casting="unsafe")
 

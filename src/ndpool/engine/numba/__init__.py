@@ -14,7 +14,7 @@ from numba import config
 
 from ndpool.engine.arrays import Array, dtype_name
 from ndpool.engine.backend import Backend, Shortcut
-from ndpool.engine.cutting import written_or_added
+from ndpool.engine.cutting import sums_for, written_or_added
 from ndpool.engine.host import TILED_ELEMENTS, HostAllocator, check_range, is_worth_tiling
 from ndpool.engine.numpy import BACKEND as NUMPY
 from ndpool.engine.rewrites import ties_show
@@ -241,7 +241,7 @@ class NumbaBackend(HostAllocator, Backend):
         self._run(_by_index_launch(write, task, self.planner.tuning, accumulate), *arrays)
 
     def scatter(self, problem: Problem, dy: Array, indices: Array, dx: Array, accumulate: bool) -> None:
-        sums = dx if dx.itemsize > 2 else dx.astype(np.float32) if accumulate else np.empty_like(dx, np.float32)
+        sums = dx if dx.itemsize > 2 else dx.astype(np.float32) if accumulate else sums_for(dx)
         self._by_index(scatter.index_scatter, problem, sums, dy, indices, accumulate=accumulate)
         if sums is not dx:
             dx[...] = sums
@@ -266,9 +266,7 @@ class NumbaBackend(HostAllocator, Backend):
     def spread_regions(
         self, regions: Regions, dy: Array, boxes: Array, dx: Array, accumulate: bool, ordered: bool
     ) -> None:
-        self._align(
-            regions, boxes, dy, dx, dx if dx.itemsize > 2 else np.empty_like(dx, np.float32), accumulate=accumulate
-        )
+        self._align(regions, boxes, dy, dx, dx if dx.itemsize > 2 else sums_for(dx), accumulate=accumulate)
 
     def explain(self, problem: Problem, x: Array | None, with_indices: bool, spread: Problem) -> list[str]:
         if rewrites.is_left_to_numpy(problem, with_indices, self.planner.tuning):

@@ -131,7 +131,8 @@ def by_strands(task: Task, tuning: Tuning) -> Rewrite | None:
     prefers_bundles = width and not _has_light_windows(task, tuning)
     if is_unwoven(plain, tuning):
         if task.problem.has_modes:  # all the padded strands with their sums would be too much, and one is long enough
-            return _bundled(width) if (width := width or affordable_width(task, 1)) else None
+            width = width or affordable_width(task, 1)
+            return _bundled(width) if width else None
         return _bundled(width) if prefers_bundles else UNWOVEN
     if is_unstrided(plain, tuning):
         return _bundled(width) if prefers_bundles else None

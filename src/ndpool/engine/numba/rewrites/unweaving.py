@@ -4,7 +4,7 @@ Such strands are too few to fill a vector side by side, and each would otherwise
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain, product
+from itertools import product
 
 import numpy as np
 
@@ -57,30 +57,22 @@ def is_unwoven(task: Task, tuning: Tuning) -> bool:
     return not axis.has_empty_window() and _pays(task, tuning)
 
 
-def _twins(woven: Array, apart: Array, first: int = 0) -> Iterator[tuple[Array, Array]]:
-    """The same elements in both, which are shaped (outer, positions, inner) and (outer, strands, rows, inner).
-
-    The woven ones start at that position.
-    """
-    strands = apart.shape[1]
-    if head := min(-first % strands, woven.shape[1]):
-        yield woven[:, :head], apart[:, first % strands : first % strands + head, first // strands]
-    woven, apart = woven[:, head:], apart[:, :, ceil_div(first, strands) :]
-    outer, positions, inner = woven.shape
-    rows, rest = divmod(positions, strands)
-    yield woven[:, : rows * strands].reshape(outer, rows, strands, inner), apart[:, :, :rows].swapaxes(1, 2)
-    if rest:
-        yield woven[:, rows * strands :], apart[:, :rest, rows]
-
-
-def _window_twins(woven: Array, apart: Array, period: int, numbers: range) -> Iterator[tuple[Array, Array]]:
-    """The same for just those strands."""
+def _rows(woven: Array, apart: Array, period: int, numbers: range) -> Iterator[tuple[Array, Array]]:
+    """The same elements of those strands, in (outer, positions, inner) and in (outer, strands, rows, inner)."""
     (outer, positions, inner), own = woven.shape, slice(numbers.start, numbers.stop)
     rows = positions // period
     grid, rest = woven[:, : rows * period].reshape(outer, rows, period, inner), woven[:, rows * period :][:, own]
     yield grid[:, :, own], apart[:, : len(numbers), :rows].swapaxes(1, 2)
     if rest.size:
         yield rest, apart[:, : rest.shape[1], rows]
+
+
+def _twins(woven: Array, apart: Array, first: int = 0) -> Iterator[tuple[Array, Array]]:
+    """The same for all strands, where the woven elements start at that position."""
+    strands = apart.shape[1]
+    if head := min(-first % strands, woven.shape[1]):
+        yield woven[:, :head], apart[:, first % strands : first % strands + head, first // strands]
+    yield from _rows(woven[:, head:], apart[:, :, ceil_div(first, strands) :], strands, range(strands))
 
 
 def _groups(task: Task, strands: int) -> list[range]:
@@ -98,31 +90,36 @@ def _run_strands(run: Callable[..., None], task: Task, numbers: range, apart: Se
         run(task._replace(problem=problem._replace(outer=1, axes=(own,))), *parts)
 
 
+def _apart(task: Task, i: int, array: Array, strands: int) -> Array:
+    """Room for its cells on all strands, or its windows on so many."""
+    problem, (axis,) = task.problem, task.problem.padded.axes
+    if i in task.by_window:
+        rows = ceil_div(axis.count, Direction(axis, False).strands[1])
+        return np.empty((problem.outer, strands, rows, problem.inner), array.dtype)
+    allocate = np.zeros if i in task.written else np.empty  # some cells are under no window
+    return allocate((problem.outer, axis.dilation, ceil_div(axis.size, axis.dilation), problem.inner), array.dtype)
+
+
 def run_unwoven(backend: Backend, run: Callable[..., None], task: Task, *arrays: Array) -> None:
     """run(task, *arrays) does one strand. Forward, the axis may have a mode."""
     problem, (given,), (axis,) = task.problem, task.problem.axes, task.problem.padded.axes
     period, border = Direction(axis, False).strands[1], Border.of(given) if given.mode else Border.none(axis.size)
     groups = _groups(task, min(period, axis.count))
-    woven, apart = [array.reshape(problem.outer, -1, problem.inner) for array in arrays], []
-    for i, array in enumerate(arrays):
-        by_window, by_cell = (
-            (len(groups[0]), ceil_div(axis.count, period)),
-            (axis.dilation, ceil_div(axis.size, axis.dilation)),
-        )
-        allocate = np.zeros if task.backward and i in task.written else np.empty  # some cells are under no window
-        apart.append(
-            allocate((problem.outer, *(by_window if i in task.by_window else by_cell), problem.inner), array.dtype)
-        )
+    woven = [array.reshape(problem.outer, -1, problem.inner) for array in arrays]
+    apart = [_apart(task, i, array, len(groups[0])) for i, array in enumerate(arrays)]
     for i in set(task.by_cell) - set(task.written):
         for at, lines in at_stretches(border, range(axis.size), woven[i].swapaxes(0, 1)):
             for source, target in _twins(lines.swapaxes(0, 1), apart[i], at.start):
                 backend.copy(source, target)
     for numbers in groups:
-        twins = chain(*(_window_twins(woven[i], apart[i], period, numbers) for i in task.by_window))
-        for source, target in twins if task.backward else ():
-            backend.copy(source, target)
+        windows = [twins for i in task.by_window for twins in _rows(woven[i], apart[i], period, numbers)]
+        if task.backward:
+            for source, target in windows:
+                backend.copy(source, target)
         _run_strands(run, task, numbers, apart)
-        for target, source in () if task.backward else twins:
+        if not task.backward:
+            for target, source in windows:
+                backend.copy(source, target)
+    if task.backward:
+        for target, source in _twins(woven[0], apart[0]):
             backend.copy(source, target)
-    for target, source in _twins(woven[0], apart[0]) if task.backward else ():
-        backend.copy(source, target)
