@@ -216,6 +216,7 @@ def test_one_float16_plane_takes_at_most_three_times_the_memory(cpu, shape, opti
         (nd.avg_pool, (19, 211414), (9, 206617), (1, 50), (1, 54)),
         (nd.avg_pool, (19, 210483), (9, 14332), 1, (1, 47)),
         (nd.avg_pool, (34, 121182), (5, 96721), 1, (1, 65)),
+        (nd.var_pool, (3, 1298388), (9, 71587), 1, (1, 126)),
         (nd.var_pool, (14470, 289), (86290, 3), (7, 1), (7, 1)),
     ],
 )

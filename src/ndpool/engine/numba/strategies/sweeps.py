@@ -103,11 +103,11 @@ class Bands:
         return [size * ITEMSIZE[dtype] for size in sizes for dtype in self.parts]
 
     @property
-    def folded_bytes(self) -> int:
-        """A fold along the banded axis keeps a sum for each row of the band, in each lane."""
+    def held_bytes(self) -> int:
+        """Beside the buffers, a fold along the banded axis keeps a sum for each row of the band, in each lane."""
         own = self.passes[self.swept - 1]
         lanes = min(prod(self.shapes[self.swept][1:]), most_lanes(own))
-        return own.folds * self.rows * lanes * bytes_of(partial_dtypes(self.task))
+        return sum(self.buffer_bytes) + own.folds * self.rows * lanes * bytes_of(partial_dtypes(self.task))
 
     def _held(self, stage: int, band: range) -> range:
         return band if stage >= self.swept else self.banded.sources_of(band)
@@ -149,17 +149,17 @@ class Bands:
 
 
 def bands_for(task: Task, tuning: Tuning) -> Bands:
-    """Until the banded axis is swept, a band is at least a window high. So that goes first if memory is short."""
+    """Until the banded axis is swept, a band is at least a window high. So that goes first if it spares memory."""
     problem, by_tap = task.problem, _taps_settle_ties(task)
     is_free = by_tap and gain_from_any_order(problem) >= tuning.shrinking_by_tap
     dims = sweep_order(problem, task.backward, task.keeps_taps, is_free or task.ignores_ties)
     # With modes, views and operands are written out whole beside it.
     share = 2.5 if not problem.has_modes else 1 if problem.is_on_copies else 1.5
     bands, allowed = Bands(task, tuning, dims), max(share * allowance(task), 2 * tuning.band_bytes)
-    held = sum(bands.buffer_bytes) + bands.folded_bytes
-    if held <= allowed or (isinstance(problem.reduction, Extreme) and not by_tap):
+    if bands.held_bytes <= allowed or (isinstance(problem.reduction, Extreme) and not by_tap):
         return bands
-    return Bands(task, tuning, sorted(dims, key=lambda dim: dim != bands.top))
+    top_first = Bands(task, tuning, sorted(dims, key=lambda dim: dim != bands.top))
+    return min(bands, top_first, key=lambda own: own.held_bytes)
 
 
 def _plan(task: Task, tuning: Tuning) -> tuple[list[int], list[Step]]:
