@@ -63,6 +63,7 @@ class Backend(Allocator):
     leaves_whole_arrays = False  # between its passes, so that portions.py must bound its memory
     unspared_bytes = 0  # a call may always hold so many, since smaller blocks would not keep the device busy
     reordering_cost = inf  # to `reorder` a position takes as long as to pool so many of a padded axis
+    few_lines = 0  # along fewer, a gradient with a summary for most cells walks such an axis slowly
 
     def check_usable(self) -> None:
         """Raises RuntimeError with the reason, if importing the backend was not enough."""

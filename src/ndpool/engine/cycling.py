@@ -73,6 +73,13 @@ def _beside_summaries(cycling: Cycling) -> Cycling:
     return cycling._replace(pieces=runs_of(pieces[-1].stop, even_piece(pieces[-1].stop, places)))
 
 
+def _slowness(backend: Backend, problem: Problem, dim: int, backward: bool) -> int:
+    """Of a walk along the padded axis. Few lines are walked in parts, each of which reads all the summaries."""
+    axis = problem.axes[dim]
+    has_few_lines = prod(problem.input_shape) < backend.few_lines * axis.size
+    return 1 if not backward else 4 if has_few_lines and axis.step <= 2 and summary_sizes(problem) else 2
+
+
 def _along(backend: Backend, problem: Problem, dim: int, moved: Moved) -> Cycling | None:
     """If it pays."""
     axis = problem.axes[dim]
@@ -88,7 +95,7 @@ def _along(backend: Backend, problem: Problem, dim: int, moved: Moved) -> Cyclin
     share = prod(min(other.count / other.size, 1) for n, other in enumerate(problem.axes) if n != dim)
     narrowness = ceil_div(ITEMSIZE["float32"], prod(problem.input_shape[dim + 2 :]) * problem.itemsize)
     moves = (moved.by_cell * axis.size + len(moved.by_window) * len(pieces) * axis.count) * narrowness / share
-    left = walked - backend.reordering_cost * moves / (1 + moved.backward)  # a gradient walks half as fast
+    left = walked - backend.reordering_cost * moves / _slowness(backend, problem, dim, moved.backward)
     pays = left > 0 and left > sum(shortened(Cycles(axis).windows_at(own))[0].padded.size for own in pieces)
     if not pays:
         return None

@@ -58,7 +58,7 @@ def _in_words(launch: Launch | Steps) -> str:
 class NumbaBackend(HostAllocator, Backend):
     name = "numba"
     follows_modes = has_variance_gradient = True
-    reordering_cost = 3.5
+    reordering_cost, few_lines = 3.5, 64
     planner = Planner()
     address = staticmethod(address_of)
 
