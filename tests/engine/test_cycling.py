@@ -3,10 +3,12 @@
 from itertools import product
 from unittest import mock
 
+import ml_dtypes
 import numpy as np
 import pytest
 
 import ndpool as nd
+from benchmarks.cliffs import extra_bytes
 from ndpool.engine import cutting, dispatch, portions
 from ndpool.engine.cuda.backend import CudaBackend
 from ndpool.engine.numba.plan import Planner
@@ -147,6 +149,19 @@ def test_a_gradient_in_portions_overflows_only_if_its_result_does(cpu, divisor):
         huge, expected = pullback(np.full_like(y, 3 * 2.0**126)), pullback(np.full_like(y, 3)) * 2.0**126
     assert np.isfinite(expected).all()
     assert_close(huge, expected, expected)
+
+
+@pytest.mark.parametrize("cpu", CPU)
+def test_an_infinite_share_reaches_its_cells_alone_and_takes_no_more_memory(cpu):
+    x, options = np.ones((20, 206402), ml_dtypes.bfloat16), {"dilation": (1, 27), "padding_mode": "symmetric"}
+    with cpu.active():
+        y, pullback = nd.vjp(nd.avg_pool, x, (3, 305730), (1, 7), "same", **options)
+        dy = np.zeros_like(y)
+        dy[3, 3] = 1
+        expected = np.where(pullback(dy) > 0, np.inf, 0)
+        dy[3, 3] = np.inf
+        np.testing.assert_array_equal(pullback(dy).astype(float), expected)
+        assert extra_bytes(lambda: pullback(dy)) < 3 * (x.nbytes + y.nbytes)
 
 
 @pytest.mark.emulated

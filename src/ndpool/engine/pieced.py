@@ -3,17 +3,19 @@
 It goes in portions of the plane instead. Those are smallest if they are lines, which share no cells.
 """
 
-from math import isfinite, prod
+from math import inf, isfinite, prod
 
 from ndpool.model.geometry import Axis
 from ndpool.model.reductions import Keeps, Mean
 from ndpool.model.windows import resized
 
 from .arrays import Array
-from .cutting import summing_dtype
+from .backend import Backend
+from .cutting import ROUNDED, in_tiles, summing_dtype
 from .portions import Gradient
 
 HELD_SUMS = 5  # times a portion's sums: they, a piece's, its shares and the backend's buffers
+SAFE_SHARE = 2.0**60  # no window has enough taps for a sum of such to overflow
 LARGEST_SHARE = 1 / 3  # of 16-bit cells in a portion: widened and summarised, more would take as much as all
 
 
@@ -30,6 +32,14 @@ def _along_lines(whole: Gradient, dim: int) -> Gradient:
     problem, shape, at = whole.problem, whole.shape, whole.first + dim
     problem = problem._replace(outer=prod(shape[:at]), axes=(problem.axes[dim],), inner=prod(shape[at + 1 :]))
     return whole._replace(problem=problem, first=at, borders=())
+
+
+def _may_have_overflowed(backend: Backend, dy: Array, shares: Array) -> bool:
+    """As shares can before the second step divides them. But dy may itself hold what is not finite."""
+    if dy.dtype == "float16" or (isfinite(shares.min()) and isfinite(shares.max())):
+        return False
+    sizes = (abs(backend.cast(own, shares.dtype)) for (own,) in in_tiles(ROUNDED, dy))
+    return any(((own > SAFE_SHARE) & (own < inf)).any() for own in sizes)
 
 
 def spread_pieced(
@@ -50,8 +60,7 @@ def spread_pieced(
         is_in_place = (dx.shape, dx.dtype) == (others.shape, dtype) and not accumulate  # a line is read, then written
         shares = dx if is_in_place else whole.backend.empty(others.shape, dtype)
         others.spread_by(lengths(others) or dy.shape, dy, None, shares, False, ordered)
-        # They can overflow before the second step divides them.
-        if dy.dtype == "float16" or (isfinite(shares.min()) and isfinite(shares.max())):
+        if not _may_have_overflowed(whole.backend, dy, shares):
             lines.spread_by(lengths(lines) or shares.shape, shares, None, dx, accumulate, ordered)
             return True
         del shares
