@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import compress
 from math import prod
-from typing import Any
+from typing import Any, TypeVar
 
 from .borders import Border
 from .geometry import Axis, adaptive_axis, same_pads, sliding_axis
@@ -14,6 +13,11 @@ Pads = str | tuple[tuple[int, int], ...]
 
 LARGEST_PRODUCT = 2**62
 MOST_DIMENSIONS = 64  # NumPy's
+T = TypeVar("T")
+
+
+def _those(values: Sequence[T], chosen: Sequence[bool]) -> tuple[T, ...]:
+    return tuple(value for value, is_chosen in zip(values, chosen, strict=False) if is_chosen)
 
 
 @dataclass(frozen=True)
@@ -57,9 +61,9 @@ class Sliding:
 
     def along(self, chosen: Sequence[bool]) -> "Sliding":
         """Just those of its dimensions."""
-        padding = self.padding if isinstance(self.padding, str) else (*compress(self.padding, chosen),)
+        padding = self.padding if isinstance(self.padding, str) else _those(self.padding, chosen)
         names = "dims", "kernel", "stride", "dilation", "modes"
-        own: dict[str, Any] = {name: (*compress(getattr(self, name), chosen),) for name in names}
+        own: dict[str, Any] = {name: _those(getattr(self, name), chosen) for name in names}
         return replace(self, padding=padding, **own)
 
     def check(self, shape: Shape) -> None:
@@ -86,7 +90,7 @@ class Adaptive:
         return self.counts
 
     def along(self, chosen: Sequence[bool]) -> "Adaptive":
-        return Adaptive((*compress(self.dims, chosen),), (*compress(self.counts, chosen),))
+        return Adaptive(_those(self.dims, chosen), _those(self.counts, chosen))
 
 
 @dataclass(frozen=True)

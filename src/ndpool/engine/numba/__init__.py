@@ -231,7 +231,7 @@ class NumbaBackend(HostAllocator, Backend):
     def _spread(self, problem: Problem, dx: Array, *read: Array, adds: bool, **options: Any) -> None:
         if adds and dx.itemsize > 2:
             task = Task(problem, dtypes_of(dx, *read), backward=True, **options)
-            if rewrite := adding_rewrite(task, self.planner):
+            if rewrite := adding_rewrite(task, rewrite_for(task, self.planner), self.planner.tuning):
                 return rewrite.run(self, self._run_task, task, dx, *read, adds=True)
         written_or_added(lambda sums: self._plan_and_run(problem, sums, *read, backward=True, **options), dx, adds)
 

@@ -106,11 +106,11 @@ def rewrite_for(task: Task, planner: Planner) -> Rewrite | None:
     return _for_idle_lanes(task, tuning)
 
 
-def adding_rewrite(task: Task, planner: Planner) -> Rewrite | None:
-    """One that adds to a gradient as it goes, and so needs no sums of its own."""
-    rewrite, axes = rewrite_for(task, planner), task.problem.axes
+def adding_rewrite(task: Task, rewrite: Rewrite | None, tuning: Tuning) -> Rewrite | None:
+    """The task's own or another, that adds to a gradient as it goes and so needs no sums of its own."""
+    axes = task.problem.axes
     if not rewrite and task.problem.has_modes and _is_tight_piece(task) and is_folded(task):
-        return _folded(max(range(len(axes)), key=lambda dim: axes[dim].span * bool(axes[dim].mode)), planner.tuning)
+        return _folded(max(range(len(axes)), key=lambda dim: axes[dim].span * bool(axes[dim].mode)), tuning)
     return rewrite if rewrite and rewrite.can_add else None
 
 

@@ -117,11 +117,8 @@ def given_bytes(task: Task) -> int:
     problem = task.problem
     keeps_input = task.summarise or (task.backward and problem.reduction.keeps is not Keeps.NOTHING)
     taps = task.keeps_taps * prod(problem.output_shape) * problem.tap_bytes
-    return (
-        allowance(task)
-        + taps
-        + (keeps_input and not problem.is_on_copies) * prod(problem.input_shape) * problem.itemsize
-    )
+    kept = keeps_input and not problem.is_on_copies  # whose room a copy has taken
+    return allowance(task) + taps + kept * prod(problem.input_shape) * problem.itemsize
 
 
 def spare_bytes(task: Task) -> int:
