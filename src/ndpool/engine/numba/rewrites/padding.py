@@ -16,6 +16,8 @@ from ..task import Steps, Task, launches_of
 from .unstriding import is_unstrided
 from .unweaving import is_unwoven
 
+COUNTED_THREADS = 4  # each has scratch; a fixed number, so that results are the same on any
+
 
 def _on_copy(task: Task, dim: int) -> Task:
     return task._replace(problem=task.problem.with_axis(dim, task.problem.axes[dim].padded))
@@ -29,7 +31,7 @@ def _working_bytes(task: Task, planner: Planner) -> int:
         return array_bytes(task)[1] * task.problem.axes[0].step
     launch = planner.plan(task).launch
     buffers = launch.make()[0] if isinstance(launch, Steps) else ()
-    return sum(buffers) + max(own.scratch_bytes for own in launches_of(launch))
+    return sum(buffers) + max(own.scratch_bytes * min(own.units, COUNTED_THREADS) for own in launches_of(launch))
 
 
 def is_padded(task: Task, dim: int, planner: Planner) -> bool:
