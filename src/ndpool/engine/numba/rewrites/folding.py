@@ -46,10 +46,11 @@ def _part(problem: Problem, dim: int, positions: range, windows: range) -> Probl
 
 
 def _windows_to_pass(task: Task, dim: int, needed: range) -> range:
-    """Unless that axis comes first, some of them would be a copy. If they are many, the others come along instead."""
+    """Unless that axis comes first, some of them would be a copy. If that is large, the others come along instead."""
     count = task.problem.axes[dim].count
     copied = array_bytes(task)[1] * len(needed) // count * (prod(task.problem.output_shape[: 1 + dim]) > 1)
-    return range(count) if 4 * len(needed) > count and 4 * copied > allowance(task) else needed
+    room = allowance(task) // (4 if 4 * len(needed) > count else 1)  # the fewer they are, the more work a copy spares
+    return range(count) if copied > room else needed
 
 
 def _spread(backend: Backend, run: Run, task: Task, dim: int, image: range, sums: Array, read: Sequence[Array]) -> None:
