@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 import ndpool as nd
+from benchmarks.cliffs import extra_bytes
+from ndpool.engine.numba import threads as threading
 from tests.support.mirror import Case, Mirrored, Target
 from tests.support.processes import script
 
@@ -101,6 +103,40 @@ def test_memory_does_not_grow_with_the_window(backend, call):
         _, peak = tracemalloc.get_traced_memory()
         tracemalloc.stop()
     assert peak < 6 * (x.nbytes + y.nbytes)
+
+
+@pytest.mark.parametrize(
+    ("function", "shape", "window", "mode"),
+    [
+        (nd.var_pool, (1, 20971, 200), (10502, 50, 89), "reflect"),
+        (nd.var_pool, (1, 131072, 32), (7233, 2, 84), "symmetric"),
+        (nd.sum_pool, (1, 524288, 8), (144429, 1, 8), "wrap"),
+        (nd.max_pool, (4, 2**20, 1), (2**18, 7, 1), "edge"),
+    ],
+)
+def test_many_threads_share_the_memory_of_a_gradient(function, shape, window, mode, monkeypatch):
+    x, (taps, stride, dilation) = np.random.default_rng(0).random(shape, "f4").astype("f2"), window
+    y, pullback = nd.vjp(function, x, taps, stride, "same", dilation=dilation, padding_mode=mode, axes=1)
+    monkeypatch.setenv("NDPOOL_NUM_THREADS", "1")
+    alone = pullback(dy := np.ones_like(y) / 1024)
+    monkeypatch.setenv("NDPOOL_NUM_THREADS", "32")
+    np.testing.assert_array_equal(pullback(dy), alone)
+    assert extra_bytes(lambda: pullback(dy)) < 3 * (dy.nbytes + x.nbytes * (1 + (function is nd.var_pool)))
+
+
+def test_many_threads_share_the_memory_of_ranks(monkeypatch):
+    monkeypatch.setenv("NDPOOL_NUM_THREADS", "32")
+    x = np.random.default_rng(0).random((1000, 1000), "f4")
+    assert extra_bytes(lambda: nd.median_pool(x, 201, 1, "same", axes=(0, 1))) < 3 * 2 * x.nbytes
+
+
+def test_large_buffers_take_no_threads_from_passes_with_little_scratch(monkeypatch):
+    counts, x = [], np.ones((64, 128, 256), "f2")
+    y, pullback = nd.vjp(nd.var_pool, x, 31, 1, "same", axes=(0, 1, 2))
+    monkeypatch.setenv("NDPOOL_NUM_THREADS", "2")
+    monkeypatch.setattr(threading, "run", lambda kernel, count, *_: counts.append(count))
+    pullback(y)
+    assert set(counts) == {2}
 
 
 def test_helpers_take_the_callers_floating_point_mode():

@@ -51,7 +51,7 @@ _by_index_launch = lru_cache(maxsize=256)(by_index)
 
 def _in_words(launch: Launch | Steps) -> str:
     launches = launches_of(launch)
-    most = max(threads.threads_for(own.units, own.work) for own in launches)
+    most = max(map(threads.threads_for, launches))
     return f"{sum(own.units for own in launches)} units of work on {most} thread(s)"
 
 
@@ -79,7 +79,7 @@ class NumbaBackend(HostAllocator, Backend):
             buffers = [threads.scratch_for(1, size + SCRATCH_ALIGNMENT)[0] for size in sizes]
             starts = *addresses, *(round_up(self.address(buffer), SCRATCH_ALIGNMENT) for buffer in buffers)
             return any([self._launch(step.launch, [starts[i] + at for i, at in step.places]) for step in steps])
-        count = threads.threads_for(launch.units, launch.work)
+        count = threads.threads_for(launch)
         return threads.run(
             launch.kernel.compiled, count, addresses, launch.numbers, launch.scratch_bytes, launch.is_long
         )

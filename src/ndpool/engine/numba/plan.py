@@ -1,5 +1,7 @@
 """Chooses a CPU strategy."""
 
+from typing import Any
+
 from ndpool.engine.planning import (
     ANY_TAPS,
     EXTREMES_OMITTING_NAN,
@@ -14,11 +16,13 @@ from ndpool.engine.planning import (
     TOTALS,
     VARIANCES,
     FirstFit,
+    Plan,
     Strategy,
 )
 
 from . import costs
 from .strategies import backward, forward, phases, ranks, rolling, running, slides, sweeps, woven
+from .strategies.passes import shared_scratch
 from .task import Launch, Steps, Task
 from .tuning import Tuning
 
@@ -123,3 +127,7 @@ class Planner(FirstFit[Launch | Steps]):
         self, strategies: tuple[Strategy[Launch | Steps], ...] = REGISTRY, tuning: Tuning | None = None
     ) -> None:
         super().__init__(strategies, tuning or Tuning())
+
+    def _plan(self, task: Task, *context: Any) -> Plan[Launch | Steps]:
+        strategy, launch = super()._plan(task, *context)
+        return Plan(strategy, launch.within(shared_scratch(task)))

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from fractions import Fraction
+from functools import cache
 from math import inf, prod
 from typing import Any, Concatenate, NamedTuple, TypeVar, assert_never, cast
 
 import numpy as np
 
 from ndpool.engine.arrays import Array, bits_of, dtype_name
+from ndpool.engine.cutting import LEAST_ALLOWANCE
 from ndpool.model.borders import Border
 from ndpool.model.dtypes import DIGITS, FLOAT32_TERMS, FLOATS, ITEMSIZE, tap_bytes
 from ndpool.model.geometry import Axis
@@ -210,13 +212,19 @@ class Launch(NamedTuple):
     kernel: Kernel
     numbers: bytes  # the run-time settings
     units: int
-    scratch_bytes: int
+    most_threads: int
+    scratch_bytes: int  # of each thread
     work: int  # about the bytes that it moves
     is_long: bool  # whether it may take a good part of a second
 
     def doing(self, work: int, steps: int, table: Any = ()) -> "Launch":
         numbers = self.numbers + np.asarray(table, np.int64).tobytes()
         return self._replace(numbers=numbers, work=work, is_long=steps > LONG_STEPS)
+
+    def within(self, room: int) -> "Launch":
+        """On no more threads than have room for their scratch in so many bytes. Results stay the same."""
+        affordable = max(room, LEAST_ALLOWANCE) // self.scratch_bytes
+        return self._replace(most_threads=min(self.most_threads, max(affordable, 1)))
 
 
 class Step(NamedTuple):
@@ -228,6 +236,13 @@ class Steps(NamedTuple):
     """Several launches in turn. Their buffers are numbered after the task's arrays."""
 
     make: Callable[[], tuple[Sequence[int], Sequence[Step]]]  # gives the buffers' bytes too
+
+    def within(self, room: int) -> "Steps":
+        def make() -> tuple[Sequence[int], Sequence[Step]]:
+            sizes, steps = self.make()
+            return sizes, [step._replace(launch=step.launch.within(room - sum(sizes))) for step in steps]
+
+        return Steps(cache(make))
 
 
 def dtypes_of(*arrays: Array) -> tuple[str, ...]:
@@ -377,4 +392,4 @@ def launch_of(kernel: Kernel, scratch_bytes: int, work: int, steps: int, table: 
     settings = kernel.settings
     numbers = b"".join([np.array(number.value, number.dtype).tobytes() for number in run_times(settings)])
     units, room = prod(extent.value for extent in settings.grid), (scratch_bytes + SCRATCH_SLACK) & -SCRATCH_ALIGNMENT
-    return Launch(kernel, numbers, units, room, 0, False).doing(work, steps, table)
+    return Launch(kernel, numbers, units, units, room, 0, False).doing(work, steps, table)

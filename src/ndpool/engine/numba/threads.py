@@ -24,6 +24,7 @@ from ..finishing import takes_interrupts, wait_interruptibly
 from ..host import LENT_THREADS
 from . import openmp
 from .compiling import Compiled
+from .task import Launch
 from .units import CLAIMED, LINE, OVERFLOWED, STOP, THREADS
 
 # Waking a thread costs about as much as moving this many bytes.
@@ -39,8 +40,8 @@ def thread_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def threads_for(units: int, work: int) -> int:
-    most = min(units, work // BYTES_PER_THREAD, LENT_THREADS.get()[0] or units)
+def threads_for(launch: Launch) -> int:
+    most = min(launch.most_threads, launch.work // BYTES_PER_THREAD, LENT_THREADS.get()[0] or launch.units)
     return min(most, thread_count()) if most > 1 else 1
 
 
@@ -74,12 +75,15 @@ def run(kernel: Compiled, threads: int, addresses: Any, numbers: bytes, scratch_
         return bool(progress[OVERFLOWED])
     mode, busy, helpers = float_mode.current(), [Lock() for _ in range(threads)], []
     ended: SimpleQueue[None] = SimpleQueue()
+    unclaimed = dict(enumerate(scratch))  # so that a helper which comes too late does not keep it alive
 
     def help_as(me: int) -> None:
         try:
             with busy[me]:
-                float_mode.adopt(mode)
-                kernel(addresses, numbers, scratch[me], progress, me)
+                if (own := unclaimed.pop(me, None)) is not None:
+                    float_mode.adopt(mode)
+                    kernel(addresses, numbers, own, progress, me)
+                    del own
         finally:
             ended.put(None)
 
@@ -90,8 +94,11 @@ def run(kernel: Compiled, threads: int, addresses: Any, numbers: bytes, scratch_
         if only_waits and helpers:
             for _ in helpers:
                 wait_interruptibly(ended)
-        elif not kernel(addresses, numbers, scratch[0], progress, 0):
-            _pass_all(busy)
+        else:
+            is_done = kernel(addresses, numbers, scratch[0], progress, 0)
+            unclaimed.clear()
+            if not is_done or scratch_bytes > BYTES_PER_THREAD:  # so much must be free before the next launch
+                _pass_all(busy)
     except BaseException:
         progress[STOP] = 1
         while True:  # helpers write to memory that the caller is about to free

@@ -69,7 +69,7 @@ def is_left_to_numpy(problem: Problem, with_taps: bool, tuning: Tuning) -> bool:
     if not needs_ranks or problem.has_modes or problem.taps < LONE_TAPS or problem.windows_per_cell > FEW_WINDOWS:
         return False
     launch = _sliding_launch(_plain_task(problem), tuning)
-    threads = threads_for(launch.units, launch.work)
+    threads = threads_for(launch)
     is_slower = threads <= FEW_THREADS and not problem.overlaps
     return is_slower or threads * launch.scratch_bytes > 2 * prod(problem.input_shape) * problem.itemsize
 
