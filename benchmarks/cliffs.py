@@ -11,6 +11,7 @@ import tempfile
 import time
 import tracemalloc
 from statistics import median
+from unittest import mock
 
 import numpy as np
 
@@ -23,6 +24,7 @@ from .staged import progress
 
 MOST_COPIES, MOST_MEMORY, MOST_COMPILE = 15, 3, 2
 ROUNDS, SCALED_EVERY = 3, 10
+MANY_THREADS = 32  # each has scratch, whether or not it has a core
 CLOSE = 4  # where NumPy takes less than this many times as long, it is timed in the same way and not just once
 
 
@@ -89,6 +91,8 @@ def measure(call, is_scaled):
             "numpy_memory": plain_memory / size,
             "compile_s": max(first - own, 0),
         }
+        with mock.patch.dict(os.environ, NDPOOL_NUM_THREADS=str(MANY_THREADS)):
+            row["threaded_memory"] = extra_bytes(run) / size
         if is_scaled:
             longest = max(call.options["axes"], key=call.shape.__getitem__)
             shape = tuple(n * (10 if dim == longest else 1) for dim, n in enumerate(call.shape))
@@ -118,6 +122,7 @@ def tables(result):
         line("the same, for an array ten times as large", scaled, MOST_COPIES),
         line("the NumPy backend's time over it", column("numpy"), 1, min),
         line("memory beyond input and output, over them", column("memory"), MOST_MEMORY),
+        line(f"the same on {MANY_THREADS} threads", column("threaded_memory"), MOST_MEMORY),
         line("the same on the NumPy backend", column("numpy_memory"), MOST_MEMORY),
         line("seconds that a first call compiles", column("compile_s"), MOST_COMPILE),
         ["results that differ from NumPy's", "", "", "0", f"{column('agrees').count(False)} of {len(rows)}"],
