@@ -101,8 +101,10 @@ class LocalSlopes(Slopes):
         """Their sums, if that is quicker. Ones that cancel might leave other windows empty than going forward."""
         if not is_weighted(self.rule) or self.rule.missing.min_count > 1 or self.backend.leaves_whole_arrays:
             return None
+        if self.x.size < LEAST_FACTORED:
+            return None
         weights = compact("weights", self.operands["weights"], self.x)
-        if self.x.size < max(2 * weights.size, LEAST_FACTORED) or not weights.min() >= 0:
+        if self.x.size < 2 * weights.size or not weights.min() >= 0:
             return None
         return weight_sums(self.library.run, self.call.windows, self.job.problem.axes, self.x, weights)
 
@@ -135,7 +137,7 @@ class LocalSlopes(Slopes):
         if shares is None:
             dtype = np.promote_types(counts.dtype, dy.dtype)
             shares = counts if (counts.shape, counts.dtype) == (dy.shape, dtype) else xp.empty_like(dy, dtype)
-        if counts.shape == dy.shape or not divides:
+        if counts.shape == dy.shape:
             xp.divide(dy, counts if divides else 1, shares)
         else:
             arrange = self.job.layout.arrange
