@@ -108,10 +108,11 @@ def test_memory_does_not_grow_with_the_window(backend, call):
 @pytest.mark.parametrize(
     ("function", "shape", "window", "mode"),
     [
-        (nd.var_pool, (1, 20971, 200), (10502, 50, 89), "reflect"),
+        (nd.var_pool, (1, 20971, 200), (1106, 1, 462), "symmetric"),
         (nd.var_pool, (1, 131072, 32), (7233, 2, 84), "symmetric"),
         (nd.sum_pool, (1, 524288, 8), (144429, 1, 8), "wrap"),
         (nd.max_pool, (4, 2**20, 1), (2**18, 7, 1), "edge"),
+        (nd.var_pool, (50, 83886, 1), (13592, 2, 3), "symmetric"),
     ],
 )
 def test_many_threads_share_the_memory_of_a_gradient(function, shape, window, mode, monkeypatch):

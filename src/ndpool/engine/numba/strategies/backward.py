@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import reduce
 
 from ndpool.model.dtypes import ITEMSIZE
-from ndpool.model.geometry import ceil_div, round_up
+from ndpool.model.geometry import ceil_div, even_piece, round_up
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Extreme, Keeps
 
@@ -119,6 +119,8 @@ def scatter_taps(task: Task, tuning: Tuning) -> Launch | None:
     sum_bytes = slice_bytes * (task.dtypes[0] != task.working)  # of wider sums, which are kept in scratch
     most = max(1, allowed_scratch(task, tuning) // sum_bytes) if sum_bytes else first.size
     band = min(first.size, most, _scattered_rows(view, slice_bytes, tuning))
+    if sum_bytes:  # even bands leave room for more threads
+        band = min(band, round_up(even_piece(first.size, band), first.step))
     visited = first.most_windows_over(band) * view.windows // first.count
     density = visited / (band * view.cells // first.size)
     if tuning.sparse_cells * density > 1 and _gathers_sooner(task, density, tuning):

@@ -112,16 +112,13 @@ def allowance(task: Task) -> int:
     return footprint(task.problem) // (2 if task.problem.is_on_copies or is_crowded(task) else 1)
 
 
-def _tap_bytes(task: Task) -> int:
-    return task.keeps_taps * prod(task.problem.output_shape) * task.problem.tap_bytes
-
-
 def given_bytes(task: Task) -> int:
     """Of the user's arrays. A gradient that reads the input has that as well as dx."""
     problem = task.problem
     keeps_input = task.summarise or (task.backward and problem.reduction.keeps is not Keeps.NOTHING)
+    taps = task.keeps_taps * prod(problem.output_shape) * problem.tap_bytes
     kept = keeps_input and not problem.is_on_copies  # whose room a copy has taken
-    return allowance(task) + _tap_bytes(task) + kept * prod(problem.input_shape) * problem.itemsize
+    return allowance(task) + taps + kept * prod(problem.input_shape) * problem.itemsize
 
 
 def spare_bytes(task: Task) -> int:
@@ -135,8 +132,8 @@ def allowed_scratch(task: Task, tuning: Tuning) -> int:
 
 
 def shared_scratch(task: Task) -> int:
-    """In bytes, for all threads and the buffers together. Wider sums or copies beside it leave a gradient less."""
-    problem = task.problem
-    has_sums = (task.backward or task.summarise) and not task.keeps_taps
-    is_tight = has_sums and (problem.itemsize == 2 or problem.is_on_copies)
-    return allowance(task) if is_tight else 5 * (allowance(task) + _tap_bytes(task)) // 2
+    """In bytes, for all threads and the buffers together."""
+    if task.keeps_taps or not (task.backward or task.summarise):
+        return 3 * allowance(task) - array_bytes(task)[0]  # which may be copies, of a view or of operands
+    has_wider_sums = task.problem.is_on_copies or any(ITEMSIZE[dtype] == 2 for dtype in task.dtypes)
+    return allowance(task) if has_wider_sums else 5 * allowance(task) // 2
