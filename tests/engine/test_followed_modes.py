@@ -390,6 +390,24 @@ def test_numpy_folds_a_band_of_an_image_in_few_passes():
     assert 0 < calls_of(passes, "_pass", "numpy", np.ones((1024, 1024), "f2"), (3, 3), 1, 1, function=nd.var_pool) < 400
 
 
+@pytest.mark.parametrize("cpu", CPU)
+@pytest.mark.parametrize(
+    ("function", "dtype", "shape", "kernel", "stride", "weights"),
+    [
+        (nd.avg_pool, "f2", (4, 2**20), (7, 9), 1, None),
+        (nd.sum_pool, "f2", (9, 58254, 8), (4, 6), (2, 1), None),
+        (nd.avg_pool, "f2", (15, 93206, 3), (2, 8), (2, 3), np.ones((15, 1, 1), "f4")),
+        (nd.var_pool, "f4", (5, 13070, 64), (5, 6), 1, None),
+    ],
+)
+def test_small_windows_on_a_short_axis_take_at_most_three_times_the_memory(
+    cpu, function, dtype, shape, kernel, stride, weights
+):
+    options = {"kernel_size": kernel, "stride": stride, "padding": "same", "padding_mode": "wrap", "axes": (0, 1)}
+    options |= {} if weights is None else {"weights": weights}
+    assert_within_three_times(cpu, function, np.ones(shape, dtype), options)
+
+
 @pytest.mark.parametrize(("kernel", "mode"), [(151, "reflect"), (1400, None)])
 def test_numpy_settles_ties_of_zeros_in_three_times_the_memory(kernel, mode):
     x = np.where(np.random.default_rng(0).random((1500, 1500)) < 0.5, np.float32(0), np.float32(-0.0))

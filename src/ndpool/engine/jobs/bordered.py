@@ -81,10 +81,18 @@ class Bordered(Pooling):
         if not backend.follows_modes or (isinstance(self.problem.reduction, Ranking) and not is_spread):
             is_taken = not (is_spread or summarises or 0 in self.output_shape) and backend.prefers_modes(self.unpadded)
             return (self.unpadded, ()) if is_taken else (self.problem, self.borders)
-        # Wide sums, once padded, leave no room for summaries or a sweep's buffers.
-        needs_room = summarises or (is_spread and self.keeps is Keeps.NOTHING and not self.is_small)
-        is_crowded = needs_room and self.has_wide_sums and prod(self.input_shape) >= LEAST_SPARED
-        return (self.unpadded, ()) if is_crowded else self._sharings[is_spread]
+        adds_up = summarises or (is_spread and self.keeps is Keeps.NOTHING)
+        return (self.unpadded, ()) if adds_up and self._is_crowded(summarises) else self._sharings[is_spread]
+
+    def _is_crowded(self, summarises: bool) -> bool:
+        """Whether a gradient's padded sums would leave no room for summaries, a sweep's buffers or a wider dx."""
+        if (elements := prod(self.input_shape)) < LEAST_SPARED:
+            return False
+        grows = prod(self.problem.input_shape) >= WIDENED_GROWTH * elements
+        if not self.has_wide_sums:
+            return summarises and grows and self.problem.outer == 1  # buffers hold up to a plane
+        has_wider_dx = self.problem.is_on_copies and elements > prod(self.output_shape)
+        return summarises or grows or has_wider_dx or not self.is_small
 
     def forward_problem(self, backend: Backend, x: Array) -> Problem:
         return self.unpadded.without_modes if self.mends_rim and not on_gpu(x) else self._shared_out(backend)[0]
