@@ -9,7 +9,7 @@ import pytest
 
 import ndpool as nd
 from benchmarks.cliffs import extra_bytes
-from ndpool.engine import cutting, dispatch, portions
+from ndpool.engine import cutting, dispatch, portions, variances
 from ndpool.engine.cuda.backend import CudaBackend
 from ndpool.engine.numba.plan import Planner
 from ndpool.engine.numba.tuning import Tuning
@@ -232,12 +232,26 @@ def test_one_float16_plane_takes_at_most_three_times_the_memory(cpu, shape, opti
         (nd.avg_pool, (19, 210483), (9, 14332), 1, (1, 47)),
         (nd.avg_pool, (34, 121182), (5, 96721), 1, (1, 65)),
         (nd.var_pool, (3, 1298388), (9, 71587), 1, (1, 126)),
+        (nd.var_pool, (3, 1298388), (9, 71587), 1, (1, 42)),
         (nd.var_pool, (14470, 289), (86290, 3), (7, 1), (7, 1)),
     ],
 )
 def test_the_summaries_of_a_float16_plane_fit_in_three_times_the_memory(function, shape, kernel, stride, dilation):
     options = {"kernel_size": kernel, "stride": stride, "dilation": dilation, "padding": "same", "padding_mode": "wrap"}
     assert_within_three_times(Target("numba"), function, np.ones(shape, "f2"), options | {"nan": "omit"})
+
+
+@pytest.mark.parametrize(("kernel", "dilation", "mode"), [((1, 738901), 11, "wrap"), ((3, 254936), 79, "reflect")])
+def test_a_few_strided_lines_are_summarised_in_their_cycles(kernel, dilation, mode):
+    x = np.random.default_rng(0).random((2, 2**19), "f4")
+    options = {"stride": (1, 7), "dilation": (1, dilation), "padding": "same", "padding_mode": mode}
+    y, pullback = nd.vjp(nd.var_pool, x, kernel, **options)
+    with mock.patch.object(variances, "_summarised_in_cycles", wraps=variances._summarised_in_cycles) as cycled:
+        dx = pullback(y)
+    assert cycled.called
+    with mock.patch.object(dispatch.load("numba"), "reordering_cost", np.inf):
+        expected = pullback(y)
+    assert_close(dx, expected, np.abs(expected).max())
 
 
 @pytest.mark.parametrize("cpu", CPU)

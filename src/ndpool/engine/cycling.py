@@ -24,6 +24,7 @@ from .spreading import part_of
 from .sweeping import Direction
 
 LONGEST_PERIOD = 2**31  # whose square fits 64 bits
+REREADINGS = 3, 14  # of each summary along few lines, and if those are pooled across too
 
 
 class Moved(NamedTuple):
@@ -63,21 +64,32 @@ def _within_memory(backend: Backend, problem: Problem, dim: int, moved: Moved) -
     return Cycling(problem._replace(is_on_copies=True), dim, 1, pieces)
 
 
-def _beside_summaries(cycling: Cycling) -> Cycling:
+def has_few_lines(backend: Backend, problem: Problem, dim: int, times: int = 1) -> bool:
+    """Along that axis, even if there were so many times more."""
+    return times * prod(problem.input_shape) < backend.few_lines * problem.axes[dim].size
+
+
+def _has_short_bands(backend: Backend, problem: Problem, dim: int) -> bool:
+    """Very few lines that are pooled across too. What one pass leaves for the next is then most of the array."""
+    return bool(problem.squeezed().axes[1:]) and has_few_lines(backend, problem, dim, times=2)
+
+
+def _beside_summaries(backend: Backend, cycling: Cycling) -> Cycling:
     """A piece of a 16-bit gradient holds those too, beside wider totals. Each further one costs a whole pass."""
     problem, pieces = cycling.problem, cycling.pieces
     if problem.itemsize > 2 or len(pieces) == 1 or not (summary_bytes := sum(summary_sizes(problem))):
         return cycling
     place_bytes = summary_bytes * prod(problem.output_shape[1:]) // problem.axes[cycling.dim].count
-    places = min(max(3 * allowance_for(problem) // place_bytes, 1), len(pieces[0]))
+    shares = 2 if _has_short_bands(backend, problem, cycling.dim) else 3
+    places = min(max(shares * allowance_for(problem) // place_bytes, 1), len(pieces[0]))
     return cycling._replace(pieces=runs_of(pieces[-1].stop, even_piece(pieces[-1].stop, places)))
 
 
-def _slowness(backend: Backend, problem: Problem, dim: int, backward: bool) -> int:
+def _slowness(backend: Backend, problem: Problem, dim: int, backward: bool) -> float:
     """Of a walk along the padded axis. Few lines are walked in parts, each of which reads all the summaries."""
-    axis = problem.axes[dim]
-    has_few_lines = prod(problem.input_shape) < backend.few_lines * axis.size
-    return 1 if not backward else 4 if has_few_lines and axis.step <= 2 and summary_sizes(problem) else 2
+    if not (backward and summary_sizes(problem) and has_few_lines(backend, problem, dim)):
+        return 1 + backward
+    return 2 + REREADINGS[_has_short_bands(backend, problem, dim)] / problem.axes[dim].step
 
 
 def _along(backend: Backend, problem: Problem, dim: int, moved: Moved) -> Cycling | None:
@@ -99,7 +111,7 @@ def _along(backend: Backend, problem: Problem, dim: int, moved: Moved) -> Cyclin
     pays = left > 0 and left > sum(shortened(Cycles(axis).windows_at(own))[0].padded.size for own in pieces)
     if not pays:
         return None
-    return _beside_summaries(cycling) if moved.backward else cycling
+    return _beside_summaries(backend, cycling) if moved.backward else cycling
 
 
 def cycling_of(backend: Backend, problem: Problem, moved: Moved) -> Cycling | None:

@@ -14,13 +14,13 @@ from ndpool.model.windows import Shape
 from .arrays import Array
 from .backend import Backend
 from .cutting import LEAST_ALLOWANCE, all_axes, blocks_of, summary_sizes, summing_dtype
-from .cycling import Moved, cycling_of, pool_in_cycles, spread_in_cycles
+from .cycling import Moved, cycling_of, has_few_lines, pool_in_cycles, spread_in_cycles
 from .operands import pool_beside
 from .spreading import part_of
 from .sweeping import Direction
 
 MOST_SUMMARIES = 2.1  # times the memory of the input and both gradients; float16 at stride 1 takes twice that
-FEW_WINDOWS = 3  # places for each
+FEW_WINDOWS = 3, 16  # places for each, and along lines so few that their padded length is walked slowly
 
 
 def empty_summaries(problem: Problem, shape: Shape) -> tuple[Array, Array]:
@@ -43,7 +43,8 @@ def _is_summarised_in_cycles(backend: Backend, problem: Problem, dy: Array, oper
     if not (cycling := cycling_of(backend, problem, Moved(True, 2 + operands, (dy.itemsize, 1)))):
         return False
     axis, forward = problem.axes[cycling.dim], Moved(False, 1 + operands, summary_sizes(problem))
-    return FEW_WINDOWS * axis.count > Border.of(axis).period or bool(cycling_of(backend, problem, forward))
+    places = FEW_WINDOWS[has_few_lines(backend, problem, cycling.dim, times=2)]
+    return places * axis.count > Border.of(axis).period or bool(cycling_of(backend, problem, forward))
 
 
 def _summarised_in_cycles(
