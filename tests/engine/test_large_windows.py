@@ -163,3 +163,19 @@ def test_a_few_lines_under_windows_nearly_as_long_are_not_transposed(shape, stri
         y = nd.max_pool(x, (shape[1] - 20,), stride, axes=1)
         assert extra_bytes(lambda: nd.max_pool(x, (shape[1] - 20,), stride, axes=1)) < x.nbytes / 8
     np.testing.assert_array_equal(y[:, -1], x[:, 20:].max(1))
+
+
+@pytest.mark.parametrize(("shape", "stride"), [((1, 2**21, 1), 200), ((2, 2**20, 3), 50)])
+def test_strided_windows_that_leave_the_cache_are_not_transposed(shape, stride):
+    x, taps = np.random.default_rng(0).integers(0, 99, shape).astype("f8"), 2**17
+    starts = np.arange(0, shape[1] - taps + 1, stride)
+    with nd.use_backend("numba"):
+        y, pullback = nd.vjp(nd.avg_pool, x, (taps,), stride, axes=1)
+        dx = pullback(dy := np.ones_like(y))
+        assert extra_bytes(lambda: nd.avg_pool(x, (taps,), stride, axes=1)) < x.nbytes / 8
+        assert extra_bytes(lambda: pullback(dy)) < x.nbytes / 8
+    sums = np.pad(x.cumsum(1), [(0, 0), (1, 0), (0, 0)])
+    np.testing.assert_array_equal(y, (sums[:, starts + taps] - sums[:, starts]) / taps)
+    cells = np.arange(shape[1])
+    covering = np.searchsorted(starts, cells, "right") - np.searchsorted(starts + taps, cells, "right")
+    np.testing.assert_array_equal(dx, np.broadcast_to(covering[:, None] / taps, shape))

@@ -90,10 +90,13 @@ class Tuning(NamedTuple):
     scan_bytes: int = 256  # of states that a scan takes at once
     scan_table_bytes: int = 8192
     scan_positions: int = 16
+    # From these on, scans beat uncached segments: bytes for each part of a state, and a gradient's elements.
+    scanned_strides: tuple[int, int] = (16, 128)
     skimmed_elements: int = 4096  # from one window to the next, for any number of lines to be scanned
     picked_sources: int = 8  # up to this many, each uneven run has a lane of its own,
     picked_lines: int = 4  # on up to this many lines
     transposed_rim_bytes: int = 3 * 2**19  # under a window of each lane; beyond it, segments leave the cache
+    further_cache: int = 4  # times as much at a stride, if that is short or the state has taps or is a variance's
     segmented_elements: int = 16384  # a line this long is worth cutting into a segment for each lane
     segmented_spans: int = 64  # and if it is dilated and strided, this many windows long
     fewest_unwoven: tuple[int, int] = (4, 6)  # strands, and more where a scan only skims them

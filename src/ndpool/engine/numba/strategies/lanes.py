@@ -5,6 +5,7 @@ from itertools import pairwise
 
 from ndpool.model.dtypes import ITEMSIZE
 from ndpool.model.geometry import ceil_div
+from ndpool.model.reductions import Variance
 
 from ..task import Launch, Step, Task, power_of_two_up_to
 from ..tuning import Tuning
@@ -19,10 +20,18 @@ def _window_in_targets(own: Pass) -> int:
     return max(direction.rim, direction.most_sources(1) * period // advance * (direction.rim == direction.targets))
 
 
+def _transposed_bytes(own: Pass, inner: int, sources: float) -> float:
+    """Of one target and so many sources, in all lanes."""
+    return (bytes_of(own.dtypes[0]) * sources + bytes_of(own.dtypes[1])) * inner * line_lanes(own.task, own.tuning)
+
+
 def _is_cached(own: Pass, inner: int) -> bool:
-    """Whether a window of each transposed line is."""
-    lanes, window = line_lanes(own.task, own.tuning), max(own.direction.targets * own.has_mode, _window_in_targets(own))
-    return window * inner * lanes * sum(map(bytes_of, own.dtypes)) <= own.tuning.transposed_rim_bytes
+    """Whether a window of each transposed line is. A further cache will do where a scan would be slow."""
+    task, tuning, (advance, period) = own.task, own.tuning, own.direction.period
+    is_heavy = task.keeps_taps or isinstance(task.problem.reduction, Variance)
+    further = tuning.further_cache if is_heavy or advance < 2 * tuning.scan_positions * period else 1
+    window = max(own.direction.targets * own.has_mode, _window_in_targets(own))
+    return window * _transposed_bytes(own, inner, max(advance / period / further, 1)) <= tuning.transposed_rim_bytes
 
 
 def _has_enough_channels(own: Pass, inner: int) -> bool:
@@ -45,6 +54,15 @@ def _only_skims(own: Pass, inner: int) -> bool:
     return inner > 1 and is_long and axis.shares_few_cells and not (task.keeps_taps or task.backward)
 
 
+def _gathers_little(own: Pass, inner: int) -> bool:
+    """In a strided scan. Going forward it gathers for each window, and going back for each vector in which one ends."""
+    axis, (forward, backward) = own.direction.axis, own.tuning.scanned_strides
+    elements = axis.step // axis.den * inner
+    if own.task.backward:
+        return elements >= backward
+    return elements * bytes_of(own.dtypes[0]) >= forward * len(partial_dtypes(own.task))
+
+
 def _scans(own: Pass, lines: int, inner: int, targets: range) -> bool:
     """Whether that beats transposing segments. Only at stride 1 does it need no gathers."""
     axis, lanes = own.direction.axis, line_lanes(own.task, own.tuning)
@@ -55,8 +73,9 @@ def _scans(own: Pass, lines: int, inner: int, targets: range) -> bool:
     if _only_skims(own, inner):
         return True
     # To scan one part of a state takes about as long as to transpose 8 bytes.
-    is_light = bytes_of(own.dtypes[0]) < 8 * len(partial_dtypes(own.task))
-    if axis.step > axis.den or axis.dilation > 1 or (is_light and _is_cached(own, inner)):
+    is_light, is_strided = bytes_of(own.dtypes[0]) < 8 * len(partial_dtypes(own.task)), axis.step > axis.den
+    gathers = axis.dilation > 1 or (is_strided and not _gathers_little(own, inner))
+    if gathers or ((is_light or is_strided) and _is_cached(own, inner)):
         lines = 2 * (_segments(own, lines, inner, targets) or (lines,))[0]
     return 4 * lines < 3 * lanes or not _transposed_piece(own, inner)
 
@@ -73,8 +92,8 @@ def _by_channels(own: Pass, lines: Lines, targets: range, lanes: int, strands: i
 
 def _transposed_piece(own: Pass, inner: int) -> int:
     """The targets that are transposed at once, or 0 if the windows are too long for that."""
-    tuning, (sources, results), (advance, period), rim = own.tuning, own.dtypes, own.direction.period, own.direction.rim
-    target_bytes = (bytes_of(sources) * advance / period + bytes_of(results)) * inner * line_lanes(own.task, tuning)
+    tuning, (advance, period), rim = own.tuning, own.direction.period, own.direction.rim
+    target_bytes = _transposed_bytes(own, inner, advance / period)
     room, window = int(max(tuning.suffix_bytes, allowance(own.task)) / target_bytes), _window_in_targets(own)
     if own.has_mode:
         return own.direction.targets * (max(own.direction.targets, window) <= room)
@@ -136,7 +155,8 @@ def _scanning_lanes(own: Pass, inner: int) -> int:
     positions = scanned_positions(own, inner)
     if picks(own):
         return positions // 2
-    return (positions if _only_skims(own, inner) else max(1, positions // 4)) * inner
+    are_whole = _only_skims(own, inner) or (own.task.backward and _gathers_little(own, inner))
+    return (positions if are_whole else max(1, positions // 4)) * inner
 
 
 def likely_lanes(own: Pass, lines: int, inner: int) -> tuple[int, bool]:
