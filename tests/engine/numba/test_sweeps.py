@@ -127,6 +127,16 @@ def test_short_uneven_windows_on_few_lines_have_a_lane_each(case):
         check(case)
 
 
+@pytest.mark.parametrize("channels", [3, 4])
+def test_the_gradient_of_short_uneven_windows_on_a_line_of_pixels_is_picked(channels):
+    x = np.ones((200_003, channels), "f4")
+    with NUMBA.active():
+        y, pullback = nd.vjp(nd.adaptive_avg_pool, x, (54_000,), axes=0)
+        with must_launch("pick"):
+            dx = pullback(y)
+    np.testing.assert_allclose(dx.sum(0, float), len(y), 1e-7)
+
+
 @pytest.mark.parametrize(("size", "count"), [(300_007, 299_993), (300_007, 44_001), (70_001, 300_007)])
 def test_uneven_windows_end_where_they_should_far_along_a_line(size, count):
     starts, stops = np.arange(count) * size // count, -(-np.arange(1, count + 1) * size // count)

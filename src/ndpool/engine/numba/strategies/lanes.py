@@ -154,7 +154,8 @@ def _scanning_lanes(own: Pass, inner: int) -> int:
     """As many as would do the same work. A picked element is loaded by itself, and each doubling is one more merge."""
     positions = scanned_positions(own, inner)
     if picks(own):
-        return positions // 2
+        has_short_runs = own.task.backward or own.direction.axis.taps <= own.tuning.burst_taps
+        return positions * (inner if has_short_runs else 1) // 2
     are_whole = _only_skims(own, inner) or (own.task.backward and _gathers_little(own, inner))
     return (positions if are_whole else max(1, positions // 4)) * inner
 
