@@ -56,7 +56,8 @@ class Tuning(NamedTuple):
     rolling_taps: int = 32  # from this many on, the rows under windows of stride 1 pass through a ring
     rolling_vectors: int = 7  # of states that are merged side by side
     rolling_line_bytes: int = 4096
-    rolling_rim_bytes: int = 3072  # of states under a window's row, beyond which many channels are swept
+    # Of states under a window's row, beyond which many channels are swept, and few.
+    rolling_rim_bytes: tuple[int, int] = (3072, 8192)
     # The most that a row's passes may cost, for states of up to 8 bytes and for longer ones. Sweeps transpose instead.
     rolling_terms: tuple[int, int] = (28 * register_bytes // 32, 18 * register_bytes // 32)
     ring_bytes: int = 3 * 2**19

@@ -99,7 +99,7 @@ def is_dearer(task: Task, tuning: Tuning) -> bool:
     if is_mostly_rim(task):
         return True
     sweeps_transpose = problem.inner * width.dilation < tuning.sweep_lines
-    if not sweeps_transpose and (width.span - 1) * problem.inner * state > tuning.rolling_rim_bytes:
+    if (width.span - 1) * problem.inner * state > tuning.rolling_rim_bytes[sweeps_transpose]:
         return True
     if isinstance(rule, Variance) and not task.square_parts:  # whose merges divide
         return True
