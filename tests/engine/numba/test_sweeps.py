@@ -127,9 +127,9 @@ def test_short_uneven_windows_on_few_lines_have_a_lane_each(case):
         check(case)
 
 
-@pytest.mark.parametrize("channels", [3, 4])
-def test_the_gradient_of_short_uneven_windows_on_a_line_of_pixels_is_picked(channels):
-    x = np.ones((200_003, channels), "f4")
+@pytest.mark.parametrize("shape", [(200_003, 3), (200_003, 4), (200_022, 2)], ids=["3", "4", "2, in six periods"])
+def test_the_gradient_of_short_uneven_windows_on_a_line_of_pixels_is_picked(shape):
+    x = np.ones(shape, "f4")
     with NUMBA.active():
         y, pullback = nd.vjp(nd.adaptive_avg_pool, x, (54_000,), axes=0)
         with must_launch("pick"):

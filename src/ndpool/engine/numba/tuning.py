@@ -95,7 +95,7 @@ class Tuning(NamedTuple):
     scanned_strides: tuple[int, int] = (16, 128)
     skimmed_elements: int = 4096  # from one window to the next, for any number of lines to be scanned
     picked_sources: int = 8  # up to this many, each uneven run has a lane of its own,
-    picked_lines: int = 4  # on up to this many lines
+    picked_lines: int = 4  # on up to this many lines for each channel
     transposed_rim_bytes: int = 3 * 2**19  # under a window of each lane; beyond it, segments leave the cache
     further_cache: int = 4  # times as much at a stride, if that is short or the state has taps or is a variance's
     segmented_elements: int = 16384  # a line this long is worth cutting into a segment for each lane

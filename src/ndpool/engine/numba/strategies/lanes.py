@@ -69,7 +69,7 @@ def _scans(own: Pass, lines: int, inner: int, targets: range) -> bool:
     if scanned_positions(own, inner) == 1:
         return False
     if picks(own):
-        return (_segments(own, lines, inner, targets) or (lines,))[0] <= own.tuning.picked_lines
+        return (_segments(own, lines, inner, targets) or (lines,))[0] <= own.tuning.picked_lines * inner
     if _only_skims(own, inner):
         return True
     # To scan one part of a state takes about as long as to transpose 8 bytes.
