@@ -131,6 +131,12 @@ def test_many_threads_share_the_memory_of_ranks(monkeypatch):
     assert extra_bytes(lambda: nd.median_pool(x, 201, 1, "same", axes=(0, 1))) < 3 * 2 * x.nbytes
 
 
+def test_the_wide_sums_of_a_maximum_are_shared_evenly_by_two_threads(monkeypatch):
+    monkeypatch.setenv("NDPOOL_NUM_THREADS", "2")
+    text = nd.explain(nd.max_pool, np.zeros((1080, 1920), "f2"), (101, 101), 1, "same")
+    assert text.splitlines()[-1].endswith("2 units of work on 2 thread(s)")
+
+
 def test_large_buffers_take_no_threads_from_passes_with_little_scratch(monkeypatch):
     counts, x = [], np.ones((64, 128, 256), "f2")
     y, pullback = nd.vjp(nd.var_pool, x, 31, 1, "same", axes=(0, 1, 2))
@@ -179,3 +185,24 @@ def test_ctrl_c_stops_long_calls_and_leaves_nothing_running(threads):
                 print("stopped")
     """
     assert script(code, NDPOOL_NUM_THREADS=threads) == "stopped\n" * 4
+
+
+@pytest.mark.linux
+def test_ctrl_c_at_any_moment_leaves_the_threads_usable():
+    code = """
+        import faulthandler, random, signal, ndpool, numpy
+        x = numpy.random.default_rng(0).random((8, 400, 400), "f4")
+        expected = ndpool.max_pool2d(x, 2)
+        faulthandler.dump_traceback_later(60, exit=True)
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        for delay in map(random.Random(0).uniform, [1e-5] * 3000, [1e-3] * 3000):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, delay)
+                for _ in range(100):
+                    ndpool.max_pool2d(x, 2)
+                signal.setitimer(signal.ITIMER_REAL, 0)
+            except KeyboardInterrupt:
+                pass
+        print(numpy.array_equal(ndpool.max_pool2d(x, 2), expected))
+    """
+    assert script(code, NDPOOL_NUM_THREADS=8) == "True\n"

@@ -7,10 +7,9 @@ children, and its workqueue layer aborts when two threads call at once. Threads 
 
 import os
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from ctypes import c_int64
-from functools import cache
+from functools import partial
 from queue import SimpleQueue
 from threading import Lock
 from typing import Any
@@ -24,6 +23,7 @@ from ..finishing import takes_interrupts, wait_interruptibly
 from ..host import LENT_THREADS
 from . import openmp
 from .compiling import Compiled
+from .helpers import HELPERS
 from .task import Launch
 from .units import CLAIMED, LINE, OVERFLOWED, STOP, THREADS
 
@@ -45,15 +45,6 @@ def threads_for(launch: Launch) -> int:
     return min(most, thread_count()) if most > 1 else 1
 
 
-@cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="ndpool")
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)  # a child inherits the pool but not its threads
-
-
 def scratch_for(threads: int, size: int) -> Any:
     return np.empty((threads, size), np.uint8)
 
@@ -73,7 +64,7 @@ def run(kernel: Compiled, threads: int, addresses: Any, numbers: bytes, scratch_
     if lent and runtime and not only_waits:
         openmp.run(runtime, lent, kernel.address, addresses, numbers, scratch, progress)
         return bool(progress[OVERFLOWED])
-    mode, busy, helpers = float_mode.current(), [Lock() for _ in range(threads)], []
+    mode, busy, helpers = float_mode.current(), [Lock() for _ in range(threads)], 0
     ended: SimpleQueue[None] = SimpleQueue()
     unclaimed = dict(enumerate(scratch))  # so that a helper which comes too late does not keep it alive
 
@@ -88,11 +79,12 @@ def run(kernel: Compiled, threads: int, addresses: Any, numbers: bytes, scratch_
             ended.put(None)
 
     try:
-        with suppress(RuntimeError):  # pools close when the main thread ends, though other threads go on
+        with suppress(RuntimeError):  # no thread starts once the interpreter is closing
             for me in range(0 if only_waits else 1, threads):
-                helpers.append(_pool().submit(help_as, me))
+                HELPERS.submit(partial(help_as, me), threads)
+                helpers += 1
         if only_waits and helpers:
-            for _ in helpers:
+            for _ in range(helpers):
                 wait_interruptibly(ended)
         else:
             is_done = kernel(addresses, numbers, scratch[0], progress, 0)
