@@ -97,3 +97,9 @@ def test_rows_of_the_largest_integers_add_up_exactly(dtype, width):
     with forced(NUMBA, plan.Planner, ROLLING, (), Tuning()):
         np.testing.assert_array_equal(nd.sum_pool(x, (131, width), 1), sums)
         np.testing.assert_array_equal(nd.avg_pool(x, (131, width), 1), (sums / (131 * width)).astype("f4"))
+
+
+@pytest.mark.parametrize(("width", "strategy"), [(31, "rolling"), (2048, "sweeps")])
+def test_rows_that_would_leave_the_cache_are_swept(width, strategy):
+    with nd.use_backend("numba"):
+        assert f"forward: {strategy}," in nd.explain(nd.avg_pool, np.zeros((400, 10_000), "f4"), (9, width), 1)

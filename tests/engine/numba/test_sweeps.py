@@ -130,11 +130,14 @@ def test_short_uneven_windows_on_few_lines_have_a_lane_each(case):
 @pytest.mark.parametrize("shape", [(200_003, 3), (200_003, 4), (200_022, 2)], ids=["3", "4", "2, in six periods"])
 def test_the_gradient_of_short_uneven_windows_on_a_line_of_pixels_is_picked(shape):
     x = np.ones(shape, "f4")
+    dy = np.random.default_rng(0).random((54_000, shape[1]), "f4")
+    with nd.use_backend("numpy"):
+        expected = nd.vjp(nd.adaptive_avg_pool, x, (len(dy),), axes=0)[1](dy)
     with NUMBA.active():
-        y, pullback = nd.vjp(nd.adaptive_avg_pool, x, (54_000,), axes=0)
+        pullback = nd.vjp(nd.adaptive_avg_pool, x, (len(dy),), axes=0)[1]
         with must_launch("pick"):
-            dx = pullback(y)
-    np.testing.assert_allclose(dx.sum(0, float), len(y), 1e-7)
+            dx = pullback(dy)
+    np.testing.assert_allclose(dx, expected, 4 * np.finfo("f4").eps)
 
 
 @pytest.mark.parametrize(("size", "count"), [(300_007, 299_993), (300_007, 44_001), (70_001, 300_007)])
