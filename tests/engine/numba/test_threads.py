@@ -1,6 +1,7 @@
 """The compiled path's threads and memory."""
 
 import tracemalloc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -108,6 +109,7 @@ def test_memory_does_not_grow_with_the_window(backend, call):
 @pytest.mark.parametrize(
     ("function", "shape", "window", "mode"),
     [
+        (nd.var_pool, (1, 20971, 200), (10502, 50, 89), "reflect"),
         (nd.var_pool, (1, 20971, 200), (1106, 1, 462), "symmetric"),
         (nd.var_pool, (1, 131072, 32), (7233, 2, 84), "symmetric"),
         (nd.sum_pool, (1, 524288, 8), (144429, 1, 8), "wrap"),
@@ -123,6 +125,28 @@ def test_many_threads_share_the_memory_of_a_gradient(function, shape, window, mo
     monkeypatch.setenv("NDPOOL_NUM_THREADS", "32")
     np.testing.assert_array_equal(pullback(dy), alone)
     assert extra_bytes(lambda: pullback(dy)) < 3 * (dy.nbytes + x.nbytes * (1 + (function is nd.var_pool)))
+
+
+@pytest.mark.parametrize("function", [nd.max_pool, nd.avg_pool, nd.median_pool])
+@pytest.mark.parametrize("window", [3, 31])
+def test_a_late_helper_neither_holds_nor_touches_its_scratch(function, window, monkeypatch):
+    late, lent, memory = [], [], np.empty(2**24, np.uint8)
+
+    def scratch_for(threads, size):
+        lent.append(weakref.ref(scratch := np.frombuffer(memory.data, np.uint8, threads * size)))
+        return scratch.reshape(threads, size)
+
+    monkeypatch.setenv("NDPOOL_NUM_THREADS", "2")
+    monkeypatch.setattr(threading.HELPERS, "submit", lambda job, _: late.append(job))
+    monkeypatch.setattr(threading, "scratch_for", scratch_for)
+    with NUMBA.active():
+        function(np.ones((1, 600, 600), "f4"), (window, window), 1, 1)
+    assert late
+    assert not any(scratch() is not None for scratch in lent)
+    memory.fill(0x7B)
+    for job in late:
+        job()
+    assert (memory == 0x7B).all()
 
 
 def test_many_threads_share_the_memory_of_ranks(monkeypatch):

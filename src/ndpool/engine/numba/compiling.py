@@ -36,9 +36,9 @@ class Compiled:
     def __init__(self, address: int, arrays: int) -> None:
         self.address, self._entry, self._pack = address, _ENTRY(address), Struct(f"{arrays}Q").pack
 
-    def __call__(self, addresses: Sequence[int], numbers: bytes, scratch: Any, progress: Any, me: int) -> bool:
-        """Returns whether all units are done."""
-        return bool(self._entry(self._pack(*addresses), numbers, address_of(scratch), progress, me))
+    def __call__(self, addresses: Sequence[int], numbers: bytes, scratch: int, progress: Any, me: int) -> bool:
+        """Tells thread 0 whether the others are done with the arrays and their scratch."""
+        return bool(self._entry(self._pack(*addresses), numbers, scratch, progress, me))
 
 
 @dataclass(frozen=True)
@@ -73,6 +73,7 @@ def _write(
     arrays = [Pointer(addresses.load(number), dtype) for number, dtype in enumerate(kernel.dtypes)]
     with section() as leave:
         worker = Worker(settings.grid, progress, me, scratch.address, numbers.at(next(offsets)), leave)
+        worker.enter()
         kernel.write(replace(settings, worker=worker), *arrays)
     return worker.await_others()
 

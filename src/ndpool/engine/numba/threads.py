@@ -22,7 +22,7 @@ from .. import float_mode
 from ..finishing import takes_interrupts, wait_interruptibly
 from ..host import LENT_THREADS
 from . import openmp
-from .compiling import Compiled
+from .compiling import Compiled, address_of
 from .helpers import HELPERS
 from .task import Launch
 from .units import CLAIMED, LINE, OVERFLOWED, STOP, THREADS
@@ -52,13 +52,13 @@ def scratch_for(threads: int, size: int) -> Any:
 def run(kernel: Compiled, threads: int, addresses: Any, numbers: bytes, scratch_bytes: int, is_long: bool) -> bool:
     """Returns whether a sum may have overflowed.
 
-    A helper that starts after this has returned finds no work left, and touches none of the addresses.
+    A helper that starts after this has returned finds no work left, and touches neither the addresses nor the scratch.
     """
     progress, scratch = (c_int64 * (CLAIMED + LINE * threads))(), scratch_for(threads, scratch_bytes)
     progress[THREADS] = threads
     only_waits = is_long and takes_interrupts()  # a thread that is in a kernel is deaf to Ctrl-C
     if threads == 1 and not only_waits:
-        kernel(addresses, numbers, scratch[0], progress, 0)
+        kernel(addresses, numbers, address_of(scratch[0]), progress, 0)
         return bool(progress[OVERFLOWED])
     lent, runtime = LENT_THREADS.get()
     if lent and runtime and not only_waits:
@@ -66,15 +66,13 @@ def run(kernel: Compiled, threads: int, addresses: Any, numbers: bytes, scratch_
         return bool(progress[OVERFLOWED])
     mode, busy, helpers = float_mode.current(), [Lock() for _ in range(threads)], 0
     ended: SimpleQueue[None] = SimpleQueue()
-    unclaimed = dict(enumerate(scratch))  # so that a helper which comes too late does not keep it alive
+    starts = [*map(address_of, scratch)]  # a helper that waits for the GIL would keep an array alive
 
     def help_as(me: int) -> None:
         try:
             with busy[me]:
-                if (own := unclaimed.pop(me, None)) is not None:
-                    float_mode.adopt(mode)
-                    kernel(addresses, numbers, own, progress, me)
-                    del own
+                float_mode.adopt(mode)
+                kernel(addresses, numbers, starts[me], progress, me)
         finally:
             ended.put(None)
 
@@ -86,11 +84,8 @@ def run(kernel: Compiled, threads: int, addresses: Any, numbers: bytes, scratch_
         if only_waits and helpers:
             for _ in range(helpers):
                 wait_interruptibly(ended)
-        else:
-            is_done = kernel(addresses, numbers, scratch[0], progress, 0)
-            unclaimed.clear()
-            if not is_done or scratch_bytes > BYTES_PER_THREAD:  # so much must be free before the next launch
-                _pass_all(busy)
+        elif not kernel(addresses, numbers, starts[0], progress, 0):
+            _pass_all(busy * 2)  # one can enter behind the first round, while a later one still has work
     except BaseException:
         progress[STOP] = 1
         while True:  # helpers write to memory that the caller is about to free

@@ -12,9 +12,9 @@ CLAIMS_PER_THREAD = 32
 SPINS = 2**15  # some tens of microseconds, after which the caller sleeps until its helpers finish
 SCRATCH_ALIGNMENT = 64
 
-# `progress` is made of cache lines: the number of threads with two flags, the units done, and each stretch's units
-# claimed.
-LINE, THREADS, STOP, OVERFLOWED, DONE, CLAIMED = 8, 0, 1, 2, 8, 16
+# `progress` is made of cache lines: the number of threads with two flags, the units done with the threads inside the
+# kernel, and each stretch's units claimed.
+LINE, THREADS, STOP, OVERFLOWED, DONE, INSIDE, CLAIMED = 8, 0, 1, 2, 8, 9, 16
 
 
 class Worker:
@@ -29,6 +29,16 @@ class Worker:
     ) -> None:
         self.grid, self.progress, self.me, self.scratch, self._leave = grid, progress, me, scratch, leave
         self.table = table  # whatever numbers the launch brings beyond its settings
+
+    def _are_units_done(self) -> Value:
+        return self.progress.fetch_add(DONE, 0) == reduce(mul, self.grid)
+
+    def enter(self) -> None:
+        """One that comes too late leaves before it touches its scratch, which the caller may have freed."""
+        self.progress.fetch_add(INSIDE, 1)
+        with when(self._are_units_done()):
+            self._leave()
+        self.stop_if_asked()
 
     def allocate(self, dtype: str, elements: Number) -> Pointer:
         """Room of this thread's own."""
@@ -64,13 +74,15 @@ class Worker:
                     progress.fetch_add(DONE, end - begin)
 
     def await_others(self) -> Value:
-        """Whether all units are done. The caller gives its helpers a moment."""
-        units = reduce(mul, self.grid)
+        """Whether all units are done and all threads have left. The caller gives its helpers a moment."""
+        self.progress.fetch_add(INSIDE, -1)
+        is_over = Variable(splat(0, "int64"))
         with section() as leave:
             for _ in loop(0, select(self.me == 0, SPINS, 0)):
-                with when(self.progress.fetch_add(DONE, 0) == units):
+                with when(self._are_units_done()), when(self.progress.fetch_add(INSIDE, 0) == 0):
+                    is_over.set(1)
                     leave()
-        return self.progress.fetch_add(DONE, 0) == units
+        return is_over.value
 
 
 def _count(grid: Sequence[Number], begin: Value, end: Value) -> Iterator[tuple[Value, ...]]:
