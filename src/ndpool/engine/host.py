@@ -61,7 +61,7 @@ class HostAllocator(Allocator):
 
     def converted(self, array: Array, dtype: Any) -> Array:
         if array.dtype != dtype:
-            return self.dense(array).astype(dtype)
+            return self.cast(self.dense(array), dtype)
         result = np.empty(array.shape, dtype)
         self.copy(array, result)
         return result
