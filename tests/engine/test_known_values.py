@@ -104,6 +104,23 @@ def test_backward_from_indices_adds_repeats_and_skips_minus_one(target, dtype, i
     assert_identical(dx, np.array([16, 0, 10], dtype))
 
 
+@pytest.mark.parametrize("cpu", CPU)
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+@pytest.mark.parametrize("scale", [1, 2**-22])
+def test_a_large_gradient_in_16_bits_is_added_with_one_rounding(cpu, dtype, scale):
+    rng = np.random.default_rng(0)
+    x, before = (floats(rng.integers(0, 256, (3, 300, 400)) * scale) for _ in range(2))
+    dy, indices = nd.max_pool2d(x, 4, 1, return_indices=True)
+    for spread in (
+        lambda dy, **options: nd.avg_pool_backward(dy, x.shape, (4, 4), 1, **options),
+        lambda dy, **options: nd.vjp(nd.max_pool2d, x.astype(dy.dtype), 4, 1)[1](dy, **options),
+        lambda dy, **options: nd.max_pool_backward(dy, indices, x.shape, axes=(1, 2), **options),
+    ):
+        with cpu.active():
+            added = spread(dy.astype(dtype), out=before.astype(dtype), accumulate=True)
+            assert_identical(added, (before + spread(dy)).astype(dtype))
+
+
 @pytest.mark.parametrize("index", [3, -2, 2**32 + 1])
 def test_indices_out_of_range_write_nothing(target, index):
     out = target.put(np.zeros((2, 3), np.float32))

@@ -124,6 +124,8 @@ def sums_for(gradient: Array) -> Array:
 
 def round_into(backend: Allocator, sums: Array, target: Array, accumulate: bool) -> None:
     """Rounds once. That takes copies, so it goes tile by tile."""
+    if accumulate and sums.dtype == target.dtype:
+        return backend.add(sums, target)
     for part, own in in_tiles(ROUNDED, target, sums):
         backend.copy(backend.cast(own + backend.cast(part, own.dtype) if accumulate else own, part.dtype), part)
 
@@ -137,11 +139,11 @@ def rounded_once(backend: Allocator, gradient: Array) -> Iterator[Array]:
         round_into(backend, sums, gradient, False)
 
 
-def written_or_added(write: Callable[[Array], None], gradient: Array, adds: bool) -> None:
+def written_or_added(backend: Allocator, write: Callable[[Array], None], gradient: Array, adds: bool) -> None:
     """For a kernel that may store a result twice, and so cannot add it itself."""
     write(sums := sums_for(gradient) if adds else gradient)
     if adds:
-        np.add(gradient, sums, out=gradient, casting="unsafe")
+        round_into(backend, sums, gradient, True)
 
 
 def all_axes(problem: Problem, shape: Shape, first: int) -> list[Axis]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
+from ml_dtypes import bfloat16
 
 from ndpool.engine.numba import BACKEND, task
 from ndpool.engine.numba.settings import RunTime, Settings
@@ -50,6 +51,14 @@ def test_float16_is_cast_as_numpy_casts_it(view):
             actual, expected = BACKEND.cast(source, dtype), source.astype(dtype)
             np.testing.assert_array_equal(actual, expected, strict=True)
             assert actual.strides == expected.strides
+
+
+def test_bfloat16_is_cast_as_numpy_casts_it():
+    halves = np.arange(2**16, dtype=np.uint16).view(bfloat16)
+    floats = ((np.arange(2**16, dtype=np.uint32) << 16)[:, None] + np.uint32([0, 1, 0x7FFF, 0x8000, 0x8001])).view("f4")
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(BACKEND.cast(halves, "f4"), halves.astype("f4"), strict=True)
+        np.testing.assert_array_equal(BACKEND.cast(floats, bfloat16).astype("f4"), floats.astype(bfloat16).astype("f4"))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,7 +14,7 @@ from numba import config
 
 from ndpool.engine.arrays import Array, dtype_name
 from ndpool.engine.backend import Backend, Shortcut
-from ndpool.engine.cutting import sums_for, written_or_added
+from ndpool.engine.cutting import round_into, sums_for, written_or_added
 from ndpool.engine.host import TILED_ELEMENTS, HostAllocator, check_range, is_worth_tiling
 from ndpool.engine.numpy import BACKEND as NUMPY
 from ndpool.engine.rewrites import ties_show
@@ -42,7 +42,7 @@ from .strategies.reordering import reordering
 from .task import Launch, Steps, Task, dtypes_of, launches_of
 from .units import SCRATCH_ALIGNMENT
 
-HALF_CASTS = {"float16", "float32"}, {"float16", "float64"}
+HALF_CASTS = {"float16", "float32"}, {"float16", "float64"}, {"bfloat16", "float32"}
 
 _indices_launch = lru_cache(maxsize=256)(taps_to_indices)
 _bordered_launch = lru_cache(maxsize=256)(shared)
@@ -108,7 +108,7 @@ class NumbaBackend(HostAllocator, Backend):
         self._run(launch, ordered, other, table)
 
     def cast(self, array: Array, dtype: Any) -> Array:
-        """NumPy takes float16 one number at a time, and a subnormal one thirty times as slowly again."""
+        """NumPy takes 16-bit floats one at a time, and a subnormal float16 thirty times as slowly again."""
         dtypes = dtype_name(array.dtype), dtype_name(np.dtype(dtype))
         if set(dtypes) not in HALF_CASTS or not is_worth_tiling(array):
             return super().cast(array, dtype)
@@ -224,7 +224,7 @@ class NumbaBackend(HostAllocator, Backend):
         if problem.reduction.keeps is Keeps.INPUT:
             self._summarising().gradient(problem, dx, dy, kept, accumulate)
         elif transposed := rewrites.transposed(problem):
-            written_or_added(lambda sums: self._plan_and_run(transposed, dy, sums), dx, accumulate)
+            written_or_added(self, lambda sums: self._plan_and_run(transposed, dy, sums), dx, accumulate)
         else:
             self._spread(problem, dx, dy, *(() if kept is None else (kept,)), adds=accumulate)
 
@@ -233,7 +233,7 @@ class NumbaBackend(HostAllocator, Backend):
             task = Task(problem, dtypes_of(dx, *read), backward=True, **options)
             if rewrite := adding_rewrite(task, rewrite_for(task, self.planner), self.planner.tuning):
                 return rewrite.run(self, self._run_task, task, dx, *read, adds=True)
-        written_or_added(lambda sums: self._plan_and_run(problem, sums, *read, backward=True, **options), dx, adds)
+        written_or_added(self, lambda own: self._plan_and_run(problem, own, *read, backward=True, **options), dx, adds)
 
     def _by_index(self, write: Callable[..., None], problem: Problem, *arrays: Array, accumulate: bool = False) -> None:
         check_range(problem, arrays[-1])
@@ -241,10 +241,10 @@ class NumbaBackend(HostAllocator, Backend):
         self._run(_by_index_launch(write, task, self.planner.tuning, accumulate), *arrays)
 
     def scatter(self, problem: Problem, dy: Array, indices: Array, dx: Array, accumulate: bool) -> None:
-        sums = dx if dx.itemsize > 2 else dx.astype(np.float32) if accumulate else sums_for(dx)
+        sums = dx if dx.itemsize > 2 else self.cast(dx, np.float32) if accumulate else sums_for(dx)
         self._by_index(scatter.index_scatter, problem, sums, dy, indices, accumulate=accumulate)
         if sums is not dx:
-            dx[...] = sums
+            round_into(self, sums, dx, False)
 
     def place(self, problem: Problem, y: Array, indices: Array, x: Array) -> None:
         bits = f"u{x.itemsize}"

@@ -50,7 +50,7 @@ class Summarising(NamedTuple):
         def strands(sums: Array) -> None:
             rewrite.run(self.backend, self._spread, task._replace(dtypes=dtypes_of(sums, dy, x)), sums, dy, x)
 
-        return written_or_added(strands, dx, adds)
+        return written_or_added(self.backend, strands, dx, adds)
 
     def _spread(self, task: Task, dx: Array, dy: Array, x: Array, adds: bool = False) -> None:
         summaries, has_extremes = self._summaries(task.problem, x, self._defeats_plain_powers(task.problem, dy))
