@@ -162,7 +162,7 @@ def indices(problem: Problem, taps: Array, whole: bool, out: Array) -> None:
 def gradient(problem: Problem, dy: Array, taps: Array, dx: Array, accumulate: bool) -> None:
     def make(box: Box) -> list[Array]:
         sums = np.zeros(shape_of(box.targets))
-        for windows in groups(box.sources, box.room):
+        for windows in groups(box.sources, LOCATED_AT_ONCE):
             cells, inside = _cells_at(problem, taps[windows], windows)
             for dim, own in enumerate(box.targets):
                 cells[dim] -= own.start
