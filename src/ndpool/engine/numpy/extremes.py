@@ -5,17 +5,20 @@ Padding that has a mode counts as part of that, since its positions decide ties.
 
 from collections.abc import Callable
 from functools import partial, reduce
+from itertools import product
 from math import prod
-from operator import add
+from operator import add, attrgetter
 from typing import Any, cast
 
 import numpy as np
 
 from ndpool.engine.arrays import Array
+from ndpool.engine.cutting import all_axes
 from ndpool.engine.rewrites import ties_show
 from ndpool.engine.sweeping import Direction
 from ndpool.model.borders import Border
 from ndpool.model.dtypes import FLOATS, LOWEST_FINITE
+from ndpool.model.geometry import Axis
 from ndpool.model.problem import Problem
 from ndpool.model.reductions import Extreme
 
@@ -159,10 +162,24 @@ def indices(problem: Problem, taps: Array, whole: bool, out: Array) -> None:
         out[windows] = np.where(found, _flat([outer * whole, *cells], problem.input_shape[:-1]), -1)
 
 
+def _windows_over(axis: Axis, cells: slice, without_mode: slice) -> list[slice]:
+    """Those that reach the cells or their images in the padding, each once."""
+    if not axis.mode:
+        return [without_mode]
+    if axis.span >= 2 * axis.size:
+        return [slice(0, axis.count)]
+    runs, done = [], 0
+    for image in sorted(Border.of(axis).images(range(cells.start, cells.stop)), key=attrgetter("start")):
+        if new := range(max((own := axis.padded.windows_over(image)).start, done), own.stop):
+            runs.append(slice(new.start, done := new.stop))
+    return runs
+
+
 def gradient(problem: Problem, dy: Array, taps: Array, dx: Array, accumulate: bool) -> None:
     def make(box: Box) -> list[Array]:
         sums = np.zeros(shape_of(box.targets))
-        for windows in groups(box.sources, LOCATED_AT_ONCE):
+        reached = product(*map(_windows_over, all_axes(problem, dx.shape, 1), box.targets, box.sources))
+        for windows in (own for sources in reached for own in groups(sources, LOCATED_AT_ONCE)):
             cells, inside = _cells_at(problem, taps[windows], windows)
             for dim, own in enumerate(box.targets):
                 cells[dim] -= own.start
@@ -171,4 +188,5 @@ def gradient(problem: Problem, dy: Array, taps: Array, dx: Array, accumulate: bo
             np.add.at(sums.ravel(), _flat(cells, sums.shape)[inside], dy[windows][inside].astype(np.float64))
         return [sums]
 
-    fill_boxes(problem, True, Widths(state=8, source=48), make, [dx], accumulate)
+    # Without its mode, an axis can be cut like any other.
+    fill_boxes(problem.without_modes, True, Widths(state=8, source=48), make, [dx], accumulate)
