@@ -408,6 +408,38 @@ def test_small_windows_on_a_short_axis_take_at_most_three_times_the_memory(
     assert_within_three_times(cpu, function, np.ones(shape, dtype), options)
 
 
+@pytest.mark.parametrize("cpu", CPU)
+@pytest.mark.parametrize(
+    ("function", "shape", "kernel", "stride", "modes"),
+    [
+        (nd.max_pool, (17, 30840, 8), (3, 7), (3, 1), ("wrap", None)),
+        (nd.max_pool, (13, 107546, 3), (4, 7), (1, 2), (None, "reflect")),
+        (nd.max_pool, (60787, 23, 3), (29762, 2), (15, 2), (None, "reflect")),
+        (nd.avg_pool, (10, 52428, 8), (2, 9), (2, 1), (None, "reflect")),
+        (nd.sum_pool, (5, 279620, 3), (2, 2), 2, "symmetric"),
+    ],
+)
+def test_a_float16_gradient_beside_its_padded_sums_takes_at_most_three_times_the_memory(
+    cpu, function, shape, kernel, stride, modes
+):
+    options = {"kernel_size": kernel, "stride": stride, "padding": "same", "padding_mode": modes, "axes": (0, 1)}
+    assert_within_three_times(cpu, function, np.ones(shape, "f2"), options)
+
+
+@pytest.mark.usefixtures("always")
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(("taps", "stride", "dilation"), [(2, 3, 1), (9, 1, 1), (30, 7, 2), (130, 2, 1), (260, 5, 1)])
+def test_numpy_cuts_the_gradient_of_a_maximum_along_an_axis_with_a_mode(mode, taps, stride, dilation, monkeypatch):
+    monkeypatch.setattr(cutting, "LEAST_ALLOWANCE", 0)
+    monkeypatch.setattr(boxes, "BLOCK_ELEMENTS", 100)
+    x = np.random.default_rng(0).random((100, 90), "f4")
+    options = {"dilation": dilation, "padding_mode": mode, "axes": (0, 1), "return_indices": True}
+    with nd.use_backend("numpy"):
+        (y, indices), pullback = nd.vjp(nd.max_pool, x, taps, stride, "same", **options)
+        dy = np.arange(y.size, dtype="f4").reshape(y.shape) % 101
+        assert_identical(pullback(dy), np.bincount(indices.ravel(), dy.ravel(), x.size).reshape(x.shape).astype("f4"))
+
+
 @pytest.mark.parametrize(("kernel", "mode"), [(151, "reflect"), (1400, None)])
 def test_numpy_settles_ties_of_zeros_in_three_times_the_memory(kernel, mode):
     x = np.where(np.random.default_rng(0).random((1500, 1500)) < 0.5, np.float32(0), np.float32(-0.0))

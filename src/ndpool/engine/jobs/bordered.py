@@ -81,8 +81,8 @@ class Bordered(Pooling):
         if not backend.follows_modes or (isinstance(self.problem.reduction, Ranking) and not is_spread):
             is_taken = not (is_spread or summarises or 0 in self.output_shape) and backend.prefers_modes(self.unpadded)
             return (self.unpadded, ()) if is_taken else (self.problem, self.borders)
-        adds_up = summarises or (is_spread and self.keeps is Keeps.NOTHING)
-        return (self.unpadded, ()) if adds_up and self._is_crowded(summarises) else self._sharings[is_spread]
+        is_crowded = (is_spread or summarises) and self._is_crowded(summarises)
+        return (self.unpadded, ()) if is_crowded else self._sharings[is_spread]
 
     def _is_crowded(self, summarises: bool) -> bool:
         """Whether a gradient's padded sums would leave no room for summaries, a sweep's buffers or a wider dx."""
@@ -185,8 +185,9 @@ class Bordered(Pooling):
 
     def _spread(self, backend: Backend, dy: Array, kept: Array, dx: Array, accumulate: bool, ordered: bool) -> None:
         problem, copied = self._shared_out(backend, is_spread=True, summarises=self.keeps is Keeps.INPUT)
-        dtype = summing_dtype(dy) if copied else dy.dtype
+        dtype = summing_dtype(dy) if copied and self.keeps is not Keeps.NOTHING else dy.dtype
         problem = problem._replace(reduction=self.gradient_problem.reduction, dtype=dtype.name)
+        problem = problem._replace(is_on_copies=problem.is_on_copies or dtype != dy.dtype)
         if (dim := pieced_dim(backend, problem)) is not None:
             arrays = self._in_order(dy, kept, dx)  # the portions make their own padding
             if spread_pieced(self.in_portions(backend), dim, *arrays, accumulate, ordered):
@@ -198,7 +199,7 @@ class Bordered(Pooling):
         spread = partial(backward_in_cycles, backend, problem, self.first_dim, dy, kept)
         if not copied:
             return spread(self.layout.arrange(dx), accumulate, ordered)
-        sums = self.empty(backend, padded_shape(dx.shape, copied), dtype)
+        sums = self.empty(backend, padded_shape(dx.shape, copied), summing_dtype(dx))
         spread(self.layout.arrange(sums), False, ordered)
         round_into(backend, folded(backend, sums, copied), dx, accumulate)
 
