@@ -12,7 +12,7 @@ import ndpool as nd
 from benchmarks.workloads import job_of
 from ndpool.engine.host import HostAllocator
 from ndpool.engine.numba import BACKEND, plan, rewrites
-from ndpool.engine.numba.strategies.copying import ascending, copying
+from ndpool.engine.numba.strategies.copying import ascending, copying, picking
 from ndpool.engine.numba.task import Task
 from ndpool.engine.numba.tuning import Tuning
 from ndpool.engine.planning import RANKINGS
@@ -213,6 +213,38 @@ def test_flipped_arrays_and_small_pixels_are_turned_in_vectors(channels, dtype, 
 def test_a_row_with_gaps_is_copied_in_its_own_order(step):
     source = np.ones((1000, 600), F32)[:, ::step][:, :54]
     assert copying(source.shape, (source.strides, source.copy().strides), source.itemsize, Tuning()) is None
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "int32"])
+@pytest.mark.parametrize(
+    ("shape", "index"),
+    [
+        ((2**16 + 3,), np.s_[::2]),
+        ((301, 113), np.s_[:, ::-1]),
+        ((301, 331), np.s_[::-1, ::-3]),
+        ((131, 257, 3), np.s_[..., 0]),
+        ((131, 257, 4), np.s_[..., 3]),
+        ((131, 87, 3), np.s_[..., ::-1]),
+        ((131, 87, 3), np.s_[:, ::-1]),
+        ((2, 131, 87, 4), np.s_[:, 1:, :, 2::-1]),
+        ((131, 257, 4), np.s_[..., ::3]),
+    ],
+)
+def test_pixels_with_small_gaps_are_picked_from_vectors(dtype, shape, index):
+    whole = np.random.default_rng(0).integers(0, 256, shape).astype(dtype)
+    for at_end in False, True:
+        source = beside_a_guard(whole, at_end)[index]
+        target = beside_a_guard(np.zeros(source.shape, dtype), at_end)
+        assert picking(source.shape, tuple(v.strides for v in ascending(source, target)), source.itemsize, Tuning())
+        BACKEND.copy(source, target)
+        np.testing.assert_array_equal(target, source)
+
+
+def test_the_field_of_a_packed_record_is_copied_whole():
+    records = np.zeros((200, 300), [("flag", "u1"), ("value", "u2")])
+    records["value"] = values = np.arange(records.size, dtype="u2").reshape(records.shape)
+    np.testing.assert_array_equal(BACKEND.dense(records["value"]), values)
 
 
 def pairs_of_views(dtype):

@@ -34,7 +34,7 @@ from .rewrites.lines import adding_rewrite, rewrite_for
 from .rewrites.raising import pool_raised, raises_first
 from .rewrites.summaries import Summarising
 from .strategies.backward import by_index, taps_to_indices
-from .strategies.copying import adding, ascending, copying, elementwise
+from .strategies.copying import adding, ascending, copying, elementwise, picking
 from .strategies.flat import flat
 from .strategies.ranks import shared
 from .strategies.regions import region_launches
@@ -88,12 +88,13 @@ class NumbaBackend(HostAllocator, Backend):
         if source.size < TILED_ELEMENTS or source.dtype != target.dtype or source.itemsize not in (1, 2, 4, 8):
             return super().copy(source, target)
         source, target = ascending(source, target)
-        if not (
-            tiling := copying(source.shape, (source.strides, target.strides), source.itemsize, self.planner.tuning)
-        ):
-            return super().copy(source, target)
-        launch, offsets = tiling
-        self._launch(launch, [*map(self.address, (source, target, offsets))])
+        views = source.shape, (source.strides, target.strides), source.itemsize, self.planner.tuning
+        if launch := picking(*views):
+            self._launch(launch, [*map(self.address, (source, target))])
+        elif tiling := copying(*views):
+            self._launch(tiling[0], [*map(self.address, (source, target, tiling[1]))])
+        else:
+            super().copy(source, target)
 
     def add(self, source: Array, target: Array) -> None:
         strides, dtype = (source.strides, target.strides), dtype_name(target.dtype)

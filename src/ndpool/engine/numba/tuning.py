@@ -143,6 +143,7 @@ class Tuning(NamedTuple):
     tile_prefetch_bytes: int = 256
     copied_row_bytes: int = 256  # rows this long that both arrays have are left to NumPy,
     copied_spaced_row: int = 12  # and from so many elements if those have gaps or are reversed
+    picked_pitch_bytes: int = 16  # pixels so close are copied by shuffling vectors
     added_row: int = 64  # and so are sums along rows of this many elements
 
     raised_elements: int = 2**18  # in a block whose powers are taken first

@@ -1,5 +1,6 @@
-"""The launches that bring an array into another memory order, or add it to a view."""
+"""The launches that bring an array into another memory order, close its gaps, or add it to a view."""
 
+from collections.abc import Callable
 from functools import lru_cache, reduce
 from math import inf, prod
 from typing import Any, NamedTuple
@@ -14,8 +15,8 @@ from ndpool.model.reductions import Extreme
 from ndpool.model.windows import Shape
 
 from ..compiling import Kernel
-from ..kernels.adding import Adding, add_runs
 from ..kernels.tiles import Copying, copy_apart, copy_tiles, copy_together
+from ..kernels.views import Pixels, Views, add_runs, copy_pixels
 from ..settings import RunTime
 from ..task import Launch, Task, common, launch_of, power_of_two_up_to
 from ..tuning import Tuning
@@ -139,6 +140,41 @@ def copying(shape: Shape, strides: tuple[Shape, Shape], itemsize: int, tuning: T
     return launch, np.concatenate([rows, columns])
 
 
+def _by_positions(
+    write: Callable[..., None], kind: type[Views], dims: list[Dim], dtype: str, tuning: Tuning, run: int, **more: Any
+) -> Launch:
+    """There is a run at each position along those dimensions."""
+    dims, elements, task = dims[::-1], run * prod(dim.size for dim in dims), elementwise(dtype, dtype)
+    piece = ceil_div(tuning.unit_bytes * dims[0].size, elements * ITEMSIZE[dtype])
+    settings = kind(
+        **common(task, task.problem, tuning, [ceil_div(dims[0].size, piece)]),
+        sizes=tuple(RunTime(dim.size) for dim in dims),
+        strides=tuple(tuple(RunTime(dim.strides[side]) for dim in dims) for side in (SOURCE, TARGET)),
+        piece=RunTime(piece),
+        run=run,
+        **more,
+    )
+    return launch_of(Kernel(write, task.dtypes, settings), 0, 3 * elements * ITEMSIZE[dtype], elements)
+
+
+@lru_cache(maxsize=64)
+def picking(shape: Shape, strides: tuple[Shape, Shape], itemsize: int, tuning: Tuning) -> Launch | None:
+    """A copy to dense rows, if their pixels lie so close in the source that a vector holds several."""
+    dims = _joined(shape, strides)
+    channels = dims.pop(0) if dims[0].size <= tuning.few_channels else Dim(1, (0, itemsize))
+    (pitch, written), (spacing, run) = dims[0].strides, (channels.strides[SOURCE], channels.size)
+    is_dense = (channels.strides[TARGET], written) == (itemsize, run * itemsize)
+    if not is_dense or pitch % itemsize or spacing % itemsize or (run == 1 and pitch == itemsize):
+        return None
+    if not abs(spacing) * (run - 1) < abs(pitch) <= tuning.picked_pitch_bytes:
+        return None
+    pixels = power_of_two_up_to(2 * tuning.vector_bytes // max(abs(pitch), written), tuning.vector_bytes // itemsize)
+    if dims[0].size < pixels:
+        return None
+    pattern = {"pitch": pitch // itemsize, "spacing": spacing // itemsize, "pixels": pixels}
+    return _by_positions(copy_pixels, Pixels, dims, f"uint{8 * itemsize}", tuning, run, **pattern)
+
+
 @lru_cache(maxsize=64)
 def adding(shape: Shape, strides: tuple[Shape, Shape], dtype: str, tuning: Tuning) -> Launch | None:
     """None if rows are so long that NumPy is as quick."""
@@ -146,13 +182,4 @@ def adding(shape: Shape, strides: tuple[Shape, Shape], dtype: str, tuning: Tunin
     if dims[0].size >= tuning.added_row:
         return None
     is_run = dims[0].strides == (itemsize, itemsize) and dims[0].size <= tuning.fewest_lanes
-    run, dims = dims[0].size if is_run else 1, dims[is_run:][::-1]
-    piece, task = ceil_div(tuning.unit_bytes * dims[0].size, prod(shape) * itemsize), elementwise(dtype, dtype)
-    settings = Adding(
-        **common(task, task.problem, tuning, [ceil_div(dims[0].size, piece)]),
-        sizes=tuple(RunTime(dim.size) for dim in dims),
-        strides=tuple(tuple(RunTime(dim.strides[side]) for dim in dims) for side in (SOURCE, TARGET)),
-        piece=RunTime(piece),
-        run=run,
-    )
-    return launch_of(Kernel(add_runs, task.dtypes, settings), 0, 3 * prod(shape) * itemsize, prod(shape))
+    return _by_positions(add_runs, Views, dims[is_run:], dtype, tuning, dims[0].size if is_run else 1)
