@@ -62,6 +62,30 @@ def test_other_ways_to_be_missing_add_to_the_mask(pool):
     assert pool(nd.avg_pool1d, x, 2, weights=weights).tolist() == [None, None, 7]
 
 
+@pytest.mark.parametrize("shape", [(9, 11), (190, 211)])
+@pytest.mark.parametrize(
+    "window",
+    [
+        {"kernel_size": 3, "stride": 2, "padding": 1},
+        {"kernel_size": 2, "stride": 1, "padding": "same", "dilation": 5},
+        {"kernel_size": 5, "stride": 4, "padding": 2, "ceil_mode": True},
+        {"kernel_size": 4, "stride": 1, "padding": "same", "padding_mode": "wrap"},
+    ],
+    ids=["padded", "dilated", "ceil", "wrapped"],
+)
+@pytest.mark.parametrize("is_where", [False, True])
+def test_each_reduction_is_masked_where_no_cell_is_counted(shape, window, is_where):
+    rng, options = np.random.default_rng(0), window | {"axes": (0, 1)}
+    present = np.broadcast_to(rng.random(shape[is_where:]) < 0.1, shape)
+    expected = nd.sum_pool(present, **options) == 0
+    x = np.ma.masked_array(np.where(present, 2, np.nan), False if is_where else ~present)
+    where = {"where": -2 * present[0].astype("i4")} if is_where else {}
+    for function in nd.avg_pool, nd.min_pool, nd.var_pool:
+        y = function(x, **options, **where)
+        np.testing.assert_array_equal(y.mask, expected)
+        np.testing.assert_array_equal(y.compressed(), 0 if function is nd.var_pool else 2)
+
+
 def test_a_fill_value_that_the_dtype_cannot_hold_is_dropped():
     assert nd.max_pool1d(np.ma.masked_array(np.array([1, 2], "u1"), [0, 1]), 1).filled(0).tolist() == [1, 0]
 

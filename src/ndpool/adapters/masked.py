@@ -8,10 +8,10 @@ from typing import Any, cast
 import numpy as np
 
 from ndpool.engine import dispatch
-from ndpool.engine.arrays import Array, as_array, dtype_name
+from ndpool.engine.arrays import Array, as_array, dtype_name, zero_unless
 from ndpool.model.call import Call, Move, check_dtype, check_operand, pooling
 from ndpool.model.missing import Missing, holds
-from ndpool.model.reductions import Mean, Norm, Reduction, Tally
+from ndpool.model.reductions import Extreme, Mean, Norm, Reduction, Tally
 
 from .base import Adapter, refuse_boxes
 
@@ -40,22 +40,28 @@ class MaskedAdapter(Adapter):
             return _like(input, dispatch.run(call, x, [arrays["indices"]]), mask, None)
         if masks:
             arrays["where"] = reduce(np.logical_and, [*masks, arrays["where"]] if "where" in arrays else masks)
-        has_where = "where" in arrays
+        if has_where := "where" in arrays:
+            arrays["where"] = arrays["where"].astype(bool, copy=False)
 
         def run(rule: Any, x: Array, indices: Any = None) -> Any:
             own = pooling(call.windows, rule, indices)
             return dispatch.run(own, x, [arrays[name] for name in own.operands])
 
+        def empty_windows(tally: Tally) -> Array:
+            if tally == Tally(missing=Missing(True, fill=0)):  # then the mask alone tells, in a byte for each cell
+                return ~run(Extreme(), np.broadcast_to(arrays["where"], x.shape))
+            return run(tally, x) == 0
+
         if isinstance(rule, Norm):
-            y = run(rule, np.where(arrays["where"], x, x.dtype.type(0)) if has_where else x)
-            return _like(input, y, run(Tally(missing=Missing(has_where, fill=0)), x) == 0, None)
+            y = run(rule, zero_unless(arrays["where"], x) if has_where else x)
+            return _like(input, y, empty_windows(Tally(missing=Missing(has_where, fill=0))), None)
         missing = replace(rule.missing, where=has_where)
         result = run(replace(rule, missing=missing), x, call.indices)
         if call.indices:
             return _like(input, result[0], result[1] < 0, missing.nodata), result[1]
         weighted = isinstance(rule, Mean) and rule.weighted
         may_be_empty = weighted or missing.min_count > (not (missing.hides_cells or rule.omit_nan))
-        mask = may_be_empty and run(Tally(weighted, None, rule.omit_nan, replace(missing, fill=0)), x) == 0
+        mask = may_be_empty and empty_windows(Tally(weighted, None, rule.omit_nan, replace(missing, fill=0)))
         return _like(input, result, mask, missing.nodata)
 
 

@@ -144,3 +144,8 @@ def _footprint(array: Array) -> Array:
         return array
     interface = {"data": (array.data.ptr, True), "typestr": f"|V{array.itemsize}", "version": 3}
     return np.asarray(SimpleNamespace(__array_interface__=interface | {"shape": array.shape, "strides": array.strides}))
+
+
+def zero_unless(mask: Array, array: Array) -> Array:
+    """Multiplying the bits takes no branches, which a scattered mask makes slow."""
+    return (array.view(f"u{array.itemsize}") * mask).view(array.dtype)

@@ -14,7 +14,7 @@ from ndpool.model.problem import Problem
 from ndpool.model.reductions import Keeps, Mean, Sum, Tally, Variance, is_weighted
 from ndpool.model.windows import Explicit, Shape
 
-from .arrays import Array, dtype_name, library_of, on_gpu
+from .arrays import Array, dtype_name, library_of, on_gpu, zero_unless
 from .backend import Backend
 from .cutting import LEAST_ALLOWANCE, in_tiles, round_into, summing_dtype
 from .jobs import Job, Pooling, prepare
@@ -83,8 +83,7 @@ class LocalSlopes(Slopes):
         return self.backend.cast(self.x, "float32") if self.x.dtype == "float16" and not on_gpu(self.x) else self.x
 
     def _kept(self, mask: Array, array: Array) -> Array:
-        """Multiplying the bits takes no branches, which a scattered mask makes slow."""
-        return array if mask is None else (array.view(f"u{array.itemsize}") * mask).view(array.dtype)
+        return array if mask is None else zero_unless(mask, array)
 
     def _laid_out(self, array: Array, shape: Shape) -> Array:
         """As the job's own arrays are. NumPy is slow between two orders, and on short rows that are broadcast."""
