@@ -71,8 +71,9 @@ class Columns:
     def _read(self, start: int, stop: int) -> State:
         """Those rows, in as few slices as will do, since arrays of positions are slow."""
         first, columns, dilation = self.runs.starts[0], self.columns, self.runs.dilation
-        if self.runs.places.step == 1 and dilation == 1:
-            state = self._at(range(first + start, first + stop))
+        if self.runs.places.step == 1 and len(columns) == 1:
+            top = first + columns[0]
+            state = self._at(range(top + start * dilation, top + stop * dilation, dilation))
         elif self.runs.places.step == 1 and 0 < stop - start < len(columns) // 64:
             rows = (first + row * dilation for row in range(start, stop))
             states = [self._at(range(at + columns.start, at + columns.stop, columns.step)) for at in rows]
