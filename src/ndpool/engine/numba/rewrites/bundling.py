@@ -162,7 +162,8 @@ def _run_one(backend: Backend, run: Callable[..., None], task: Task, bundle: Bun
         if i not in task.written:
             for source, target in twins[i]:
                 backend.copy(source, target)
-            columns[:, :, len(bundle.numbers) :] = columns[:, :, :1]  # other numbers might call for slower kernels
+            unused = columns[:, :, len(bundle.numbers) :]  # other numbers there might call for slower kernels
+            backend.copy(np.broadcast_to(columns[:, :, :1], unused.shape), unused)
     run(task._replace(problem=part, dtypes=(lines[0].dtype.name, *task.dtypes[1:])), *own)
     for i in task.written:
         for target, source in twins[i]:
