@@ -9,7 +9,7 @@ import pytest
 
 import ndpool as nd
 from benchmarks.cliffs import extra_bytes
-from ndpool.engine import cutting, dispatch, portions, variances
+from ndpool.engine import cutting, cycling, dispatch, portions, variances
 from ndpool.engine.cuda.backend import CudaBackend
 from ndpool.engine.numba.plan import Planner
 from ndpool.engine.numba.tuning import Tuning
@@ -128,6 +128,7 @@ def test_a_gradient_of_two_such_axes_adds_into_a_given_one(eager, dtype, nan):
 )
 def test_the_gradient_of_one_plane_goes_in_portions(eager, monkeypatch, taps, rim, mode, rule, accumulate):
     monkeypatch.setattr(portions, "DEEP_GROWTH", 4)
+    monkeypatch.setattr(cycling, "BUFFERS_SHARE", 0)  # no room beside all shares
     x = np.random.default_rng(0).integers(1, 9, (11, 70)).astype("f2")
     options = {"dilation": (3, 1), "padding": (45, rim), "padding_mode": ("reflect", mode), **rule}
     with dispatch.use_reference():
@@ -137,6 +138,21 @@ def test_the_gradient_of_one_plane_goes_in_portions(eager, monkeypatch, taps, ri
     with mock.patch.object(portions, "backward_in_cycles", wraps=portions.backward_in_cycles) as portion:
         dx = pullback(eager.put(y), out=eager.put(x.copy()), accumulate=accumulate)
     assert portion.call_count > 1
+    assert_close(host(dx), expected, expected)
+
+
+@pytest.mark.parametrize("accumulate", [False, True])
+@pytest.mark.parametrize(("lines", "stride", "dtype"), [(70, 7, "f2"), (1, 7, "f2"), (3, 1, "f4")])
+def test_a_mean_along_one_axis_is_spread_in_one_piece_on_the_cpu(eager, lines, stride, dtype, accumulate):
+    x = np.random.default_rng(0).integers(1, 9, (41, lines)).astype(dtype)
+    options = {"kernel_size": 91, "stride": stride, "dilation": 6, "padding": "same", "padding_mode": "reflect"}
+    with dispatch.use_reference():
+        y, pullback = nd.vjp(nd.avg_pool, x, **options, axes=0)
+        expected = pullback(y, out=x.copy(), accumulate=accumulate)
+    pullback = nd.vjp(nd.avg_pool, eager.put(x), **options, axes=0)[1]
+    with mock.patch.object(cycling.Lines, "among_zeros", autospec=True, side_effect=cycling.Lines.among_zeros) as piece:
+        dx = pullback(eager.put(y), out=eager.put(x.copy()), accumulate=accumulate)
+    assert (piece.call_count == 1) == (eager.backend != "cuda")
     assert_close(host(dx), expected, expected)
 
 
@@ -203,10 +219,18 @@ def test_explain_names_the_kernel_of_the_gradient(function, taps):
 
 
 @pytest.mark.parametrize("cpu", CPU)
-@pytest.mark.parametrize(("shape", "dilation"), [((9, 224090), 71), ((14, 283377), 2), ((1, 2**22), 353)])
-def test_float16_lines_with_few_windows_take_at_most_three_times_the_memory(cpu, shape, dilation):
-    options = {"kernel_size": 2 * 10**6, "stride": 7, "dilation": dilation, "padding": "same", "axes": 1}
+@pytest.mark.parametrize(
+    ("shape", "stride", "dilation"),
+    [((9, 224090), 7, 71), ((14, 283377), 7, 2), ((1, 2**22), 7, 353), ((1, 2**22), 50, 186)],
+)
+def test_float16_lines_with_few_windows_take_at_most_three_times_the_memory(cpu, shape, stride, dilation):
+    options = {"kernel_size": 2 * 10**6, "stride": stride, "dilation": dilation, "padding": "same", "axes": 1}
     assert_within_three_times(cpu, nd.avg_pool, np.ones(shape, "f2"), options | {"padding_mode": "symmetric"})
+
+
+def test_the_unused_lanes_of_a_bundle_are_filled_without_a_temporary():
+    options = {"kernel_size": 544193, "stride": 7, "dilation": 168, "padding": "same", "padding_mode": "symmetric"}
+    assert_within_three_times(Target("numba"), nd.max_pool, np.ones((2**21, 2), "f2"), options | {"axes": 0})
 
 
 @pytest.mark.parametrize("cpu", CPU)

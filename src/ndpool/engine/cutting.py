@@ -37,7 +37,7 @@ def footprint(problem: Problem) -> int:
 
 
 def allowance_for(problem: Problem) -> int:
-    return max(footprint(problem) // (1 + problem.is_on_copies), LEAST_ALLOWANCE)
+    return max(problem.room or footprint(problem) // (1 + problem.is_on_copies), LEAST_ALLOWANCE)
 
 
 def summary_sizes(problem: Problem) -> tuple[int, ...]:

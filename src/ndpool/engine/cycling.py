@@ -24,6 +24,7 @@ from .spreading import part_of
 from .sweeping import Direction
 
 LONGEST_PERIOD = 2**31  # whose square fits 64 bits
+BUFFERS_SHARE = 3 / 8  # of the memory that is left, for a backend that may take its allowance two and a half times
 REREADINGS = 3, 14  # of each summary along few lines, and if those are pooled across too
 
 
@@ -53,6 +54,16 @@ class Cycling(NamedTuple):
         return ((group.with_axis(self.dim, cycles.windows_at(own)), cycles.windows(own)) for own in self.pieces)
 
 
+def _room_beside_all_shares(backend: Backend, problem: Problem, dim: int, shares_bytes: int) -> int | None:
+    """Of a mean along one axis, whose gradient then needs no pieces. None if those are quicker."""
+    if problem.is_on_copies or problem.squeezed().axes[1:] or backend.leaves_whole_arrays:
+        return None
+    room, cells = int(BUFFERS_SHARE * (3 * allowance_for(problem) - shares_bytes)), prod(problem.input_shape)
+    # With little room, few lines go in many parts. But the wider totals of a lone line's pieces would leave none.
+    is_lone = problem.itemsize == 2 and cells == problem.axes[dim].size
+    return room if room >= cells * problem.itemsize or is_lone or not has_few_lines(backend, problem, dim) else None
+
+
 def _within_memory(backend: Backend, problem: Problem, dim: int, moved: Moved) -> Cycling:
     """Copies take half of what the call may: those of some planes, or else one plane's windows at some places."""
     axis, room = problem.axes[dim], max(allowance_for(problem), backend.unspared_bytes) // 2
@@ -60,6 +71,9 @@ def _within_memory(backend: Backend, problem: Problem, dim: int, moved: Moved) -
     place_bytes = sum(moved.by_window) * prod(problem.output_shape[1:]) // axis.count
     if planes := room // (cell_bytes + period * place_bytes):
         return Cycling(problem, dim, min(planes, problem.outer), [range(period)])
+    has_shares_alone = moved == Moved(True, 1, (problem.itemsize,))
+    if has_shares_alone and (left := _room_beside_all_shares(backend, problem, dim, period * place_bytes)):
+        return Cycling(problem._replace(is_on_copies=True, room=left), dim, 1, [range(period)])
     pieces = runs_of(period, even_piece(period, max(room // place_bytes, 1)))
     return Cycling(problem._replace(is_on_copies=True), dim, 1, pieces)
 

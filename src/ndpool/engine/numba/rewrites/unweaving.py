@@ -77,7 +77,8 @@ def _twins(woven: Array, apart: Array, first: int = 0) -> Iterator[tuple[Array, 
 
 def _groups(task: Task, strands: int) -> list[range]:
     """Of the strands whose windows are apart at once. A gradient's summaries can take several times its arrays."""
-    return runs_of(strands, even_piece(strands, max(strands * 2 * given_bytes(task) // array_bytes(task)[1], 1)))
+    room = task.problem.room or 2 * given_bytes(task)
+    return runs_of(strands, even_piece(strands, max(strands * room // array_bytes(task)[1], 1)))
 
 
 def _run_strands(run: Callable[..., None], task: Task, numbers: range, apart: Sequence[Array]) -> None:

@@ -109,7 +109,7 @@ def is_crowded(task: Task) -> bool:
 
 def allowance(task: Task) -> int:
     """The bytes by which buffers are sized."""
-    return footprint(task.problem) // (2 if task.problem.is_on_copies or is_crowded(task) else 1)
+    return task.problem.room or footprint(task.problem) // (2 if task.problem.is_on_copies or is_crowded(task) else 1)
 
 
 def given_bytes(task: Task) -> int:
