@@ -123,7 +123,7 @@ def sums_for(gradient: Array) -> Array:
 
 
 def round_into(backend: Allocator, sums: Array, target: Array, accumulate: bool) -> None:
-    """Rounds once. That takes copies, so it goes tile by tile."""
+    """Rounds once. Where that takes copies, it goes tile by tile."""
     if accumulate and sums.dtype == target.dtype:
         return backend.add(sums, target)
     for part, own in in_tiles(ROUNDED, target, sums):

@@ -55,7 +55,7 @@ class Cycling(NamedTuple):
 
 
 def _room_beside_all_shares(backend: Backend, problem: Problem, dim: int, shares_bytes: int) -> int | None:
-    """Of a mean along one axis, whose gradient then needs no pieces. None if those are quicker."""
+    """In bytes, for a mean along one axis, whose gradient then needs no pieces. None if those are quicker."""
     if problem.is_on_copies or problem.squeezed().axes[1:] or backend.leaves_whole_arrays:
         return None
     room, cells = int(BUFFERS_SHARE * (3 * allowance_for(problem) - shares_bytes)), prod(problem.input_shape)

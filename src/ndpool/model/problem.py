@@ -17,7 +17,7 @@ class Problem(NamedTuple):
     reduction: Reduction
     dtype: str
     is_on_copies: bool = False  # reordered or widened ones, which take much of the memory that the call may
-    room: int | None = None  # the bytes by which to size buffers, if those are much larger than the user's arrays
+    room: int | None = None  # bytes by which to size buffers, where the size of the copies would suggest too many
 
     @property
     def itemsize(self) -> int:

@@ -186,8 +186,8 @@ class Bordered(Pooling):
     def _spread(self, backend: Backend, dy: Array, kept: Array, dx: Array, accumulate: bool, ordered: bool) -> None:
         problem, copied = self._shared_out(backend, is_spread=True, summarises=self.keeps is Keeps.INPUT)
         dtype = summing_dtype(dy) if copied and self.keeps is not Keeps.NOTHING else dy.dtype
-        problem = problem._replace(reduction=self.gradient_problem.reduction, dtype=dtype.name)
-        problem = problem._replace(is_on_copies=problem.is_on_copies or dtype != dy.dtype)
+        reduction, is_on_copies = self.gradient_problem.reduction, problem.is_on_copies or dtype != dy.dtype
+        problem = problem._replace(reduction=reduction, dtype=dtype.name, is_on_copies=is_on_copies)
         if (dim := pieced_dim(backend, problem)) is not None:
             arrays = self._in_order(dy, kept, dx)  # the portions make their own padding
             if spread_pieced(self.in_portions(backend), dim, *arrays, accumulate, ordered):

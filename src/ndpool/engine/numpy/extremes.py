@@ -170,8 +170,10 @@ def _windows_over(axis: Axis, cells: slice, without_mode: slice) -> list[slice]:
         return [slice(0, axis.count)]
     runs, done = [], 0
     for image in sorted(Border.of(axis).images(range(cells.start, cells.stop)), key=attrgetter("start")):
-        if new := range(max((own := axis.padded.windows_over(image)).start, done), own.stop):
-            runs.append(slice(new.start, done := new.stop))
+        windows = axis.padded.windows_over(image)
+        if (first := max(windows.start, done)) < windows.stop:
+            runs.append(slice(first, windows.stop))
+            done = windows.stop
     return runs
 
 

@@ -154,7 +154,8 @@ def _by_positions(
         run=run,
         **more,
     )
-    return launch_of(Kernel(write, task.dtypes, settings), 0, 3 * elements * ITEMSIZE[dtype], elements)
+    moves = 3 if write is add_runs else 2
+    return launch_of(Kernel(write, task.dtypes, settings), 0, moves * elements * ITEMSIZE[dtype], elements)
 
 
 @lru_cache(maxsize=64)
