@@ -69,7 +69,7 @@ def test_other_windows_and_reductions(case):
 
 def kernels_of_a_variance(shape, window):
     call = RandomCall("var_pool", shape, "float16", "C", "forward", dict(kernel_size=window, stride=1, padding="same"))
-    chosen = plan.Planner().plan(Task(call.job().squeezed, ("float16", "float16")))
+    chosen = plan.Planner(SWEEPS).plan(Task(call.job().squeezed, ("float16", "float16")))
     return [launch.kernel.write.__name__ for launch in launches_of(chosen.launch)]
 
 
@@ -79,5 +79,6 @@ def test_thin_bands_share_one_set_of_digests():
     assert kernels.count("sweep_digested") > 3
 
 
-def test_ordinary_windows_need_none():
-    assert "digest_channels" not in kernels_of_a_variance((2500, 1600), (101, 101))
+def test_ordinary_windows_need_none_however_short_the_last_band():
+    for height in range(2450, 2550, 5):
+        assert "digest_channels" not in kernels_of_a_variance((height, 1600), (101, 101)), height

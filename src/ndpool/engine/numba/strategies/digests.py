@@ -23,7 +23,9 @@ def digested(own: Pass, sweep: Sweep) -> Digested | None:
     axis, (stride, period, _) = shortened(direction.axis)[0].padded, direction.strands
     sources, walked, strands = (axis.count, axis.size, period) if backward else (axis.size, axis.count, axis.dilation)
     window = min(axis.taps * axis.den // stride if backward else axis.taps, sources // strands)
-    block = min(sweep.block.value, ceil_div(own.band or walked, own.strands))
+    block = sweep.block.value
+    if block >= ceil_div(targets if own.band else walked, own.strands):
+        block = ceil_div(own.band or walked, own.strands)  # a short last band is judged as the others are
     if window < tuning.digested_sources or walked * window < tuning.rereadings * block * sources:
         return None
     state_bytes, (lines, _, vectors) = sweep.lanes * bytes_of(partial_dtypes(own.task)), sweep.grid
